@@ -1,0 +1,152 @@
+package hami
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/inlay-scheduler/inlay/hal"
+)
+
+const (
+	// CordonKey is a node annotation that lists the ids of cards that take no new pods.
+	CordonKey = "hami.io/device-cordon"
+	// ModeMIG marks a card that HAMi cuts into MIG instances on demand.
+	ModeMIG = "mig"
+
+	defaultMode = "hami-core"
+)
+
+// A Card is one entry of a node's registration.
+type Card struct {
+	ID        string `json:"id"`
+	Index     int32  `json:"index,omitempty"`
+	Slots     int32  `json:"count,omitempty"`
+	MemoryMiB int32  `json:"devmem,omitempty"`
+	Cores     int32  `json:"devcore,omitempty"`
+	Type      string `json:"type,omitempty"`
+	NUMA      int32  `json:"numa,omitempty"`
+	Mode      string `json:"mode,omitempty"`
+	Healthy   bool   `json:"health,omitempty"`
+}
+
+// DecodeCards reads a registration in either format. One bad entry spoils the whole.
+func DecodeCards(value string) ([]Card, error) {
+	var cards []Card
+	var err error
+	if value = strings.TrimSpace(value); strings.HasPrefix(value, "[") {
+		err = json.Unmarshal([]byte(value), &cards)
+	} else {
+		cards, err = decodeLegacy(value)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(cards) > MaxCards {
+		return nil, fmt.Errorf("it lists %d cards, but the limit is %d", len(cards), MaxCards)
+	}
+	seen := make(map[string]bool, len(cards))
+	for i := range cards {
+		card := &cards[i]
+		switch {
+		case card.ID == "" || strings.ContainsAny(card.ID, ",:;"):
+			return nil, fmt.Errorf("card id %.80q is empty or has a comma, colon or semicolon", card.ID)
+		case seen[card.ID]:
+			return nil, fmt.Errorf("card %.80q is listed twice", card.ID)
+		case min(card.Index, card.Slots, card.MemoryMiB, card.Cores) < 0:
+			return nil, fmt.Errorf("card %.80q has a negative index or amount", card.ID)
+		}
+		seen[card.ID] = true
+		card.Mode = cmp.Or(card.Mode, defaultMode)
+	}
+	return cards, nil
+}
+
+func decodeLegacy(value string) ([]Card, error) {
+	if !strings.Contains(value, ":") {
+		return nil, errors.New("it is neither a JSON array nor entries that end in a colon")
+	}
+	var cards []Card
+	for entry := range strings.SplitSeq(value, ":") {
+		if entry == "" {
+			continue
+		}
+		fields := strings.Split(entry, ",")
+		if len(fields) == 7 {
+			fields = append(fields, "0", "")
+		}
+		if len(fields) != 9 {
+			return nil, fmt.Errorf("entry %.80q has %d fields, not 7 or 9", entry, len(fields))
+		}
+		healthy, err := strconv.ParseBool(fields[6])
+		number := func(i int) int32 {
+			n, numberErr := strconv.ParseInt(fields[i], 10, 32)
+			err = cmp.Or(err, numberErr)
+			return int32(n)
+		}
+		cards = append(cards, Card{
+			ID: fields[0], Slots: number(1), MemoryMiB: number(2), Cores: number(3), Type: fields[4],
+			NUMA: number(5), Healthy: healthy, Index: number(7), Mode: fields[8],
+		})
+		if err != nil {
+			return nil, fmt.Errorf("entry %.80q has a bad number or health", entry)
+		}
+	}
+	return cards, nil
+}
+
+// A Registration is what a node publishes about its devices.
+type Registration struct {
+	Annotations map[string]string
+	// Slots is the amount of each vendor's count resource, which the kubelet advertises.
+	Slots map[*Vendor]int64
+}
+
+// Register describes devices to the scheduler, with slots containers allowed on each; 0 means the vendor's default.
+func (vs Vendors) Register(devices []hal.Device, slots int32) (Registration, error) {
+	registration := Registration{Annotations: map[string]string{}, Slots: map[*Vendor]int64{}}
+	cards := map[*Vendor][]Card{}
+	for _, device := range devices {
+		vendor := vs.Find(string(device.Vendor))
+		if vendor == nil {
+			return Registration{}, fmt.Errorf("device %s: vendor %s is not configured", device.ID, device.Vendor)
+		}
+		card := vendor.card(device, slots)
+		cards[vendor] = append(cards[vendor], card)
+		if card.Healthy {
+			registration.Slots[vendor] += int64(card.Slots)
+		}
+	}
+	for vendor, cards := range cards {
+		value, err := json.Marshal(cards)
+		if err != nil {
+			return Registration{}, err
+		}
+		registration.Annotations[vendor.RegisterKey] = string(value)
+	}
+	topology, err := encodeTopology(devices)
+	if topology != "" {
+		registration.Annotations[TopologyKey] = topology
+	}
+	return registration, err
+}
+
+func (v *Vendor) card(device hal.Device, slots int32) Card {
+	card := Card{
+		ID: device.ID, Index: int32(device.Index), Slots: cmp.Or(slots, v.Slots), Mode: v.Mode,
+		MemoryMiB: int32(device.Memory.Value), Cores: 100, Type: device.Model, NUMA: int32(device.NUMA.Value),
+		// A card whose size is unknown cannot be shared out.
+		Healthy: device.Healthy && device.Memory.Known && (device.ComputeUnits.Known || !v.ComputeUnits),
+	}
+	if v.ComputeUnits {
+		card.Cores = int32(device.ComputeUnits.Value)
+	}
+	// HAMi's scheduler recognises a card by the vendor's word in its type.
+	if !strings.Contains(strings.ToUpper(card.Type), strings.ToUpper(v.Word)) {
+		card.Type = v.Word + "-" + card.Type
+	}
+	return card
+}

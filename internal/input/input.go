@@ -1,0 +1,86 @@
+// Package input reads the files that people write, and says where and why one is wrong.
+package input
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// ReadFile returns a text file of at most limit bytes as UTF-8 with plain line ends. It understands byte-order
+// marks, and takes other text that is not UTF-8 for Windows-1252.
+func ReadFile(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, limit+1))
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, limit>>20)
+	}
+	fallback := unicode.UTF8.NewDecoder()
+	if !utf8.Valid(data) {
+		fallback = charmap.Windows1252.NewDecoder()
+	}
+	if data, _, err = transform.Bytes(unicode.BOMOverride(fallback), data); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if bytes.IndexByte(data, 0) >= 0 {
+		return nil, fmt.Errorf("%s is not a text file; save it as UTF-8 text", path)
+	}
+	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+	return bytes.ReplaceAll(data, []byte("\r"), []byte("\n")), nil
+}
+
+// Errorf returns an error about one line of a file.
+func Errorf(file string, line int, format string, args ...any) error {
+	return fmt.Errorf("%s line %d: %w", file, line, fmt.Errorf(format, args...))
+}
+
+// Nearest returns the candidate that word is most likely a misspelling of, or "".
+func Nearest(word string, candidates []string) string {
+	const mostEdits = 2
+	best, fewest := "", min(mostEdits, len(word)/3)+1
+	for _, candidate := range candidates {
+		if len(word) > len(candidate)+mostEdits {
+			continue
+		}
+		if edits := distance(strings.ToLower(word), strings.ToLower(candidate)); edits < fewest {
+			best, fewest = candidate, edits
+		}
+	}
+	return best
+}
+
+// distance counts insertions, deletions, changes and swaps of neighbours.
+func distance(a, b string) int {
+	d := make([][]int, len(a)+1)
+	for i := range d {
+		d[i] = make([]int, len(b)+1)
+		for j := range d[i] {
+			switch {
+			case i == 0 || j == 0:
+				d[i][j] = i + j
+			case a[i-1] == b[j-1]:
+				d[i][j] = d[i-1][j-1]
+			default:
+				d[i][j] = 1 + min(d[i-1][j], d[i][j-1], d[i-1][j-1])
+				if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
+					d[i][j] = min(d[i][j], 1+d[i-2][j-2])
+				}
+			}
+		}
+	}
+	return d[len(a)][len(b)]
+}

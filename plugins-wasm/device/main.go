@@ -1,0 +1,73 @@
+// Device is Inlay's built-in device plugin. It decides which node and which cards a pod gets.
+package main
+
+import sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
+
+func init() {
+	sdk.Register(sdk.Manifest{
+		Name:           "device",
+		Version:        "1",
+		PodAnnotations: []string{nodePolicyKey, cardPolicyKey, weightsKey},
+	}, newPlugin())
+}
+
+func main() {}
+
+type plugin struct {
+	policy   policy
+	defaults hamiPolicy
+	mix      *mix
+	// fixedMix is set when the configuration gave the mix, which is then never learnt.
+	fixedMix bool
+
+	kinds  map[kindKey]*kind
+	nodes  sdk.Memo[*nodeInfo]
+	search search
+}
+
+func newPlugin() *plugin {
+	return &plugin{policy: pack{}, mix: newMix(nil), kinds: map[kindKey]*kind{}}
+}
+
+func (p *plugin) Score(pod *sdk.Pod, node *sdk.Node) sdk.Verdict {
+	if reason := p.place(pod, node); reason != "" {
+		return sdk.Refuse(reason)
+	}
+	return sdk.Score(p.search.nodeScore())
+}
+
+func (p *plugin) Assign(pod *sdk.Pod, node *sdk.Node) []int {
+	if p.place(pod, node) != "" {
+		return nil
+	}
+	return append([]int{}, p.search.chosen...)
+}
+
+// place leaves the placement in p.search, or returns why there is none.
+func (p *plugin) place(pod *sdk.Pod, node *sdk.Node) string {
+	// The host asks about one pod for many nodes in a row.
+	if p.search.pod != pod {
+		p.search.begin(pod, p.policy, p.mix, p.defaults)
+	}
+	switch {
+	case p.search.invalid != "":
+		return p.search.invalid
+	case pod.CpuMilli > 0 && pod.CpuMilli > node.CpuMilli-node.UsedCpuMilli:
+		return "Insufficient cpu"
+	case pod.MemoryBytes > 0 && pod.MemoryBytes > node.MemoryBytes-node.UsedMemoryBytes:
+		return "Insufficient memory"
+	}
+	return p.search.run(p.nodes.Get(node, p.describe))
+}
+
+func (p *plugin) LearnMix(shapes []*sdk.Shape) {
+	if p.fixedMix {
+		return
+	}
+	// Every change empties the host's cache, so small ones are not worth adopting.
+	const worthwhile = 0.03
+	if next := newMix(p.policy.(measure).typical(shapes)); next.distance(p.mix) > worthwhile {
+		p.mix, p.search.pod = next, nil
+		sdk.Invalidate()
+	}
+}

@@ -1,0 +1,100 @@
+package main
+
+import sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
+
+// Milli is an amount of GPU in thousandths of a card. A share counts as the larger of its two fractions.
+type Milli int32
+
+const wholeCard Milli = 1000
+
+// A kind is a class of cards on which every request comes to the same amounts.
+type kind struct {
+	id      int
+	example *sdk.Card
+}
+
+type kindKey struct {
+	vendor, model, mode string
+	memory              int64
+	cores, fullCores    int32
+	wholeOnly           bool
+}
+
+// A card is a card's free amounts, which change as containers are placed on it.
+type card struct {
+	kind           *kind
+	memory         int64
+	cores          int32
+	slots, tenants int32
+	free           Milli
+}
+
+func (c *card) take(d *demand, times int32) {
+	c.memory -= d.memory * int64(times)
+	c.cores -= d.cores * times
+	c.slots -= times
+	c.tenants += times
+	c.measure()
+}
+
+func (c *card) measure() {
+	total := c.kind.example
+	c.free = 0
+	if c.slots > 0 && c.memory > 0 {
+		c.free = Milli(c.memory * int64(wholeCard) / total.MemoryMib)
+	}
+	if total.Cores > 0 {
+		c.free = min(c.free, Milli(int64(max(c.cores, 0))*int64(wholeCard)/int64(total.Cores)))
+	}
+}
+
+// A state is what a node has free.
+type state struct {
+	cpu, memory int64
+	cards       []card
+}
+
+// nodeInfo is what is worked out once about a node, whatever the pod.
+type nodeInfo struct {
+	*sdk.Node
+	state
+	// uneven is set if some pairs of cards are better connected than others.
+	uneven bool
+
+	// waste is the policy's measure of the state, if wasteMix is the current mix.
+	waste    float64
+	wasteMix *mix
+}
+
+func (p *plugin) describe(node *sdk.Node) *nodeInfo {
+	info := &nodeInfo{Node: node, state: state{
+		cpu:    node.CpuMilli - node.UsedCpuMilli,
+		memory: node.MemoryBytes - node.UsedMemoryBytes,
+		cards:  make([]card, len(node.Cards)),
+	}}
+	for i, c := range node.Cards {
+		free := &info.cards[i]
+		*free = card{
+			kind: p.kindOf(c), memory: c.MemoryMib - c.UsedMemoryMib, cores: c.Cores - c.UsedCores,
+			slots: c.Slots - c.UsedSlots, tenants: c.UsedSlots,
+		}
+		if c.Unavailable != "" {
+			free.slots = 0
+		}
+		free.measure()
+		for j := 0; j < i && !info.uneven; j++ {
+			info.uneven = node.Link(i, j) != node.Link(1, 0)
+		}
+	}
+	return info
+}
+
+func (p *plugin) kindOf(c *sdk.Card) *kind {
+	key := kindKey{c.Vendor, c.Model, c.Mode, c.MemoryMib, c.Cores, c.FullCores, c.WholeOnly}
+	k := p.kinds[key]
+	if k == nil {
+		k = &kind{id: len(p.kinds), example: c}
+		p.kinds[key] = k
+	}
+	return k
+}

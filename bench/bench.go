@@ -1,0 +1,141 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/progress"
+	"github.com/inlay-scheduler/inlay/bench/internal/workload"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+)
+
+type benchmark struct {
+	contest.Contest
+	profile, nodes, pods string
+	json                 bool
+}
+
+type benchReport struct {
+	Workload string         `json:"workload"`
+	Engine   contest.Engine `json:"engine"`
+	Events   bool           `json:"events"`
+	HandOver hami.HandOver  `json:"handOver"`
+	Runs     []contest.Run  `json:"runs"`
+}
+
+func benchCommand() *cobra.Command {
+	var b benchmark
+	command := &cobra.Command{
+		Use:   "bench",
+		Short: "Time Inlay, alone or against other schedulers, and audit the result",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			b.Display = progress.New(command.ErrOrStderr())
+			defer b.Display.Clear()
+			return withScratch(command.Context(), &b.Inlay, func() error { return b.run(command.Context(), command.OutOrStdout()) })
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&b.profile, "profile", "", "a profile's file, or one of "+strings.Join(workload.ProfileNames(), ", ")+" (default scale-1k)")
+	flags.StringVar(&b.nodes, "nodes", "", "a trace's node list as CSV, in place of a profile")
+	flags.StringVar(&b.pods, "pods", "", "a trace's pod list as CSV")
+	flags.StringVar((*string)(&b.Engine), "engine", string(contest.KWOK), "kwok, the real API server, or memory")
+	flags.StringSliceVar(&b.Rivals, "against", nil, "kube-scheduler, bind-only or both")
+	flags.IntVar(&b.Rounds, "rounds", 0, "how often each scheduler runs (default 3 with --against, else 1)")
+	flags.StringVar(&b.Inlay.Policy, "policy", "", policyNames)
+	flags.BoolVar(&b.json, "json", false, "print one JSON document")
+	addPluginFlag(flags, &b.Inlay)
+	return command
+}
+
+func (b *benchmark) load() (*workload.Workload, error) {
+	if b.nodes == "" && b.pods == "" {
+		return workload.LoadProfile(cmp.Or(b.profile, "scale-1k"))
+	}
+	if b.nodes == "" || b.pods == "" || b.profile != "" {
+		return nil, errors.New("give either --profile, or both --nodes and --pods")
+	}
+	trace, err := workload.LoadTrace(b.nodes, b.pods)
+	if err != nil {
+		return nil, err
+	}
+	return trace.Workload(filepath.Base(b.pods)), nil
+}
+
+func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
+	const usualRounds, mostRounds = 3, 100
+	switch {
+	case b.Engine != contest.KWOK && b.Engine != contest.Memory:
+		return fmt.Errorf("--engine is %q; write kwok or memory", b.Engine)
+	case b.Rounds < 0 || b.Rounds > mostRounds:
+		return fmt.Errorf("--rounds is %d; write 1 to %d", b.Rounds, mostRounds)
+	case len(b.Rivals) > 0:
+		b.Rounds = cmp.Or(b.Rounds, usualRounds)
+	default:
+		b.Rounds = cmp.Or(b.Rounds, 1)
+	}
+	if err := contest.CheckRivals(b.Rivals); err != nil {
+		return err
+	}
+	if b.Workload, err = b.load(); err != nil {
+		return err
+	}
+	if len(b.Workload.Nodes) == 0 || len(b.Workload.Pods) == 0 {
+		return fmt.Errorf("profile %s has no nodes or no pods, so there is nothing to time", b.Workload.Name)
+	}
+	if err := contest.Preflight(ctx, b.Inlay); err != nil {
+		return err
+	}
+	report := benchReport{Workload: b.Workload.Name, Engine: b.Engine, Events: b.Workload.Events, HandOver: b.Workload.HandOver}
+	if report.Runs, err = b.Run(ctx); err != nil {
+		return err
+	}
+	b.Display.Clear()
+	if b.json {
+		err = writeJSON(out, report)
+	} else {
+		err = report.writeTable(out)
+	}
+	for _, run := range report.Runs {
+		if run.Violations > 0 {
+			return fmt.Errorf("the audit found %d violations by %s; the first: %s", run.Violations, run.Scheduler, run.Examples[0])
+		}
+	}
+	return err
+}
+
+func (r benchReport) writeTable(out io.Writer) error {
+	events := "off"
+	if r.Events {
+		events = "on"
+	}
+	inlay := r.Runs[0]
+	fmt.Fprintf(out, "\n%s on the %s engine: %d nodes, %d pods; events %s, hand-over %s; median of %d\n\n",
+		r.Workload, r.Engine, inlay.Nodes, inlay.Pods, events, r.HandOver, len(inlay.Rounds))
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "SCHEDULER\tBOUND\tPODS/S\tINLAY IS\tSTART\tCPU\tPEAK MEMORY\tVIOLATIONS")
+	known := func(format string, value float64) string {
+		if value == 0 {
+			return "-"
+		}
+		return fmt.Sprintf(format, value)
+	}
+	for i, run := range r.Runs {
+		ratio := 0.0
+		if i > 0 && run.PodsPerSecond > 0 {
+			ratio = inlay.PodsPerSecond / run.PodsPerSecond
+		}
+		fmt.Fprintf(table, "%s\t%d\t%.0f\t%s\t%s\t%s\t%s\t%d\n", run.Scheduler, run.Bound, run.PodsPerSecond, known("%.2fx", ratio),
+			known("%.1f s", run.StartSeconds), known("%.1f s", run.CPUSeconds), known("%.0f MiB", float64(run.PeakMemoryMiB)), run.Violations)
+	}
+	return table.Flush()
+}

@@ -1,0 +1,69 @@
+// Package bench holds inlayctl's commands for simulating and measuring: sim, bench and pack. They drive the real
+// scheduler through a client.
+package bench
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
+
+	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
+	"github.com/inlay-scheduler/inlay/host/scheduler"
+)
+
+// Commands returns the commands. They must be added to the program's root command, because some run the program
+// again with one of the hidden ones.
+func Commands() []*cobra.Command {
+	return append(contest.Commands(), controlplane.Command(), simCommand(), benchCommand(), packCommand())
+}
+
+const policyNames = "pack, fgd, bestfit, binpack, spread or random"
+
+func addPluginFlag(flags *pflag.FlagSet, options *scheduler.Options) {
+	flags.StringArrayVar(&options.Plugins, "plugin", nil, "a Wasm module for Inlay to load; repeatable")
+}
+
+// withScratch runs a command with a folder for compiled modules that is removed afterwards. Schedulers in this
+// process log nothing: what goes wrong reaches the user as the command's error.
+func withScratch(ctx context.Context, options *scheduler.Options, run func() error) (err error) {
+	klog.SetLogger(logr.Discard())
+	if options.CacheDir, err = os.MkdirTemp("", "inlay-modules-"); err != nil {
+		return err
+	}
+	err = run()
+	if err != nil && ctx.Err() != nil {
+		err = errInterrupted
+	}
+	return errors.Join(err, os.RemoveAll(options.CacheDir))
+}
+
+var errInterrupted = errors.New("interrupted")
+
+func writeJSON[T any](out io.Writer, document T) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(document)
+}
+
+// writeWhole makes a file appear complete or not at all.
+func writeWhole(path string, mode os.FileMode, write func(io.Writer) error) error {
+	file, err := os.CreateTemp(filepath.Dir(path), ".inlay-")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	defer os.Remove(file.Name())
+	if err := errors.Join(write(file), file.Chmod(mode), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
+}

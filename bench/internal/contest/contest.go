@@ -1,0 +1,164 @@
+// Package contest times schedulers on the same workload, each on a fresh cluster, and audits what they did.
+package contest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/inlay-scheduler/inlay/bench/internal/progress"
+	"github.com/inlay-scheduler/inlay/bench/internal/workload"
+	"github.com/inlay-scheduler/inlay/host/scheduler"
+	"github.com/inlay-scheduler/inlay/internal/audit"
+)
+
+// A Contest is a workload and who runs it.
+type Contest struct {
+	Workload *workload.Workload
+	Engine   Engine
+	Rivals   []string
+	Rounds   int
+	Inlay    scheduler.Options
+	Display  *progress.Display
+}
+
+// A Run is a contestant's result over all rounds. Rates and times are medians.
+type Run struct {
+	Scheduler string `json:"scheduler"`
+	Nodes     int    `json:"nodes"`
+	Pods      int    `json:"pods"`
+	// Bound and Finished are the least of any round.
+	Bound         int     `json:"bound"`
+	Finished      int     `json:"finished"`
+	PodsPerSecond float64 `json:"podsPerSecond"`
+	// Violations counts those of all rounds, and Examples has the first few.
+	Violations int      `json:"violations"`
+	Examples   []string `json:"violationExamples,omitempty"`
+	// Rounds holds each round's pods per second.
+	Rounds []float64 `json:"rounds"`
+	// StartSeconds is from the scheduler's start to its first Binding.
+	StartSeconds float64 `json:"startSeconds"`
+	// These are known for a scheduler in its own process. The peak is the highest of any round.
+	CPUSeconds    float64 `json:"cpuSeconds,omitempty"`
+	PeakMemoryMiB int     `json:"peakMemoryMiB,omitempty"`
+}
+
+// Run lets the contestants take turns, so that a change in the machine's speed falls on all alike.
+func (c Contest) Run(ctx context.Context) ([]Run, error) {
+	c.Inlay.NoEvents = !c.Workload.Events
+	names := append([]string{Inlay}, c.Rivals...)
+	rounds := make([][]Run, len(names))
+	for round := 1; round <= c.Rounds; round++ {
+		for i, name := range names {
+			label := fmt.Sprintf("%s, round %d of %d", name, round, c.Rounds)
+			run, err := c.once(ctx, name, label)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", name, err)
+			}
+			c.Display.Printf("%s: bound %d of %d pods at %.0f pods/s", label, run.Bound, run.Pods, run.PodsPerSecond)
+			rounds[i] = append(rounds[i], run)
+		}
+	}
+	runs := make([]Run, len(names))
+	for i := range names {
+		runs[i] = combine(rounds[i])
+	}
+	return runs, nil
+}
+
+func (c Contest) once(ctx context.Context, name, label string) (run Run, err error) {
+	w, schedulerName := c.Workload, scheduler.DefaultName
+	if name != Inlay {
+		w, schedulerName = w.WholeCards(), corev1.DefaultSchedulerName
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	c.Display.Begin(label+": starting a cluster", 0)
+	arena, err := c.Engine.start(ctx, cancel, w)
+	if err != nil {
+		return run, err
+	}
+	defer func() {
+		// A client's error is only the symptom if a process has died.
+		if cause := context.Cause(ctx); err != nil && cause != nil {
+			err = cause
+		}
+		cancel(nil)
+		err = errors.Join(err, arena.stop())
+	}()
+
+	c.Display.Begin(label+": creating nodes and pods", len(w.Nodes)+len(w.Pods))
+	nodes, err := w.CreateNodes(ctx, arena.client, c.Display.Step)
+	if err != nil {
+		return run, err
+	}
+	if err := w.CreatePods(ctx, arena.client, schedulerName, c.Display.Step); err != nil {
+		return run, err
+	}
+	feed, err := OpenFeed(ctx, arena.client)
+	if err != nil {
+		return run, err
+	}
+	runtime.GC() // The last contestant's garbage is not this one's cost.
+
+	c.Display.Begin(label+": scheduling", len(w.Pods))
+	started := time.Now()
+	stop, err := arena.enter(name, c.Inlay)
+	if err != nil {
+		return run, err
+	}
+	seen, err := observe(ctx, feed, len(w.Pods), c.Display.Step)
+	if cause := context.Cause(ctx); cause != nil {
+		err = cause
+	}
+	cancel(err)
+	usage := stop()
+	if err != nil {
+		return run, err
+	}
+
+	auditor := audit.New(nodes, name == Inlay)
+	for _, change := range seen.changes {
+		auditor.Observe(change.Pod, change.Deleted)
+	}
+	run = Run{
+		Scheduler: name, Nodes: len(nodes), Pods: len(w.Pods), Bound: seen.bound, Finished: seen.finished,
+		Violations: len(auditor.Violations), Examples: auditor.Violations,
+		CPUSeconds: usage.CPU.Seconds(), PeakMemoryMiB: usage.PeakMiB,
+	}
+	if seen.bound > 0 {
+		run.StartSeconds = seen.first.Sub(started).Seconds()
+	}
+	if seen.last.After(seen.first) {
+		run.PodsPerSecond = float64(seen.bound-1) / seen.last.Sub(seen.first).Seconds()
+	}
+	return run, nil
+}
+
+func combine(rounds []Run) Run {
+	const mostExamples = 5
+	run := rounds[0]
+	run.Violations, run.Examples = 0, nil
+	for _, r := range rounds {
+		run.Rounds = append(run.Rounds, r.PodsPerSecond)
+		run.Bound, run.Finished = min(run.Bound, r.Bound), min(run.Finished, r.Finished)
+		run.PeakMemoryMiB = max(run.PeakMemoryMiB, r.PeakMemoryMiB)
+		run.Violations += r.Violations
+		run.Examples = append(run.Examples, r.Examples[:min(len(r.Examples), mostExamples-len(run.Examples))]...)
+	}
+	run.PodsPerSecond = median(rounds, func(r Run) float64 { return r.PodsPerSecond })
+	run.StartSeconds = median(rounds, func(r Run) float64 { return r.StartSeconds })
+	run.CPUSeconds = median(rounds, func(r Run) float64 { return r.CPUSeconds })
+	return run
+}
+
+func median(rounds []Run, value func(Run) float64) float64 {
+	sorted := slices.SortedFunc(slices.Values(rounds), func(a, b Run) int { return cmp.Compare(value(a), value(b)) })
+	return (value(sorted[(len(sorted)-1)/2]) + value(sorted[len(sorted)/2])) / 2
+}

@@ -1,0 +1,141 @@
+package contest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
+	"github.com/inlay-scheduler/inlay/bench/internal/process"
+	"github.com/inlay-scheduler/inlay/bench/internal/workload"
+	"github.com/inlay-scheduler/inlay/host/scheduler"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/memapi"
+	"github.com/inlay-scheduler/inlay/internal/simnode"
+)
+
+// An Engine is what the schedulers talk to.
+type Engine string
+
+const (
+	// KWOK is the real API server with simulated nodes. It and each scheduler are separate processes.
+	KWOK Engine = "kwok"
+	// Memory is an in-memory client, which leaves only the schedulers' own cost.
+	Memory Engine = "memory"
+)
+
+// An arena is a fresh cluster.
+type arena struct {
+	client kubernetes.Interface
+	// enter starts a contestant. The function that it returns waits for it to end, after the context has.
+	enter func(name string, options scheduler.Options) (func() process.Usage, error)
+	stop  func() error
+}
+
+// ClusterOptions returns what a workload needs of a control plane.
+func ClusterOptions(w *workload.Workload) controlplane.Options {
+	const largeNodes = 500
+	return controlplane.Options{RunPods: w.Finishes(), HandOver: w.HandOver != hami.HandOverNone, Large: len(w.Nodes) > largeNodes}
+}
+
+func (e Engine) start(ctx context.Context, cancel context.CancelCauseFunc, w *workload.Workload) (*arena, error) {
+	if e == Memory {
+		return startMemory(ctx, cancel, w), nil
+	}
+	cluster, err := controlplane.Start(ctx, cancel, ClusterOptions(w))
+	if err != nil {
+		return nil, err
+	}
+	enter := func(name string, options scheduler.Options) (_ func() process.Usage, err error) {
+		var child *process.Child
+		if name == Inlay {
+			child, err = StartInlay(cluster, options, false)
+		} else {
+			child, err = process.Start(name, rivalCommand, name, cluster.Kubeconfig, fmt.Sprint("--events=", w.Events))
+		}
+		if err != nil {
+			return nil, err
+		}
+		child.Watch(cancel)
+		return child.Stop, nil
+	}
+	return &arena{client: cluster.Client, enter: enter, stop: cluster.Stop}, nil
+}
+
+func startMemory(ctx context.Context, cancel context.CancelCauseFunc, w *workload.Workload) *arena {
+	client := memapi.New()
+	var running sync.WaitGroup
+	run := func(f func() error) {
+		running.Go(func() {
+			if err := f(); err != nil {
+				cancel(err)
+			}
+		})
+	}
+	if w.HandOver != hami.HandOverNone {
+		run(func() error { return simnode.AnswerHandOvers(ctx, client) })
+	}
+	if w.Finishes() {
+		client.AroundBind = func(binding *corev1.Binding, apply func() error) error {
+			err := apply()
+			if err == nil {
+				finishLater(ctx, client, binding.Name)
+			}
+			return err
+		}
+	}
+	enter := func(name string, options scheduler.Options) (func() process.Usage, error) {
+		run(func() error {
+			if name == Inlay {
+				return scheduler.Run(ctx, client, options)
+			}
+			return runRival(ctx, name, client, w.Events)
+		})
+		return func() process.Usage { running.Wait(); return process.Usage{} }, nil
+	}
+	return &arena{client: client, enter: enter, stop: func() error { return nil }}
+}
+
+// finishLater does what KWOK would for a pod that ends by itself.
+func finishLater(ctx context.Context, client kubernetes.Interface, name string) {
+	pods := client.CoreV1().Pods(metav1.NamespaceDefault)
+	pod, err := pods.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return
+	}
+	if runFor, err := time.ParseDuration(pod.Annotations[workload.RunForKey]); err == nil {
+		time.AfterFunc(runFor, func() {
+			// It can fail only if the pod is gone.
+			_, _ = pods.Patch(ctx, name, types.MergePatchType, []byte(`{"status":{"phase":"Succeeded"}}`), metav1.PatchOptions{}, "status")
+		})
+	}
+}
+
+// Preflight starts Inlay on an empty cluster in memory. That reports a bad module or policy before anything slow
+// has begun, and leaves the compiled modules in the cache.
+func Preflight(ctx context.Context, options scheduler.Options) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	probe := &workload.Workload{HandOver: hami.HandOverNone, Pods: []workload.Pod{{Name: "probe"}}}
+	arena := startMemory(ctx, cancel, probe)
+	options.NoEvents, options.MetricsAddress = true, ""
+	stop, err := arena.enter(Inlay, options)
+	if err == nil {
+		defer stop()
+		err = probe.CreatePods(ctx, arena.client, scheduler.DefaultName, func() {})
+	}
+	defer cancel(nil)
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return controlplane.Await(ctx, "the scheduler", func(ctx context.Context) bool {
+		pod, err := arena.client.CoreV1().Pods(metav1.NamespaceDefault).Get(ctx, probe.Pods[0].Name, metav1.GetOptions{})
+		return err == nil && len(pod.Status.Conditions) > 0
+	})
+}

@@ -1,0 +1,247 @@
+package workload
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/simnode"
+	profiles "github.com/inlay-scheduler/inlay/kwok-profiles"
+)
+
+const (
+	profileVersion  = 1
+	maxProfileBytes = 4 << 20
+)
+
+var groupName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?$`)
+
+// ProfileNames lists the built-in profiles.
+func ProfileNames() []string {
+	names, _ := fs.Glob(profiles.Files, "*.yaml") // The pattern is well formed.
+	for i, name := range names {
+		names[i] = strings.TrimSuffix(name, ".yaml")
+	}
+	return names
+}
+
+// LoadProfile reads a built-in profile, or else the file of that name.
+func LoadProfile(name string) (*Workload, error) {
+	data, err := profiles.Files.ReadFile(name + ".yaml")
+	if err != nil {
+		data, err = input.ReadFile(name, maxProfileBytes)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("profile %q is neither a file nor one of %s", name, strings.Join(ProfileNames(), ", "))
+	} else if err != nil {
+		return nil, err
+	}
+	return parseProfile(name, data)
+}
+
+type profileReader struct {
+	*Workload
+	vendors hami.Vendors
+	groups  []string
+}
+
+func parseProfile(name string, data []byte) (*Workload, error) {
+	root, err := input.ParseYAML(name, data)
+	if err != nil {
+		return nil, err
+	}
+	r := profileReader{Workload: &Workload{Name: name, HandOver: hami.HandOverNone}, vendors: hami.DefaultVendors()}
+	seed := int64(1)
+	root.Read(input.Fields{
+		"version": func(v input.Value) {
+			if v.Text() != fmt.Sprint(profileVersion) {
+				v.Fail("version is %.20q, but this inlayctl reads version %d", v.Text(), profileVersion)
+			}
+		},
+		"seed":   func(v input.Value) { seed = v.Int(0, 1<<62) },
+		"events": func(v input.Value) { r.Events = v.Bool() },
+		"handOver": func(v input.Value) {
+			r.HandOver = hami.HandOver(strings.ToLower(v.Text()))
+			if !slices.Contains([]hami.HandOver{hami.HandOverNone, hami.HandOverAgent, hami.HandOverLock}, r.HandOver) {
+				v.Fail("handOver is %.20q; write none, agent or hami", v.Text())
+			}
+		},
+		"nodes": func(v input.Value) { v.OneOrMore(r.readNodes) },
+		"pods":  func(v input.Value) { v.OneOrMore(r.readPods) },
+	})
+	if err := root.Err(); err != nil {
+		return nil, err
+	}
+	rand.New(rand.NewPCG(uint64(seed), 0)).Shuffle(len(r.Pods), func(i, j int) { r.Pods[i], r.Pods[j] = r.Pods[j], r.Pods[i] })
+	for i := range r.Pods {
+		r.Pods[i].Name = "p" + numbered(i, len(r.Pods)) + "-" + r.Pods[i].Name
+	}
+	return r.Workload, nil
+}
+
+func readName(v input.Value) string {
+	if !groupName.MatchString(v.Text()) {
+		v.Fail("name is %.60q; write up to 50 lower-case letters, digits and dashes", v.Text())
+	}
+	return v.Text()
+}
+
+func readCPU(v input.Value) int64 {
+	quantity, err := parseQuantity(v.Text())
+	if err != nil || quantity.Sign() < 0 || quantity.CmpInt64(maxCPUMilli/1000) > 0 {
+		v.Fail("cpu is %.40q; write cores, such as 8 or 500m", v.Text())
+		return 0
+	}
+	return quantity.MilliValue()
+}
+
+// readMemory refuses less than a MiB, which is what a number without its unit would be.
+func readMemory(v input.Value) int64 {
+	quantity, err := parseQuantity(v.Text())
+	if err != nil || !quantity.IsZero() && quantity.CmpInt64(1<<20) < 0 || quantity.CmpInt64(maxMemoryMiB<<20) > 0 {
+		v.Fail("memory is %.40q; write an amount with its unit, such as 512Mi or 64Gi", v.Text())
+		return 0
+	}
+	return (quantity.Value() + 1<<20 - 1) >> 20
+}
+
+// A long exponent would take minutes to compare.
+var plainQuantity = regexp.MustCompile(`^[0-9.]{1,24}[a-zA-Z]{0,2}$`)
+
+func parseQuantity(text string) (resource.Quantity, error) {
+	if !plainQuantity.MatchString(text) {
+		return resource.Quantity{}, resource.ErrFormatWrong
+	}
+	return resource.ParseQuantity(text)
+}
+
+func (r *profileReader) readNodes(group input.Value) {
+	group.Key = "a group of nodes"
+	spec := simnode.Spec{Name: fmt.Sprint("node", len(r.groups)), CPUMilli: 64_000, MemoryMiB: 512 << 10, MaxPods: 110, Labels: map[string]string{}}
+	count := int64(1)
+	group.Read(input.Fields{
+		"name":    func(v input.Value) { spec.Name = readName(v) },
+		"count":   func(v input.Value) { count = v.Int(0, MaxNodes) },
+		"cpu":     func(v input.Value) { spec.CPUMilli = readCPU(v) },
+		"memory":  func(v input.Value) { spec.MemoryMiB = readMemory(v) },
+		"maxPods": func(v input.Value) { spec.MaxPods = v.Int(1, 10_000) },
+		"cards":   func(v input.Value) { spec.Cards = int(v.Int(1, maxNodeCards)) },
+		"slots":   func(v input.Value) { spec.Slots = int32(v.Int(1, 1000)) },
+		"card": func(v input.Value) {
+			var err error
+			if spec.Card, err = hal.FindCard(v.Text()); err != nil {
+				v.Fail("%w", err)
+			}
+		},
+		"labels": func(v input.Value) {
+			v.Entries(func(key, value input.Value) {
+				if problems := slices.Concat(validation.IsQualifiedName(value.Key), validation.IsValidLabelValue(value.Text())); len(problems) > 0 {
+					key.Fail("label %.80q is not valid: %s", value.Key, problems[0])
+				}
+				spec.Labels[value.Key] = value.Text()
+			})
+		},
+	})
+	switch {
+	case spec.Card.Model == "" && spec.Cards+int(spec.Slots) > 0:
+		group.Fail("these nodes have cards or slots but no card; add one, such as card: A100")
+	case slices.Contains(r.groups, spec.Name):
+		group.Fail("two groups of nodes are named %s", spec.Name)
+	case len(r.Nodes)+int(count) > MaxNodes:
+		group.Fail("this makes more than the limit of %d nodes", MaxNodes)
+	}
+	if group.Err() != nil {
+		return
+	}
+	if spec.Cards == 0 {
+		spec.Cards = spec.Card.PerNode
+	}
+	r.groups = append(r.groups, spec.Name)
+	for i := range int(count) {
+		node := spec
+		node.Name += "-" + numbered(i, int(count))
+		r.Nodes = append(r.Nodes, node)
+	}
+}
+
+// readPods gives the group's pods every combination of its lists in turn.
+func (r *profileReader) readPods(group input.Value) {
+	group.Key = "a group of pods"
+	base := Pod{Name: "pod", CPUMilli: 1000, MemoryMiB: 1024}
+	count, wantsCards := int64(1), false
+	var choices [][]func(*Pod)
+	choice := func(aboutCards bool, read func(input.Value) int64, set func(*Pod, int64)) func(input.Value) {
+		return func(list input.Value) {
+			var options []func(*Pod)
+			list.OneOrMore(func(v input.Value) {
+				amount := read(v)
+				options = append(options, func(p *Pod) { set(p, amount) })
+			})
+			if len(options) == 0 {
+				list.Fail("%s is an empty list", list.Key)
+			}
+			choices, wantsCards = append(choices, options), wantsCards || aboutCards
+		}
+	}
+	between := func(low, high int64) func(input.Value) int64 {
+		return func(v input.Value) int64 { return v.Int(low, high) }
+	}
+	group.Read(input.Fields{
+		"name":          func(v input.Value) { base.Name = readName(v) },
+		"count":         func(v input.Value) { count = v.Int(0, MaxPods) },
+		"vendor":        func(v input.Value) { base.Vendor, base.Cards = r.readVendor(v), 1 },
+		"cpu":           choice(false, readCPU, func(p *Pod, n int64) { p.CPUMilli = n }),
+		"memory":        choice(false, readMemory, func(p *Pod, n int64) { p.MemoryMiB = n }),
+		"runFor":        choice(false, readDuration, func(p *Pod, n int64) { p.RunFor = time.Duration(n) }),
+		"cards":         choice(true, between(1, maxNodeCards), func(p *Pod, n int64) { p.Cards = n }),
+		"cardMemoryMiB": choice(true, between(1, 1<<24), func(p *Pod, n int64) { p.CardMemoryMiB = n }),
+		"cardCores":     choice(true, between(1, 100), func(p *Pod, n int64) { p.CardCores = n }),
+		"models": func(list input.Value) {
+			wantsCards = true
+			list.OneOrMore(func(v input.Value) { base.Models = append(base.Models, hami.List(v.Text())...) })
+		},
+	})
+	switch {
+	case wantsCards && base.Vendor == nil:
+		group.Fail("these pods ask for cards but name no vendor; add vendor: nvidia, amd or dcu")
+	case len(r.Pods)+int(count) > MaxPods:
+		group.Fail("this makes more than the limit of %d pods", MaxPods)
+	}
+	for i := 0; i < int(count) && group.Err() == nil; i++ {
+		pod, rest := base, i
+		for _, options := range choices {
+			options[rest%len(options)](&pod)
+			rest /= len(options)
+		}
+		r.Pods = append(r.Pods, pod)
+	}
+}
+
+func (r *profileReader) readVendor(v input.Value) *hami.Vendor {
+	for _, vendor := range r.vendors {
+		if strings.EqualFold(v.Text(), vendor.Word) || strings.EqualFold(v.Text(), vendor.Section) {
+			return vendor
+		}
+	}
+	v.Fail("vendor is %.40q; write nvidia, amd or dcu", v.Text())
+	return nil
+}
+
+func readDuration(v input.Value) int64 {
+	duration, err := time.ParseDuration(v.Text())
+	if err != nil || duration <= 0 {
+		v.Fail("%s is %.40q; write a duration with its unit, such as 30s or 5m", v.Key, v.Text())
+	}
+	return int64(duration)
+}

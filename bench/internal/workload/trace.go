@@ -1,0 +1,143 @@
+package workload
+
+import (
+	"math"
+	"strings"
+
+	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/simnode"
+)
+
+// WholeCard is a card in a trace's unit, the milli.
+const WholeCard = 1000
+
+// A trace has no GPU memory, so a share is played as that many thousandths of a made-up card's.
+const (
+	mibPerMilli  = 16
+	traceSlots   = 20
+	traceMaxPods = 1001
+)
+
+// A TraceNode is a row of a node list in the openb format.
+type TraceNode struct {
+	Name                       string
+	CPUMilli, MemoryMiB, Cards int64
+	Model                      string
+}
+
+// A TracePod is a row of a pod list in the openb format.
+type TracePod struct {
+	Name                              string
+	CPUMilli, MemoryMiB, Cards, Milli int64
+	// Spec lists the acceptable models, joined by "|".
+	Spec string
+}
+
+// Demand is the pod's GPU in milli.
+func (p TracePod) Demand() int64 { return p.Cards * p.Milli }
+
+// A Trace is a node list and a pod list, each in its file's order.
+type Trace struct {
+	Nodes []TraceNode
+	Pods  []TracePod
+}
+
+// LoadTrace reads two CSV files.
+func LoadTrace(nodesFile, podsFile string) (*Trace, error) {
+	trace := &Trace{}
+	data, err := input.ReadFile(nodesFile, maxTableBytes)
+	if err == nil {
+		trace.Nodes, err = parseNodes(nodesFile, data)
+	}
+	if err == nil {
+		data, err = input.ReadFile(podsFile, maxTableBytes)
+	}
+	if err == nil {
+		trace.Pods, err = parsePods(podsFile, data)
+	}
+	return trace, err
+}
+
+// uniqueNames returns a reader of a column whose values must differ.
+func uniqueNames(column string) func(*row) string {
+	lines := map[string]int{}
+	return func(r *row) string {
+		name := r.text(column)
+		if name == "" {
+			r.fail("%s is empty; every row needs a name", column)
+		} else if first := lines[name]; first > 0 {
+			r.fail("%s %.60q is on line %d too", column, name, first)
+		}
+		lines[name] = r.line
+		return name
+	}
+}
+
+func parseNodes(file string, data []byte) (nodes []TraceNode, err error) {
+	name := uniqueNames("sn")
+	err = readTable(file, data, []string{"sn", "cpu_milli", "memory_mib", "gpu"}, []string{"model"}, MaxNodes, func(r *row) {
+		node := TraceNode{name(r), r.number("cpu_milli", maxCPUMilli), r.number("memory_mib", maxMemoryMiB), r.number("gpu", maxNodeCards), r.text("model")}
+		if strings.ContainsAny(node.Model, ",|[]") {
+			r.fail("model is %.40q, but a model has no comma, bar or square bracket", node.Model)
+		}
+		nodes = append(nodes, node)
+	})
+	return nodes, err
+}
+
+func parsePods(file string, data []byte) (pods []TracePod, err error) {
+	name := uniqueNames("name")
+	err = readTable(file, data, []string{"name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"}, []string{"gpu_spec"}, MaxPods, func(r *row) {
+		pod := TracePod{
+			name(r), r.number("cpu_milli", maxCPUMilli), r.number("memory_mib", maxMemoryMiB),
+			r.number("num_gpu", maxNodeCards), r.number("gpu_milli", math.MaxInt32), r.text("gpu_spec"),
+		}
+		switch {
+		case pod.Milli > WholeCard:
+			r.fail("gpu_milli is %d, but a share is at most 1000; ask for more cards with num_gpu", pod.Milli)
+		case (pod.Cards == 0) != (pod.Milli == 0):
+			r.fail("num_gpu is %d and gpu_milli is %d, but either both are 0 or neither is", pod.Cards, pod.Milli)
+		case pod.Cards > 1 && pod.Milli != WholeCard:
+			r.fail("gpu_milli is %d, but a pod with several cards takes them whole; write 1000", pod.Milli)
+		case strings.ContainsAny(pod.Spec, ",;[]"):
+			r.fail("gpu_spec is %.40q; join models with a bar, as in T4|A10", pod.Spec)
+		}
+		pods = append(pods, pod)
+	})
+	return pods, err
+}
+
+// exact makes a model match only itself, though pods match models as substrings: A10 must not match A100.
+func exact(model string) string { return "[" + strings.TrimSpace(model) + "]" }
+
+// Workload plays the trace with NVIDIA's resource names. Nodes and pods are renamed by position, so that any name
+// will do and the scheduler meets them in this order.
+func (t *Trace) Workload(name string) *Workload {
+	w := &Workload{Name: name, HandOver: hami.HandOverNone}
+	nvidia := hami.DefaultVendors().Find(string(hal.NVIDIA))
+	// A trace knows no slots, so there must be enough for its smallest share.
+	slots := int64(traceSlots)
+	for i, p := range t.Pods {
+		pod := Pod{Name: "p" + numbered(i, len(t.Pods)), CPUMilli: p.CPUMilli, MemoryMiB: p.MemoryMiB, Cards: p.Cards}
+		if p.Cards > 0 {
+			pod.Vendor, slots = nvidia, max(slots, WholeCard/p.Milli)
+			for model := range strings.FieldsFuncSeq(p.Spec, func(r rune) bool { return r == '|' }) {
+				pod.Models = append(pod.Models, exact(model))
+			}
+		}
+		if p.Milli < WholeCard {
+			pod.CardMemoryMiB = p.Milli * mibPerMilli
+		}
+		w.Pods = append(w.Pods, pod)
+	}
+	for i, n := range t.Nodes {
+		w.Nodes = append(w.Nodes, simnode.Spec{
+			Name: "n" + numbered(i, len(t.Nodes)), CPUMilli: n.CPUMilli, MemoryMiB: n.MemoryMiB, MaxPods: traceMaxPods,
+			Card:  hal.Card{Vendor: hal.NVIDIA, Model: exact(n.Model), Memory: WholeCard * mibPerMilli},
+			Cards: int(n.Cards), NUMANodes: 1, Slots: int32(slots),
+		})
+	}
+	return w
+}

@@ -1,0 +1,150 @@
+// Package workload reads profiles and traces, and turns them into nodes and pods.
+package workload
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/simnode"
+)
+
+// Limits on a profile or trace.
+const (
+	MaxNodes = 100_000
+	MaxPods  = 1_000_000
+
+	maxNodeCards = 64
+	maxCPUMilli  = 1_000_000_000
+	maxMemoryMiB = 1 << 32
+)
+
+// RunForKey is the pod annotation with how long KWOK lets the pod run.
+const RunForKey = "inlay.dev/run-for"
+
+// A Workload is a cluster and the pods that arrive in it.
+type Workload struct {
+	Name     string
+	Events   bool
+	HandOver hami.HandOver
+	Nodes    []simnode.Spec
+	// Pods is in the order of arrival, which is that of their names.
+	Pods []Pod
+}
+
+// A Pod has one container.
+type Pod struct {
+	Name                string
+	CPUMilli, MemoryMiB int64
+
+	// Vendor is nil for a pod without cards. A share has CardMemoryMiB or CardCores above 0.
+	Vendor                          *hami.Vendor
+	Cards, CardMemoryMiB, CardCores int64
+	Models                          []string
+
+	// RunFor is 0 for a pod that never finishes.
+	RunFor time.Duration
+}
+
+// Finishes reports whether any pod ends by itself.
+func (w *Workload) Finishes() bool {
+	return slices.ContainsFunc(w.Pods, func(p Pod) bool { return p.RunFor > 0 })
+}
+
+// WholeCards returns the workload for a scheduler that cannot share: nodes advertise their cards, a share asks
+// for a whole one, and no pod names a model.
+func (w *Workload) WholeCards() *Workload {
+	whole := *w
+	whole.Nodes, whole.Pods = slices.Clone(w.Nodes), slices.Clone(w.Pods)
+	for i := range whole.Nodes {
+		whole.Nodes[i].Slots = 1
+	}
+	for i := range whole.Pods {
+		pod := &whole.Pods[i]
+		pod.CardMemoryMiB, pod.CardCores, pod.Models = 0, 0, nil
+	}
+	return &whole
+}
+
+// Object returns the pod for a scheduler.
+func (p Pod) Object(schedulerName string) *corev1.Pod {
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: p.Name, Namespace: metav1.NamespaceDefault, Annotations: map[string]string{}},
+		Spec:       corev1.PodSpec{SchedulerName: schedulerName, RestartPolicy: corev1.RestartPolicyNever, AutomountServiceAccountToken: new(false)},
+	}
+	requests := corev1.ResourceList{
+		corev1.ResourceCPU:    *resource.NewMilliQuantity(p.CPUMilli, resource.DecimalSI),
+		corev1.ResourceMemory: *resource.NewQuantity(p.MemoryMiB<<20, resource.BinarySI),
+	}
+	limits := corev1.ResourceList{}
+	if v := p.Vendor; v != nil {
+		for name, amount := range map[corev1.ResourceName]int64{v.Count: p.Cards, v.Memory: p.CardMemoryMiB, v.Cores: p.CardCores} {
+			if amount > 0 {
+				limits[name] = *resource.NewQuantity(amount, resource.DecimalSI)
+				requests[name] = limits[name]
+			}
+		}
+		if len(p.Models) > 0 {
+			pod.Annotations[v.UseTypeKey] = strings.Join(p.Models, ",")
+		}
+	}
+	if p.RunFor > 0 {
+		pod.Annotations[RunForKey] = p.RunFor.String()
+	}
+	pod.Spec.Containers = []corev1.Container{{
+		Name: "main", Image: "example.com/workload", Resources: corev1.ResourceRequirements{Requests: requests, Limits: limits},
+	}}
+	return pod
+}
+
+// CreateNodes creates the nodes, calling step after each, and returns them as stored.
+func (w *Workload) CreateNodes(ctx context.Context, client kubernetes.Interface, step func()) ([]*corev1.Node, error) {
+	nodes := make([]*corev1.Node, len(w.Nodes))
+	return nodes, inParallel(ctx, len(nodes), step, func(ctx context.Context, i int) error {
+		spec := w.Nodes[i]
+		spec.HandOver = w.HandOver
+		node, err := spec.Node(ctx)
+		if err == nil {
+			nodes[i], err = client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{})
+		}
+		return err
+	})
+}
+
+// CreatePods creates the pods, calling step after each.
+func (w *Workload) CreatePods(ctx context.Context, client kubernetes.Interface, schedulerName string, step func()) error {
+	return inParallel(ctx, len(w.Pods), step, func(ctx context.Context, i int) error {
+		_, err := client.CoreV1().Pods(metav1.NamespaceDefault).Create(ctx, w.Pods[i].Object(schedulerName), metav1.CreateOptions{})
+		return err
+	})
+}
+
+func inParallel(parent context.Context, n int, step func(), create func(context.Context, int) error) error {
+	const writers = 32
+	group, ctx := errgroup.WithContext(parent)
+	group.SetLimit(writers)
+	for i := 0; i < n && ctx.Err() == nil; i++ {
+		group.Go(func() error {
+			defer step()
+			return create(ctx, i)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return parent.Err()
+}
+
+// numbered pads a number so that names sort as their numbers do.
+func numbered(i, total int) string {
+	return fmt.Sprintf("%0*d", len(fmt.Sprint(max(total-1, 1))), i)
+}

@@ -1,0 +1,165 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
+	"github.com/inlay-scheduler/inlay/bench/internal/progress"
+	"github.com/inlay-scheduler/inlay/bench/internal/workload"
+	"github.com/inlay-scheduler/inlay/host/scheduler"
+)
+
+type simulation struct {
+	profile, kubeconfig string
+	noScheduler         bool
+	inlay               scheduler.Options
+}
+
+func simCommand() *cobra.Command {
+	var s simulation
+	command := &cobra.Command{
+		Use:   "sim",
+		Short: "Run a simulated GPU cluster with Inlay until interrupted",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			ctx := command.Context()
+			return withScratch(ctx, &s.inlay, func() error {
+				// An interruption is how a simulation is meant to end.
+				if err := s.run(ctx, command.ErrOrStderr()); ctx.Err() == nil {
+					return err
+				}
+				return nil
+			})
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&s.profile, "profile", "demo", "a profile's file, or one of "+strings.Join(workload.ProfileNames(), ", "))
+	flags.StringVar(&s.kubeconfig, "write-kubeconfig", "inlay.kubeconfig", "the file that appears once all is ready, and is removed at the end")
+	flags.BoolVar(&s.noScheduler, "no-scheduler", false, "run no scheduler, so that you can start your own")
+	flags.StringVar(&s.inlay.Policy, "policy", "", policyNames)
+	flags.StringVar(&s.inlay.MetricsAddress, "metrics-bind-address", "", "where to serve HAMi's gauges")
+	addPluginFlag(flags, &s.inlay)
+	return command
+}
+
+func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
+	started := time.Now()
+	w, err := workload.LoadProfile(s.profile)
+	if err != nil {
+		return err
+	}
+	if s.noScheduler && (len(s.inlay.Plugins) > 0 || s.inlay.Policy != "") {
+		return errors.New("--plugin and --policy are for the scheduler, which --no-scheduler leaves out")
+	}
+	if err := makeWay(s.kubeconfig); err != nil {
+		return fmt.Errorf("--write-kubeconfig: %w", err)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	display := progress.New(log)
+	defer display.Clear()
+
+	checked := make(chan struct{})
+	go func() {
+		defer close(checked)
+		if !s.noScheduler {
+			if err := contest.Preflight(ctx, s.inlay); err != nil {
+				cancel(err)
+			}
+		}
+	}()
+	defer func() { cancel(nil); <-checked }()
+	display.Begin("starting the control plane", 0)
+	options := contest.ClusterOptions(w)
+	options.RunPods, options.Controllers = true, true
+	cluster, err := controlplane.Start(ctx, cancel, options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, cluster.Stop()) }()
+
+	display.Begin("creating nodes and pods", len(w.Nodes)+len(w.Pods))
+	if _, err = w.CreateNodes(ctx, cluster.Client, display.Step); err == nil {
+		err = w.CreatePods(ctx, cluster.Client, scheduler.DefaultName, display.Step)
+	}
+	if <-checked; ctx.Err() != nil {
+		return context.Cause(ctx)
+	} else if err != nil {
+		return err
+	}
+
+	if !s.noScheduler {
+		display.Begin("starting the scheduler", 0)
+		s.inlay.Aliases, s.inlay.NoEvents = []string{corev1.DefaultSchedulerName}, !w.Events
+		child, err := contest.StartInlay(cluster, s.inlay, true)
+		if err != nil {
+			return err
+		}
+		defer child.Stop()
+		child.Watch(cancel)
+		// It takes the lease once it has read the cluster.
+		err = controlplane.Await(ctx, "the scheduler", func(ctx context.Context) bool {
+			_, err := cluster.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, scheduler.DefaultName, metav1.GetOptions{})
+			return err == nil
+		})
+		if err != nil {
+			return err
+		}
+		child.Follow(log)
+	}
+
+	if err := publish(cluster.Kubeconfig, s.kubeconfig); err != nil {
+		return err
+	}
+	defer os.Remove(s.kubeconfig)
+	display.Printf("Ready in %.1f s with %d nodes and %d pods. Ctrl-C stops it.\n\n  kubectl --kubeconfig %q get nodes,pods -o wide\n",
+		time.Since(started).Seconds(), len(w.Nodes), len(w.Pods), s.kubeconfig)
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+// makeWay removes an empty file or an earlier simulation's, and refuses to touch any other.
+func makeWay(path string) error {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		_, err = os.Stat(filepath.Dir(path))
+		return err
+	} else if err != nil {
+		return err
+	}
+	ours := info.Mode().IsRegular() && info.Size() == 0
+	if info.Mode().IsRegular() && !ours {
+		config, err := clientcmd.LoadFromFile(path)
+		ours = err == nil && len(config.Clusters) == 1 && config.Clusters[controlplane.ContextName] != nil
+	}
+	if !ours {
+		return fmt.Errorf("%s exists and is not a simulation's kubeconfig; choose another file", path)
+	}
+	return os.Remove(path)
+}
+
+// publish copies a file so that it appears whole.
+func publish(from, to string) error {
+	content, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	return writeWhole(to, 0o600, func(out io.Writer) error {
+		_, err := out.Write(content)
+		return err
+	})
+}

@@ -1,0 +1,15 @@
+// Inlay is what runs in a cluster.
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler"
+	"github.com/inlay-scheduler/inlay/internal/cli"
+)
+
+func main() {
+	root := &cobra.Command{Use: "inlay", Short: "A scheduler for shared GPU clusters"}
+	root.AddCommand(scheduler.NewCommand())
+	cli.Main(root)
+}

@@ -1,0 +1,15 @@
+// Inlayctl simulates and benchmarks GPU clusters. It needs no other program.
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/inlay-scheduler/inlay/bench"
+	"github.com/inlay-scheduler/inlay/internal/cli"
+)
+
+func main() {
+	root := &cobra.Command{Use: "inlayctl", Short: "Simulate and benchmark shared GPU clusters"}
+	root.AddCommand(bench.Commands()...)
+	cli.Main(root)
+}

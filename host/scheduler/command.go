@@ -1,0 +1,106 @@
+package scheduler
+
+import (
+	"context"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	"k8s.io/client-go/tools/clientcmd"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/cli/globalflag"
+	"k8s.io/component-base/compatibility"
+	"k8s.io/component-base/logs"
+	logsapi "k8s.io/component-base/logs/api/v1"
+	_ "k8s.io/component-base/logs/json/register"          // --logging-format=json
+	_ "k8s.io/component-base/metrics/prometheus/clientgo" // upstream's client metrics
+	"k8s.io/component-base/term"
+	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/cmd/kube-scheduler/app"
+	appoptions "k8s.io/kubernetes/cmd/kube-scheduler/app/options"
+	upstream "k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+)
+
+// NewCommand returns "scheduler", which takes kube-scheduler's flags and Inlay's. It runs until its context ends.
+func NewCommand() *cobra.Command {
+	var options Options
+	kube := appoptions.NewOptions()
+	command := &cobra.Command{
+		Use:   "scheduler",
+		Short: "Schedule pods onto shared GPUs",
+		Long: "Runs kube-scheduler with Inlay compiled in. It serves the schedulerName \"inlay\", holds a lease of that\n" +
+			"name, and has no client rate limit unless one is given.",
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return runDaemon(command.Context(), options, kube) },
+	}
+	sets := kube.Flags
+	options.addFlags(sets.FlagSet("inlay"))
+	sets.Order = slices.Concat(sets.Order[len(sets.Order)-1:], sets.Order[:len(sets.Order)-1])
+	globalflag.AddGlobalFlags(sets.FlagSet("global"), command.Name(), logs.SkipLoggingConfigurationFlags())
+	for _, set := range sets.FlagSets {
+		command.Flags().AddFlagSet(set)
+	}
+	flags := command.Flags()
+	flags.Lookup("kubeconfig").Usage = "The kubeconfig file. Without it: the one that --config names, $KUBECONFIG, or the pod's service account."
+	flags.Lookup("kube-api-qps").DefValue = "-1"
+	flags.Lookup("leader-elect-resource-name").DefValue = DefaultName
+	columns, _, _ := term.TerminalSize(command.OutOrStdout()) // Zero if it is no terminal, which means no wrapping.
+	cliflag.SetUsageAndHelpFunc(command, *sets, columns)
+	return command
+}
+
+// runDaemon does what upstream's Setup and Run do. Setup itself has no hook for changing the configuration.
+func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) error {
+	if err := kube.ComponentGlobalsRegistry.Set(); err != nil {
+		return err
+	}
+	gates := kube.ComponentGlobalsRegistry.FeatureGateFor(compatibility.DefaultKubeComponent)
+	if err := logsapi.ValidateAndApply(kube.Logs, gates); err != nil {
+		return err
+	}
+	defer logs.FlushLogs()
+	s, err := prepare(ctx, options, kube.ConfigFile)
+	if err != nil {
+		return err
+	}
+	if connection := &s.config.ClientConnection; connection.Kubeconfig == "" {
+		connection.Kubeconfig = os.Getenv(clientcmd.RecommendedConfigPathEnvVar)
+	}
+	kube.ComponentConfig, kube.ConfigFile = s.config, ""
+	if err := utilerrors.NewAggregate(kube.Validate()); err != nil {
+		return err
+	}
+	incomplete, err := kube.Config(ctx)
+	if err != nil {
+		return err
+	}
+	completed := incomplete.Complete()
+
+	var finalProfiles []config.KubeSchedulerProfile
+	c := cluster{
+		client: completed.Client, informers: completed.InformerFactory, dynamicInformers: completed.DynInformerFactory,
+		restConfig: completed.KubeConfig, recorders: completed.EventBroadcaster.NewRecorder, leading: func() error { return nil },
+		options: []upstream.Option{
+			upstream.WithPodMaxInUnschedulablePodsDuration(completed.PodMaxInUnschedulablePodsDuration),
+			upstream.WithBuildFrameworkCapturer(func(p config.KubeSchedulerProfile) { finalProfiles = append(finalProfiles, p) }),
+		},
+	}
+	if election := completed.LeaderElection; election != nil {
+		held := &lease{Interface: election.Lock, valid: election.RenewDeadline, now: time.Now}
+		election.Lock, c.leading = held, held.check
+	}
+	if err := s.connect(ctx, c); err != nil {
+		return err
+	}
+	if err := appoptions.LogOrWriteConfig(klog.FromContext(ctx), kube.WriteConfigTo, &completed.ComponentConfig, finalProfiles); err != nil {
+		return err
+	}
+	// Upstream reports even a requested stop as an error.
+	if err := app.Run(ctx, &completed, s.upstream); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}

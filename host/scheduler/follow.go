@@ -1,0 +1,91 @@
+package scheduler
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+	apiequality "k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/plugin"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/wake"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+)
+
+// follow feeds the API's changes to the plugin's parts, and returns what tells when they have caught up.
+func follow(p *plugin.Plugin, factory informers.SharedInformerFactory, nodeAdded chan<- struct{}) ([]cache.InformerSynced, error) {
+	core := factory.Core().V1()
+	var synced []cache.InformerSynced
+	for informer, handler := range map[cache.SharedIndexInformer]cache.ResourceEventHandler{
+		core.Nodes().Informer(): onChange(func(old, node *corev1.Node, _ bool) {
+			if node == nil {
+				p.Ledger.RemoveNode(old.Name)
+				p.Waker.Forget(wake.Place{Node: old.Name})
+			} else {
+				p.Ledger.SetNode(node)
+			}
+			if old == nil {
+				select {
+				case nodeAdded <- struct{}{}:
+				default:
+				}
+			}
+			p.HandOver.Changed(cmp.Or(node, old).Name)
+		}),
+
+		core.Pods().Informer(): onChange(func(old, pod *corev1.Pod, initial bool) {
+			if old != nil && (pod == nil || pod.UID != old.UID) {
+				p.Waker.Done(old.UID)
+				p.Ledger.RemovePod(old.UID)
+				p.HandOver.Changed(cmp.Or(old.Spec.NodeName, old.Annotations[hami.NodeKey]))
+			}
+			if pod == nil {
+				return
+			}
+			// Pods that were placed before the start tell the mix; later ones are counted when they are tried.
+			if placed := p.Ledger.SetPod(pod); placed != nil && initial {
+				p.Ranker.Arrive(placed)
+			}
+			if pod.Spec.NodeName != "" {
+				p.Waker.Done(pod.UID)
+				p.HandOver.Changed(pod.Spec.NodeName)
+			}
+		}),
+
+		core.ResourceQuotas().Informer(): onChange(func(old, quota *corev1.ResourceQuota, _ bool) {
+			if old != nil && (quota == nil || !apiequality.Semantic.DeepEqual(old.Spec, quota.Spec)) {
+				p.Waker.Freed(wake.Place{Namespace: old.Namespace})
+			}
+		}),
+
+		core.Namespaces().Informer(): onChange(func(old, namespace *corev1.Namespace, _ bool) {
+			if namespace == nil {
+				p.Waker.Forget(wake.Place{Namespace: old.Name})
+			}
+		}),
+	} {
+		registration, err := informer.AddEventHandler(handler)
+		if err != nil {
+			return nil, err
+		}
+		synced = append(synced, registration.HasSynced)
+	}
+	return synced, nil
+}
+
+// onChange calls f with a nil old for an addition and a nil updated for a deletion.
+func onChange[T any](f func(old, updated *T, initial bool)) cache.ResourceEventHandler {
+	return cache.ResourceEventHandlerDetailedFuncs{
+		AddFunc:    func(object any, initial bool) { f(nil, object.(*T), initial) },
+		UpdateFunc: func(old, updated any) { f(old.(*T), updated.(*T), false) },
+		DeleteFunc: func(object any) {
+			if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
+				object = missed.Obj
+			}
+			if old, ok := object.(*T); ok {
+				f(old, nil, false)
+			}
+		},
+	}
+}

@@ -1,0 +1,151 @@
+// Package bind writes Bindings: a bounded number at a time, each when its node is ready for it, and each
+// followed up until its outcome is known.
+package bind
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+)
+
+// A Writer is safe for concurrent use.
+type Writer struct {
+	client kubernetes.Interface
+	// leading returns an error once another scheduler may have taken over.
+	leading func() error
+	slots   chan struct{}
+	queued  atomic.Int64
+	drained chan struct{}
+
+	// A request is given up after timeout. The API server gives up after settle, so only then is it certain
+	// that a request without an answer will never land.
+	timeout, settle, poll time.Duration
+}
+
+// NewWriter returns a writer with at most limit requests in flight. More would only make the API server slower.
+func NewWriter(client kubernetes.Interface, limit int, leading func() error) *Writer {
+	return &Writer{
+		client: client, leading: leading, slots: make(chan struct{}, limit), drained: make(chan struct{}, 1),
+		timeout: 10 * time.Second, settle: time.Minute, poll: 250 * time.Millisecond,
+	}
+}
+
+// AwaitRoom blocks while as many writes wait for a slot as there are slots, so that decisions do not run far
+// ahead of the API server. Only one goroutine may call it.
+func (w *Writer) AwaitRoom(ctx context.Context) {
+	for w.queued.Load() >= int64(cap(w.slots)) && ctx.Err() == nil {
+		select {
+		case <-w.drained:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// do makes one request in a slot.
+func (w *Writer) do(ctx context.Context, request func(context.Context) error) error {
+	w.queued.Add(1)
+	var err error
+	select {
+	case w.slots <- struct{}{}:
+		defer func() { <-w.slots }()
+		err = w.leading()
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	// Waking the scheduling loop for a batch costs less than waking it for each pod.
+	if w.queued.Add(-1) <= int64(cap(w.slots))/2 {
+		select {
+		case w.drained <- struct{}{}:
+		default:
+		}
+	}
+	if err != nil {
+		return notSentError{err}
+	}
+	ctx, cancel := context.WithTimeout(ctx, w.timeout)
+	defer cancel()
+	return request(ctx)
+}
+
+type notSentError struct{ error }
+
+func (e notSentError) Unwrap() error { return e.error }
+
+// refused reports whether a request certainly changed nothing.
+func refused(err error) bool {
+	var status apierrors.APIStatus
+	if errors.As(err, &status) {
+		code := status.Status().Code
+		return code >= http.StatusBadRequest && code < http.StatusInternalServerError && code != http.StatusRequestTimeout
+	}
+	return errors.As(err, &notSentError{})
+}
+
+// Bind puts a pod on a node, with the annotations in the same write. It returns an error only when the Binding
+// has not landed and no longer can, because the caller then gives the pod's cards to others.
+func (w *Writer) Bind(ctx context.Context, pod *corev1.Pod, node string, annotations map[string]string) error {
+	pods := w.client.CoreV1().Pods(pod.Namespace)
+	send := func(ctx context.Context) error {
+		return pods.Bind(ctx, &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Annotations: annotations},
+			Target:     corev1.ObjectReference{Kind: "Node", Name: node},
+		}, metav1.CreateOptions{})
+	}
+	first := w.do(ctx, send)
+	if first == nil || refused(first) {
+		return first
+	}
+
+	// Sending the same Binding again is harmless, and usually settles the matter at once.
+	const resends = 3
+	lastDoubt := time.Now()
+	for attempt := 0; ctx.Err() == nil; attempt++ {
+		if attempt < resends {
+			err := w.do(ctx, send)
+			if err == nil {
+				return nil
+			}
+			if !refused(err) {
+				lastDoubt = time.Now()
+			}
+		}
+		settled := attempt >= resends && time.Since(lastDoubt) > w.settle
+		var current *corev1.Pod
+		err := w.do(ctx, func(ctx context.Context) (err error) {
+			current, err = pods.Get(ctx, pod.Name, metav1.GetOptions{})
+			return err
+		})
+		switch {
+		case apierrors.IsNotFound(err), err == nil && current.UID != pod.UID:
+			return fmt.Errorf("the pod was deleted: %w", first)
+		case err != nil:
+		case current.Spec.NodeName == node:
+			return nil
+		case current.Spec.NodeName != "":
+			return fmt.Errorf("the pod was bound to %s by someone else: %w", current.Spec.NodeName, first)
+		case settled:
+			return first
+		}
+		sleep(ctx, w.poll<<min(attempt, resends), nil)
+	}
+	return errors.Join(first, ctx.Err())
+}
+
+// sleep returns early when ctx ends or signal fires.
+func sleep(ctx context.Context, d time.Duration, signal <-chan struct{}) {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-signal:
+	case <-timer.C:
+	}
+}

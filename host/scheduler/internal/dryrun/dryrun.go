@@ -1,0 +1,89 @@
+// Package dryrun serves the scheduler extender's /filter route without reserving anything, so that Cluster
+// Autoscaler can ask whether a pod would fit on a node that does not exist yet.
+package dryrun
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+
+	corev1 "k8s.io/api/core/v1"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+)
+
+const maxBodyBytes = 1 << 20
+
+// A Handler judges whole Node objects as if they were empty, and nodes given by name as they are now.
+type Handler struct {
+	Vendors hami.Vendors
+	Ledger  *ledger.Ledger
+	Ranker  *rank.Ranker
+}
+
+func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var args extenderv1.ExtenderArgs
+	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBodyBytes)).Decode(&args)
+	result, code := &extenderv1.ExtenderFilterResult{}, http.StatusOK
+	switch {
+	case errors.As(err, new(*http.MaxBytesError)):
+		result.Error, code = "the request is larger than the limit of 1 MiB", http.StatusRequestEntityTooLarge
+	case err != nil:
+		result.Error, code = fmt.Sprintf("the request is not ExtenderArgs in JSON: %v", err), http.StatusBadRequest
+	case args.Pod == nil:
+		result.Error, code = "the request has no Pod", http.StatusBadRequest
+	default:
+		if result, err = h.filter(&args); err != nil {
+			result = &extenderv1.ExtenderFilterResult{Error: err.Error()}
+		}
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(result) // The caller has gone if this fails.
+}
+
+func (h Handler) filter(args *extenderv1.ExtenderArgs) (*extenderv1.ExtenderFilterResult, error) {
+	pod, invalid := ledger.Describe(h.Vendors, args.Pod)
+	if len(pod.Requests) == 0 {
+		return &extenderv1.ExtenderFilterResult{Nodes: args.Nodes, NodeNames: args.NodeNames}, nil
+	}
+	query := h.Ranker.Query(pod, nil)
+	result := &extenderv1.ExtenderFilterResult{FailedNodes: extenderv1.FailedNodesMap{}, NodeNames: &[]string{}}
+	var err error
+	fits := func(name string, node *ledger.Node) bool {
+		var verdict rank.Verdict
+		switch {
+		case err != nil:
+			return false
+		case invalid != nil:
+			verdict.Reason = invalid.Error()
+		case node == nil:
+			verdict.Reason = rank.ReasonUnknownNode
+		default:
+			verdict, err = h.Ranker.Judge(query, node)
+		}
+		if verdict.Reason != "" {
+			result.FailedNodes[name] = verdict.Reason
+			return false
+		}
+		*result.NodeNames = append(*result.NodeNames, name)
+		return true
+	}
+	if args.Nodes != nil {
+		result.Nodes = &corev1.NodeList{Items: []corev1.Node{}}
+		for i := range args.Nodes.Items {
+			if node := &args.Nodes.Items[i]; fits(node.Name, ledger.EmptyNode(h.Ledger.VendorsOn(node), node)) {
+				result.Nodes.Items = append(result.Nodes.Items, *node)
+			}
+		}
+	} else if args.NodeNames != nil {
+		for _, name := range *args.NodeNames {
+			fits(name, h.Ledger.Node(name))
+		}
+	}
+	return result, err
+}

@@ -1,0 +1,116 @@
+package ledger
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
+)
+
+// Why a card takes no new container.
+const (
+	reasonUnhealthy = "CardNotHealth"
+	reasonCordoned  = "CardCordoned"
+	reasonMIG       = "CardInDynamicMIGMode"
+)
+
+// nominalMiB stands in for the size of a whole card when no label gives it. No share is ever cut from it.
+const nominalMiB = 1
+
+// hardware is a node's idle cards.
+type hardware struct {
+	cards []*abi.Card
+	// indices holds each card's index as registered.
+	indices []int32
+	// problems says which annotations could not be read.
+	problems []string
+}
+
+// hardwareInputs lists all that readHardware reads, so that a node is parsed again only when that changes.
+func hardwareInputs(vendors hami.Vendors, node *corev1.Node) []string {
+	inputs := []string{node.Annotations[hami.CordonKey], node.Annotations[hami.TopologyKey]}
+	for _, v := range vendors {
+		inputs = append(inputs, node.Annotations[v.RegisterKey], node.Labels[v.ModelLabel], node.Labels[v.MemoryLabel],
+			strconv.FormatInt(v.Allocatable(node), 10))
+	}
+	return inputs
+}
+
+func readHardware(vendors hami.Vendors, node *corev1.Node) *hardware {
+	h := &hardware{}
+	for _, vendor := range vendors {
+		// With nothing allocatable the device plugin is gone, and its registration is a leftover.
+		count, registration := vendor.Allocatable(node), node.Annotations[vendor.RegisterKey]
+		switch {
+		case count <= 0:
+		case registration == "":
+			h.addWhole(vendor, node, min(count, hami.MaxCards))
+		default:
+			h.addRegistered(vendor, node, registration)
+		}
+	}
+	if value := node.Annotations[hami.TopologyKey]; value != "" {
+		h.addLinks(value)
+	}
+	return h
+}
+
+// addWhole adds the cards of a vendor's plain device plugin.
+func (h *hardware) addWhole(vendor *hami.Vendor, node *corev1.Node, count int64) {
+	memory, err := strconv.ParseInt(node.Labels[vendor.MemoryLabel], 10, 32)
+	if err != nil || memory <= 0 {
+		memory = nominalMiB
+	}
+	card := &abi.Card{
+		Vendor: vendor.Word, Model: node.Labels[vendor.ModelLabel], WholeOnly: true,
+		Slots: 1, MemoryMib: memory, Cores: 100, FullCores: 100,
+	}
+	for i := range int32(count) {
+		h.cards, h.indices = append(h.cards, card.CloneVT()), append(h.indices, i)
+	}
+}
+
+func (h *hardware) addRegistered(vendor *hami.Vendor, node *corev1.Node, registration string) {
+	registered, err := hami.DecodeCards(registration)
+	if err != nil {
+		h.problems = append(h.problems, fmt.Sprintf("annotation %s: %v; its cards take no new pods", vendor.RegisterKey, err))
+	}
+	cordoned := hami.List(node.Annotations[hami.CordonKey])
+	for _, c := range registered {
+		card := &abi.Card{
+			Id: c.ID, Vendor: vendor.Word, Model: c.Type, Mode: c.Mode, Numa: c.NUMA,
+			Slots: c.Slots, MemoryMib: int64(c.MemoryMiB), Cores: c.Cores, FullCores: 100,
+		}
+		if vendor.ComputeUnits {
+			card.FullCores = c.Cores
+		}
+		switch {
+		case !c.Healthy:
+			card.Unavailable = reasonUnhealthy
+		case slices.Contains(cordoned, c.ID):
+			card.Unavailable = reasonCordoned
+		case c.Mode == hami.ModeMIG:
+			card.Unavailable = reasonMIG
+		}
+		h.cards, h.indices = append(h.cards, card), append(h.indices, c.Index)
+	}
+}
+
+func (h *hardware) addLinks(value string) {
+	topology, err := hami.DecodeTopology(value)
+	if err != nil {
+		h.problems = append(h.problems, fmt.Sprintf("annotation %s: %v; links are ignored", hami.TopologyKey, err))
+		return
+	}
+	ids := make([]string, len(h.cards))
+	for i, card := range h.cards {
+		ids[i] = card.Id
+	}
+	for i, links := range topology.Matrix(ids) {
+		h.cards[i].Links = links
+	}
+}

@@ -1,0 +1,320 @@
+// Package ledger keeps the truth about who holds what: every node's cards, and every pod that is bound or
+// about to be. It holds nothing that cannot be rebuilt from the API, and it verifies every plugin's choice.
+package ledger
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apiequality "k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/inlay-scheduler/inlay/internal/hami"
+)
+
+// Options configures a Ledger. The functions are called with no lock held, after the change has been applied.
+type Options struct {
+	Vendors hami.Vendors
+	// Selector picks the nodes whose cards Inlay hands out. Nil picks all.
+	Selector labels.Selector
+	// Serves reports whether this scheduler places the pod.
+	Serves func(*corev1.Pod) bool
+	// Matters reports whether a plugin can tell two versions of a node apart by their labels or annotations.
+	Matters func(old, updated *corev1.Node) bool
+	// NodeFreed is called when a node may take a pod that it would not have taken before.
+	NodeFreed func(node string)
+	// QuotaFreed is called when a pod of the namespace gives cards back.
+	QuotaFreed func(namespace string)
+	// NodeProblem and PodProblem report annotations that cannot be read.
+	NodeProblem func(node *corev1.Node, message string)
+	PodProblem  func(pod *corev1.Pod, message string)
+}
+
+// A Ledger is safe for concurrent use, but only one goroutine may feed it nodes.
+type Ledger struct {
+	options Options
+
+	mu                        sync.Mutex
+	nodes                     map[string]*nodeEntry
+	pods                      map[types.UID]*podEntry
+	changed                   map[string]struct{}
+	priorities                map[int32]int
+	charges                   map[string]map[Scope]*Charge
+	smallestCard, largestCard int64
+}
+
+// A nodeEntry has no object while pods name a node that is unknown.
+type nodeEntry struct {
+	object   *corev1.Node
+	hardware *hardware
+	inputs   []string
+	pods     []*Pod
+	snapshot *Node
+}
+
+type podEntry struct {
+	pod  *Pod
+	node string
+	// reserved is set until the API shows the pod as bound.
+	reserved bool
+	charge   map[string]Amount
+}
+
+// New returns an empty ledger.
+func New(options Options) *Ledger {
+	return &Ledger{
+		options: options, nodes: map[string]*nodeEntry{}, pods: map[types.UID]*podEntry{},
+		changed: map[string]struct{}{}, priorities: map[int32]int{}, charges: map[string]map[Scope]*Charge{},
+	}
+}
+
+// VendorsOn returns the vendors whose cards Inlay hands out on a node.
+func (l *Ledger) VendorsOn(node *corev1.Node) hami.Vendors {
+	if l.options.Selector != nil && !l.options.Selector.Matches(labels.Set(node.Labels)) {
+		return nil
+	}
+	return l.options.Vendors
+}
+
+// SetNode records a new or changed node.
+func (l *Ledger) SetNode(node *corev1.Node) {
+	var old nodeEntry
+	l.mu.Lock()
+	if entry := l.nodes[node.Name]; entry != nil {
+		old = *entry
+	}
+	l.mu.Unlock()
+
+	vendors := l.VendorsOn(node)
+	inputs, hardware := hardwareInputs(vendors, node), old.hardware
+	if !slices.Equal(inputs, old.inputs) {
+		hardware = readHardware(vendors, node)
+	}
+	freed := hardware != old.hardware || l.options.Matters(old.object, node) ||
+		!apiequality.Semantic.DeepEqual(old.object.Status.Allocatable, node.Status.Allocatable)
+	if !freed && maps.Equal(old.object.Labels, node.Labels) && maps.Equal(old.object.Annotations, node.Annotations) &&
+		apiequality.Semantic.DeepEqual(old.object.Spec.Taints, node.Spec.Taints) {
+		return
+	}
+
+	l.mu.Lock()
+	entry := l.touch(node.Name)
+	entry.object, entry.hardware, entry.inputs = node, hardware, inputs
+	if hardware != old.hardware {
+		l.recharge(entry)
+		for _, card := range hardware.cards {
+			l.smallestCard, l.largestCard = min(cmp.Or(l.smallestCard, card.MemoryMib), card.MemoryMib), max(l.largestCard, card.MemoryMib)
+		}
+	}
+	l.mu.Unlock()
+
+	for _, problem := range hardware.problems {
+		if old.hardware == nil || !slices.Contains(old.hardware.problems, problem) {
+			l.options.NodeProblem(node, problem)
+		}
+	}
+	if freed {
+		l.options.NodeFreed(node.Name)
+	}
+}
+
+// RemoveNode forgets a node. Its pods stay until they are removed themselves.
+func (l *Ledger) RemoveNode(name string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	entry := l.touch(name)
+	*entry = nodeEntry{pods: entry.pods}
+	l.prune(name)
+}
+
+// touch returns a node's entry for changing.
+func (l *Ledger) touch(name string) *nodeEntry {
+	entry := l.nodes[name]
+	if entry == nil {
+		entry = &nodeEntry{}
+		l.nodes[name] = entry
+	}
+	entry.snapshot = nil
+	l.changed[name] = struct{}{}
+	return entry
+}
+
+func (l *Ledger) prune(name string) {
+	if entry := l.nodes[name]; entry.object == nil && len(entry.pods) == 0 {
+		delete(l.nodes, name)
+	}
+}
+
+// SetPod records a pod as the API shows it, and returns it if it holds anything.
+func (l *Ledger) SetPod(object *corev1.Pod) *Pod {
+	node := object.Spec.NodeName
+	if node == "" {
+		// One of our own pods can carry these annotations only as leftovers, or from a copied manifest.
+		if l.options.Serves(object) {
+			return nil
+		}
+		// HAMi reserves by annotation before it binds.
+		node = object.Annotations[hami.NodeKey]
+	}
+	if phase := object.Status.Phase; node == "" || phase == corev1.PodSucceeded || phase == corev1.PodFailed {
+		l.RemovePod(object.UID)
+		return nil
+	}
+	pod, _ := Describe(l.options.Vendors, object) // A placed pod holds its cards even if its request is malformed.
+	var err error
+	pod.Allocation, err = hami.ReadAllocation(object, pod.Requests)
+
+	l.mu.Lock()
+	old := l.pods[object.UID]
+	if old != nil && old.node == node && old.pod.holdsSame(pod) {
+		old.reserved = false
+		l.mu.Unlock()
+		return pod
+	}
+	l.remove(old)
+	l.add(&podEntry{pod: pod, node: node})
+	l.mu.Unlock()
+
+	if err != nil {
+		l.options.PodProblem(object, err.Error()+"; the pod is taken to hold whole cards")
+	}
+	l.announce(old)
+	return pod
+}
+
+// RemovePod frees what a pod holds.
+func (l *Ledger) RemovePod(uid types.UID) { l.release(uid, false) }
+
+// Unreserve undoes Reserve, unless the pod has been seen bound since.
+func (l *Ledger) Unreserve(uid types.UID) { l.release(uid, true) }
+
+func (l *Ledger) release(uid types.UID, onlyReserved bool) {
+	l.mu.Lock()
+	entry := l.pods[uid]
+	if entry != nil && onlyReserved && !entry.reserved {
+		entry = nil
+	}
+	l.remove(entry)
+	l.mu.Unlock()
+	l.announce(entry)
+}
+
+func (l *Ledger) announce(removed *podEntry) {
+	if removed == nil {
+		return
+	}
+	l.options.NodeFreed(removed.node)
+	if len(removed.pod.Requests) > 0 {
+		l.options.QuotaFreed(removed.pod.Object.Namespace)
+	}
+}
+
+// Reserve gives a pod the cards that were chosen on a snapshot of a node. They are verified again, because the
+// node may have changed since.
+func (l *Ledger) Reserve(pod *Pod, chosenOn *Node, positions []uint32) (*Pod, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	name := chosenOn.Object.Name
+	node := l.snapshot(name)
+	switch {
+	case l.pods[pod.Object.UID] != nil:
+		return nil, errors.New("the pod has been placed already")
+	case node == nil || node.hardware != chosenOn.hardware:
+		return nil, fmt.Errorf("the cards of node %s changed during scheduling", name)
+	}
+	allocation, err := node.Allocate(pod, positions)
+	if err != nil {
+		return nil, fmt.Errorf("node %s changed during scheduling: %w", name, err)
+	}
+	held := pod.Holding(allocation)
+	l.add(&podEntry{pod: held, node: name, reserved: true})
+	return held, nil
+}
+
+func (l *Ledger) add(entry *podEntry) {
+	l.pods[entry.pod.Object.UID] = entry
+	node := l.touch(entry.node)
+	node.pods = append(slices.Clip(node.pods), entry.pod)
+	l.priorities[entry.pod.Priority]++
+	entry.charge = entry.pod.charge(node.hardware)
+	l.account(entry, +1)
+}
+
+func (l *Ledger) remove(entry *podEntry) {
+	if entry == nil {
+		return
+	}
+	delete(l.pods, entry.pod.Object.UID)
+	node := l.touch(entry.node)
+	node.pods = slices.DeleteFunc(slices.Clone(node.pods), func(p *Pod) bool { return p == entry.pod })
+	l.prune(entry.node)
+	if l.priorities[entry.pod.Priority]--; l.priorities[entry.pod.Priority] == 0 {
+		delete(l.priorities, entry.pod.Priority)
+	}
+	l.account(entry, -1)
+}
+
+func (l *Ledger) snapshot(name string) *Node {
+	entry := l.nodes[name]
+	if entry == nil || entry.object == nil {
+		return nil
+	}
+	if entry.snapshot == nil {
+		entry.snapshot = newNode(entry.object, entry.hardware, entry.pods)
+	}
+	return entry.snapshot
+}
+
+// Node returns a node as it is now, or nil. The pointer stays the same until the node changes.
+func (l *Ledger) Node(name string) *Node {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.snapshot(name)
+}
+
+// Nodes returns every node, in no order.
+func (l *Ledger) Nodes() []*Node {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	nodes := make([]*Node, 0, len(l.nodes))
+	for name := range l.nodes {
+		if node := l.snapshot(name); node != nil {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
+// Changes returns the nodes that changed since the last call, by name; a removed one is nil.
+func (l *Ledger) Changes() map[string]*Node {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.changed) == 0 {
+		return nil
+	}
+	changes := make(map[string]*Node, len(l.changed))
+	for name := range l.changed {
+		changes[name] = l.snapshot(name)
+	}
+	// A new map, because iterating over a cleared one costs as much as when it was largest.
+	l.changed = map[string]struct{}{}
+	return changes
+}
+
+// HasPodBelow reports whether any placed pod has a lower priority.
+func (l *Ledger) HasPodBelow(priority int32) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for other := range l.priorities {
+		if other < priority {
+			return true
+		}
+	}
+	return false
+}

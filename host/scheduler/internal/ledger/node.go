@@ -1,0 +1,188 @@
+package ledger
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
+)
+
+// A Node is a node at one moment. It is never changed, and is always added up afresh from its pods.
+type Node struct {
+	// Object may be older than the API's, except in its labels, annotations, taints and allocatable amounts.
+	Object                        *corev1.Node
+	CPUMilli, MemoryBytes         int64
+	UsedCPUMilli, UsedMemoryBytes int64
+	Cards                         []*abi.Card
+	Pods                          []*Pod
+
+	hardware *hardware
+}
+
+// EmptyNode reads a node that holds no pods and need not exist.
+func EmptyNode(vendors hami.Vendors, object *corev1.Node) *Node {
+	return newNode(object, readHardware(vendors, object), nil)
+}
+
+func newNode(object *corev1.Node, hardware *hardware, pods []*Pod) *Node {
+	n := &Node{
+		Object: object, hardware: hardware, Pods: pods, Cards: slices.Clone(hardware.cards),
+		CPUMilli: object.Status.Allocatable.Cpu().MilliValue(), MemoryBytes: object.Status.Allocatable.Memory().Value(),
+	}
+	var unnamed []holding
+	for _, pod := range pods {
+		n.UsedCPUMilli += pod.CPUMilli
+		n.UsedMemoryBytes += pod.MemoryBytes
+		for _, h := range pod.holdings() {
+			if h.id == "" {
+				unnamed = append(unnamed, h)
+			} else if i := n.Find(h.vendor, h.id); i >= 0 {
+				n.charge(i, h.most)
+			}
+		}
+	}
+	// Nobody recorded which cards these pods have, so as many idle ones are set aside, from the last.
+	for _, h := range unnamed {
+		for i, left := len(n.Cards)-1, h.most.Slots; i >= 0 && left > 0; i-- {
+			if card := n.Cards[i]; card.Vendor == h.vendor && card.UsedSlots == 0 && card.Unavailable == "" {
+				n.charge(i, Use{1, card.Cores, card.MemoryMib})
+				left--
+			}
+		}
+	}
+	return n
+}
+
+func (n *Node) charge(i int, u Use) {
+	if n.Cards[i] == n.hardware.cards[i] {
+		own := *n.Cards[i]
+		n.Cards[i] = &own
+	}
+	card := n.Cards[i]
+	card.UsedSlots += u.Slots
+	card.UsedCores += u.Cores
+	card.UsedMemoryMib += u.MemoryMiB
+}
+
+// Find returns the position of a card, or -1.
+func (n *Node) Find(vendor, id string) int {
+	return slices.IndexFunc(n.Cards, func(c *abi.Card) bool { return c.Id == id && c.Vendor == vendor })
+}
+
+// Index returns the registered index of the card at position i.
+func (n *Node) Index(i int) int32 { return n.hardware.indices[i] }
+
+// With returns the node as it would be with other pods.
+func (n *Node) With(pods []*Pod) *Node { return newNode(n.Object, n.hardware, pods) }
+
+// CardsOf returns the positions of the named cards that a pod holds.
+func (n *Node) CardsOf(pod *Pod) []int {
+	var positions []int
+	for _, h := range pod.holdings() {
+		if i := n.Find(h.vendor, h.id); h.id != "" && i >= 0 {
+			positions = append(positions, i)
+		}
+	}
+	return positions
+}
+
+// MayFit is a quick test that a pod could fit. It errs only by saying yes.
+func (n *Node) MayFit(pod *Pod) bool {
+	if pod.CPUMilli > max(0, n.CPUMilli-n.UsedCPUMilli) || pod.MemoryBytes > max(0, n.MemoryBytes-n.UsedMemoryBytes) {
+		return false
+	}
+	for _, request := range pod.Requests {
+		missing := request.Count
+		for _, card := range n.Cards {
+			if objection(request.Request, card, Use{}) == "" {
+				missing--
+			}
+		}
+		if missing > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// Allocate verifies a plugin's choice of cards, given as in abi.Assignment, and works out the amounts.
+func (n *Node) Allocate(pod *Pod, positions []uint32) (hami.Allocation, error) {
+	wanted := 0
+	for _, request := range pod.Requests {
+		wanted += int(request.Count)
+	}
+	if len(positions) != wanted {
+		return nil, fmt.Errorf("it named %d cards for a pod that asks for %d", len(positions), wanted)
+	}
+	allocation := make(hami.Allocation, len(pod.Requests))
+	taken := make([]peak, len(n.Cards))
+	for r, request := range pod.Requests {
+		own := positions[:request.Count]
+		positions = positions[request.Count:]
+		for k, i := range own {
+			if i >= uint32(len(n.Cards)) {
+				return nil, fmt.Errorf("it named card %d, but node %s has %d cards", i, n.Object.Name, len(n.Cards))
+			}
+			card := n.Cards[i]
+			problem := objection(request.Request, card, taken[i].lasting)
+			switch {
+			case slices.Contains(own[:k], i):
+				problem = "is named twice for one container"
+			case request.SameNuma && card.Numa != n.Cards[own[0]].Numa:
+				problem = "is on another NUMA node than the first"
+			}
+			if problem != "" {
+				return nil, fmt.Errorf("it named card %d of node %s, which %s", i, n.Object.Name, problem)
+			}
+			share := hami.Share{CardID: card.Id, Type: card.Vendor, MemoryMiB: request.MemoryOn(card), Cores: request.CoresOn(card)}
+			if request.From.ComputeUnits {
+				share.Type = card.Model
+			}
+			taken[i].add(Use{1, share.Cores, share.MemoryMiB}, request.Transient)
+			if !card.WholeOnly {
+				allocation[r] = append(allocation[r], share)
+			}
+		}
+	}
+	return allocation, nil
+}
+
+// objection says why a card cannot take a request on top of extra, or returns "".
+func objection(request *abi.Request, card *abi.Card, extra Use) string {
+	used := Use{card.UsedSlots, card.UsedCores, card.UsedMemoryMib}.plus(extra)
+	switch {
+	case card.Vendor != request.Vendor:
+		return "is another vendor's"
+	case card.Unavailable != "":
+		return "is unhealthy, cordoned or in MIG mode"
+	case card.WholeOnly && !request.Whole():
+		return "cannot be shared"
+	case used.Slots >= card.Slots:
+		return "has no free slot"
+	case used.MemoryMiB+request.MemoryOn(card) > card.MemoryMib:
+		return "has too little memory free"
+	case used.Cores+request.CoresOn(card) > card.Cores, card.Cores > 0 && used.Cores >= card.Cores:
+		return "has too few cores free"
+	case used.Slots > 0 && request.ExclusiveOn(card):
+		return "already has a tenant"
+	case !request.AllowsModel(card.Model) || !request.AllowsMode(card.Mode) || !request.AllowsID(card.Id):
+		return "the pod's annotations rule out"
+	}
+	return ""
+}
+
+// ShareOf returns how many cards a pod holds. A share counts as the larger of its memory and core fractions.
+func (n *Node) ShareOf(pod *Pod) (cards float64) {
+	for _, h := range pod.holdings() {
+		if h.id == "" {
+			cards += float64(h.most.Slots)
+		} else if i := n.Find(h.vendor, h.id); i >= 0 {
+			card := n.Cards[i]
+			cards += max(float64(h.most.MemoryMiB)/float64(max(card.MemoryMib, 1)), float64(h.most.Cores)/float64(max(card.Cores, 1)))
+		}
+	}
+	return cards
+}

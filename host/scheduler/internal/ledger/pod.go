@@ -1,0 +1,137 @@
+package ledger
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+
+	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
+)
+
+// A Pod is what a pod wants and, once placed, holds. It is never changed after it has been shared.
+type Pod struct {
+	// Object may be older than the API's in what the other fields do not depend on.
+	Object                *corev1.Pod
+	Priority              int32
+	CPUMilli, MemoryBytes int64
+	Requests              []hami.Request
+	// Allocation is nil until the pod is placed.
+	Allocation hami.Allocation
+	// initDone is set once the transient requests have given their cards back.
+	initDone bool
+}
+
+// Describe reads what a pod wants. With an error the result is still the best reading.
+func Describe(vendors hami.Vendors, object *corev1.Pod) (*Pod, error) {
+	requests, err := vendors.Requests(object)
+	resources := resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{
+		UseStatusResources: true,
+		InPlacePodLevelResourcesVerticalScalingEnabled: true,
+	})
+	return &Pod{
+		Object:      object,
+		Priority:    corev1helpers.PodPriority(object),
+		CPUMilli:    resources.Cpu().MilliValue(),
+		MemoryBytes: resources.Memory().Value(),
+		Requests:    requests,
+		initDone:    initDone(object),
+	}, err
+}
+
+// initDone needs an init container to have run, so that a pod without any reads the same all its life.
+func initDone(pod *corev1.Pod) bool {
+	done := false
+	for i := range pod.Spec.InitContainers {
+		container := &pod.Spec.InitContainers[i]
+		if container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			continue
+		}
+		done = slices.ContainsFunc(pod.Status.InitContainerStatuses, func(s corev1.ContainerStatus) bool {
+			return s.Name == container.Name && s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
+		})
+		if !done {
+			break
+		}
+	}
+	return done
+}
+
+// Holding returns a copy of the pod that holds the allocation.
+func (p *Pod) Holding(allocation hami.Allocation) *Pod {
+	held := *p
+	held.Allocation = allocation
+	return &held
+}
+
+// Holds reports whether one of the pod's requests still counts.
+func (p *Pod) Holds(request hami.Request) bool { return !request.Transient || !p.initDone }
+
+// Shape returns the pod as plugins see it, less labels and annotations.
+func (p *Pod) Shape() *abi.Pod {
+	shape := &abi.Pod{Priority: p.Priority, CpuMilli: p.CPUMilli, MemoryBytes: p.MemoryBytes}
+	for _, request := range p.Requests {
+		shape.Requests = append(shape.Requests, request.Request)
+	}
+	return shape
+}
+
+func (p *Pod) holdsSame(other *Pod) bool {
+	return p.CPUMilli == other.CPUMilli && p.MemoryBytes == other.MemoryBytes && p.initDone == other.initDone &&
+		(p.Object.DeletionTimestamp == nil) == (other.Object.DeletionTimestamp == nil) &&
+		p.Priority == other.Priority && p.Scope() == other.Scope() &&
+		slices.EqualFunc(p.Allocation, other.Allocation, slices.Equal)
+}
+
+// Use is an amount of a card.
+type Use struct {
+	Slots, Cores int32
+	MemoryMiB    int64
+}
+
+func (u Use) plus(v Use) Use {
+	return Use{u.Slots + v.Slots, u.Cores + v.Cores, u.MemoryMiB + v.MemoryMiB}
+}
+
+// A peak follows what a pod holds of one thing as its containers start, and keeps the most at any time.
+// A transient container runs beside the sidecars before it, and nothing else.
+type peak struct{ lasting, most Use }
+
+func (p *peak) add(u Use, transient bool) {
+	now := p.lasting.plus(u)
+	p.most = Use{max(p.most.Slots, now.Slots), max(p.most.Cores, now.Cores), max(p.most.MemoryMiB, now.MemoryMiB)}
+	if !transient {
+		p.lasting = now
+	}
+}
+
+// A holding is what a pod holds of one card. With no id it is Slots whole cards whose names are unknown.
+type holding struct {
+	vendor, id string
+	peak
+}
+
+func (p *Pod) holdings() []holding {
+	var holdings []holding
+	add := func(request hami.Request, id string, u Use) {
+		i := slices.IndexFunc(holdings, func(h holding) bool { return h.id == id && h.vendor == request.Vendor })
+		if i < 0 {
+			i, holdings = len(holdings), append(holdings, holding{vendor: request.Vendor, id: id})
+		}
+		holdings[i].add(u, request.Transient)
+	}
+	for i, request := range p.Requests {
+		switch {
+		case p.Allocation == nil:
+		case len(p.Allocation[i]) == 0:
+			add(request, "", Use{Slots: request.Count})
+		case p.Holds(request):
+			for _, share := range p.Allocation[i] {
+				add(request, share.CardID, Use{1, share.Cores, share.MemoryMiB})
+			}
+		}
+	}
+	return holdings
+}

@@ -1,0 +1,232 @@
+// Package plugin makes Inlay a plugin of the scheduling framework. That alone schedules correctly; the short
+// cut in shortcut.go only gets to the same kind of answer sooner.
+package plugin
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	apiequality "k8s.io/apimachinery/pkg/api/equality"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	schedutil "k8s.io/kubernetes/pkg/scheduler/util"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/bind"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/resquota"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/wake"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
+)
+
+// Name is the plugin's name in a KubeSchedulerConfiguration.
+const Name = "Inlay"
+
+// A Plugin serves all profiles.
+type Plugin struct {
+	Vendors  hami.Vendors
+	Ledger   *ledger.Ledger
+	Ranker   *rank.Ranker
+	Quotas   *resquota.Checker
+	Waker    *wake.Waker
+	HandOver *bind.HandOver
+	Events   Events
+	// Nominator is the scheduling queue.
+	Nominator fwk.PodNominator
+
+	// latest is the attempt that began last. The failure handler is given no cycle state to find it in.
+	latest atomic.Pointer[attempt]
+}
+
+var (
+	_ fwk.PreFilterPlugin   = (*Plugin)(nil)
+	_ fwk.FilterPlugin      = (*Plugin)(nil)
+	_ fwk.ScorePlugin       = (*Plugin)(nil)
+	_ fwk.ReservePlugin     = (*Plugin)(nil)
+	_ fwk.BindPlugin        = (*Plugin)(nil)
+	_ fwk.EnqueueExtensions = (*Plugin)(nil)
+)
+
+// An attempt is what one scheduling cycle knows of its pod.
+type attempt struct {
+	pod     *ledger.Pod
+	seen    wake.Ticket
+	limited bool
+	budgets []*abi.Budget
+	query   *rank.Query
+	ranking rank.Ranking
+	// refused returns the ranking's refusals; it is nil if there is no ranking.
+	refused func() map[string][]string
+
+	// Set by Reserve.
+	held *ledger.Pod
+	node *corev1.Node
+}
+
+// Name implements fwk.Plugin.
+func (*Plugin) Name() string { return Name }
+
+// PreFilter ranks all nodes in one go, so that Filter and Score find their answers cached.
+func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, object *corev1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+	a := &attempt{seen: p.Waker.Begin(object.UID)}
+	p.latest.Store(nil)
+	state.Write(stateKey, &cycle{attempt: a})
+	var err error
+	if a.pod, err = ledger.Describe(p.Vendors, object); err != nil {
+		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, err.Error())
+	}
+	p.latest.Store(a)
+	if _, absent := state.Read(repeatKey); absent != nil {
+		p.Ranker.Arrive(a.pod)
+	}
+	var refusal string
+	a.budgets, refusal = p.Quotas.Check(a.pod)
+	if a.limited = refusal != "" || len(a.budgets) > 0; refusal != "" {
+		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, refusal)
+	}
+	p.Ranker.Sync(p.Ledger.Changes())
+	a.query = p.Ranker.Query(a.pod, a.budgets)
+	if a.ranking, err = p.Ranker.Rank(a.query); err != nil {
+		return nil, fwk.AsStatus(err)
+	}
+	a.refused = sync.OnceValue(a.ranking.Refused)
+	return nil, nil
+}
+
+// Filter applies the plugins' refusals, to a what-if if pods have been added to the node or removed from it.
+func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
+	verdict, err := p.judge(state, info)
+	if err == nil && verdict.Reason != "" {
+		return fwk.NewStatus(fwk.Unschedulable, verdict.Reason)
+	}
+	return fwk.AsStatus(err)
+}
+
+func (p *Plugin) judge(state fwk.CycleState, info fwk.NodeInfo) (rank.Verdict, error) {
+	c, err := cycleOf(state)
+	if err != nil {
+		return rank.Verdict{}, err
+	}
+	node, refusal := p.suppose(c, info.Node().Name)
+	if refusal != "" {
+		return rank.Verdict{Reason: refusal}, nil
+	}
+	return p.Ranker.Judge(c.query, node)
+}
+
+// Score is in thousandths of a point until NormalizeScore.
+func (p *Plugin) Score(_ context.Context, state fwk.CycleState, _ *corev1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
+	verdict, err := p.judge(state, info)
+	return int64(verdict.Score * 1000), fwk.AsStatus(err)
+}
+
+// ScoreExtensions implements fwk.ScorePlugin.
+func (p *Plugin) ScoreExtensions() fwk.ScoreExtensions { return p }
+
+// NormalizeScore stretches the scores over the framework's range.
+func (*Plugin) NormalizeScore(_ context.Context, _ fwk.CycleState, _ *corev1.Pod, scores fwk.NodeScoreList) *fwk.Status {
+	if len(scores) == 0 {
+		return nil
+	}
+	low, high := scores[0].Score, scores[0].Score
+	for _, s := range scores {
+		low, high = min(low, s.Score), max(high, s.Score)
+	}
+	for i := range scores {
+		scores[i].Score = (scores[i].Score - low) * fwk.MaxScore / max(high-low, 1)
+	}
+	return nil
+}
+
+// Reserve has the device plugin name cards, and the ledger verify and hold them.
+func (p *Plugin) Reserve(_ context.Context, state fwk.CycleState, object *corev1.Pod, name string) *fwk.Status {
+	c, err := cycleOf(state)
+	if err != nil {
+		return fwk.AsStatus(err)
+	}
+	// Cards that are kept for nominated pods must be avoided here as they were in Filter.
+	view := &cycle{attempt: c.attempt}
+	for _, nominated := range p.Nominator.NominatedPodsForNode(name) {
+		if other := nominated.GetPod(); other.UID != object.UID && corev1helpers.PodPriority(other) >= c.pod.Priority {
+			view.edits = append(view.edits, edit{node: name, pod: other, present: true})
+		}
+	}
+	node, refusal := p.suppose(view, name)
+	var assignment rank.Assignment
+	if refusal == "" {
+		if assignment, err = p.Ranker.Assign(c.query, node); err != nil {
+			return fwk.AsStatus(err)
+		}
+		refusal = assignment.Reason
+	}
+	if refusal != "" {
+		return fwk.NewStatus(fwk.Unschedulable, refusal)
+	}
+	if c.held, err = p.Ledger.Reserve(c.pod, node, assignment.Positions); err != nil {
+		return fwk.AsStatus(err)
+	}
+	c.node = node.Object
+	p.Waker.Done(object.UID)
+	p.nominationEnded(object)
+	p.Events.chosen(c.attempt, name)
+	return nil
+}
+
+// nominationEnded wakes the pods that were kept off a node for this one's sake.
+func (p *Plugin) nominationEnded(pod *corev1.Pod) {
+	if node := pod.Status.NominatedNodeName; node != "" {
+		p.Waker.Freed(wake.Place{Node: node})
+	}
+}
+
+// Unreserve implements fwk.ReservePlugin.
+func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, _ string) {
+	p.Ledger.Unreserve(pod.UID)
+}
+
+// Bind writes the pod's node and cards at once.
+func (p *Plugin) Bind(ctx context.Context, state fwk.CycleState, _ *corev1.Pod, _ string) *fwk.Status {
+	c, err := cycleOf(state)
+	if err != nil {
+		return fwk.AsStatus(err)
+	}
+	if c.held == nil {
+		return fwk.AsStatus(errors.New("no cards were reserved; enable " + Name + " at every extension point"))
+	}
+	err = p.HandOver.Bind(ctx, c.held, c.node)
+	p.Events.bound(c.held, c.node.Name, err)
+	return fwk.AsStatus(err)
+}
+
+// EventsToRegister leaves out changes to nodes and placed pods: the framework could retry a pod before the
+// ledger has seen them, so the waker handles those.
+func (*Plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
+	return []fwk.ClusterEventWithHint{
+		{Event: fwk.ClusterEvent{Resource: fwk.TargetPod, ActionType: fwk.Update}, QueueingHintFn: afterOwnUpdate},
+		{Event: fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete}, QueueingHintFn: afterDeletion},
+	}, nil
+}
+
+func afterOwnUpdate(_ klog.Logger, _ *corev1.Pod, before, after any) (fwk.QueueingHint, error) {
+	old, updated, err := schedutil.As[*corev1.Pod](before, after)
+	if err != nil || !maps.Equal(old.Annotations, updated.Annotations) || !maps.Equal(old.Labels, updated.Labels) ||
+		!apiequality.Semantic.DeepEqual(old.Spec, updated.Spec) {
+		return fwk.Queue, err
+	}
+	return fwk.QueueSkip, nil
+}
+
+// afterDeletion reacts only to a pod that was nominated, which the ledger never held.
+func afterDeletion(_ klog.Logger, _ *corev1.Pod, before, after any) (fwk.QueueingHint, error) {
+	deleted, _, err := schedutil.As[*corev1.Pod](before, after)
+	if err != nil || deleted.Spec.NodeName == "" {
+		return fwk.Queue, err
+	}
+	return fwk.QueueSkip, nil
+}

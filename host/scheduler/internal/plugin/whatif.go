@@ -1,0 +1,118 @@
+package plugin
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
+)
+
+const (
+	stateKey fwk.StateKey = Name
+	// repeatKey is present when the pod has had an attempt before, and so has been counted into the mix.
+	repeatKey fwk.StateKey = Name + "/repeat"
+)
+
+const reasonNominated = "NodeKeptForPreemptor"
+
+// A cycle is the plugin's cycle state. The framework clones it for each what-if.
+type cycle struct {
+	*attempt
+	edits []edit
+}
+
+// An edit supposes that a pod is on a node, or that it is not.
+type edit struct {
+	node    string
+	pod     *corev1.Pod
+	present bool
+}
+
+func (c *cycle) Clone() fwk.StateData {
+	return &cycle{attempt: c.attempt, edits: slices.Clone(c.edits)}
+}
+
+func cycleOf(state fwk.CycleState) (*cycle, error) {
+	data, err := state.Read(stateKey)
+	if err != nil {
+		return nil, err
+	}
+	return data.(*cycle), nil
+}
+
+// PreFilterExtensions implements fwk.PreFilterPlugin.
+func (p *Plugin) PreFilterExtensions() fwk.PreFilterExtensions { return p }
+
+// AddPod supposes a nominated pod on the node, or takes back a RemovePod.
+func (*Plugin) AddPod(_ context.Context, state fwk.CycleState, _ *corev1.Pod, pod fwk.PodInfo, node fwk.NodeInfo) *fwk.Status {
+	return record(state, edit{node.Node().Name, pod.GetPod(), true})
+}
+
+// RemovePod supposes a pod gone from the node.
+func (*Plugin) RemovePod(_ context.Context, state fwk.CycleState, _ *corev1.Pod, pod fwk.PodInfo, node fwk.NodeInfo) *fwk.Status {
+	return record(state, edit{node.Node().Name, pod.GetPod(), false})
+}
+
+func record(state fwk.CycleState, e edit) *fwk.Status {
+	c, err := cycleOf(state)
+	if err != nil {
+		return fwk.AsStatus(err)
+	}
+	undone := slices.IndexFunc(c.edits, func(old edit) bool { return old.pod.UID == e.pod.UID && old.node == e.node && old.present != e.present })
+	if undone >= 0 {
+		c.edits = slices.Delete(c.edits, undone, undone+1)
+	} else {
+		c.edits = append(c.edits, e)
+	}
+	return nil
+}
+
+// suppose returns a node with the cycle's edits applied, or why the pod cannot go there.
+func (p *Plugin) suppose(c *cycle, name string) (node *ledger.Node, refusal string) {
+	if node = p.Ranker.Node(name); node == nil {
+		return nil, rank.ReasonUnknownNode
+	}
+	if len(c.edits) == 0 {
+		return node, ""
+	}
+	node = without(node, func(pod *ledger.Pod) bool {
+		return slices.ContainsFunc(c.edits, func(e edit) bool { return !e.present && e.pod.UID == pod.Object.UID })
+	})
+	for _, e := range c.edits {
+		if !e.present || e.node != name || slices.ContainsFunc(node.Pods, func(pod *ledger.Pod) bool { return pod.Object.UID == e.pod.UID }) {
+			continue
+		}
+		nominated, placed := p.hold(e.pod, node)
+		// Until its victims show as terminating, nobody knows which cards it will get.
+		if !placed && len(c.pod.Requests) > 0 {
+			return nil, reasonNominated
+		}
+		node = node.With(append(slices.Clip(node.Pods), nominated))
+	}
+	return node, ""
+}
+
+// hold gives a nominated pod the cards that it will get: free ones, or else those that leaving pods will free.
+func (p *Plugin) hold(object *corev1.Pod, node *ledger.Node) (held *ledger.Pod, placed bool) {
+	pod, err := ledger.Describe(p.Vendors, object)
+	if err != nil {
+		return pod, true
+	}
+	query := p.Ranker.Query(pod, nil)
+	assignment, err := p.Ranker.Assign(query, node)
+	if err == nil && assignment.Reason != "" {
+		assignment, err = p.Ranker.Assign(query, without(node, func(pod *ledger.Pod) bool { return pod.Object.DeletionTimestamp != nil }))
+	}
+	if err != nil || assignment.Reason != "" {
+		return pod, false
+	}
+	return assignment.Pod, true
+}
+
+func without(node *ledger.Node, gone func(*ledger.Pod) bool) *ledger.Node {
+	return node.With(slices.DeleteFunc(slices.Clone(node.Pods), gone))
+}

@@ -1,0 +1,47 @@
+package rank
+
+// cacheBytes bounds one plugin's cached answers.
+const cacheBytes = 64 << 20
+
+// An answer is a plugin's verdict on one view.
+type answer struct {
+	// stamp is the slot's at the time; 0 is never current.
+	stamp uint32
+	// reason is a position in the scorer's reasons; 0 accepts the node.
+	reason uint32
+	score  float32
+}
+
+const answerBytes = 12
+
+// A cache holds answers by pod shape and slot. When its newer half is full, the shapes that were not used while
+// it filled are dropped.
+type cache struct {
+	newer, older map[string][]answer
+	bytes        int
+}
+
+// get returns a shape's answers, with room for that many slots, to be updated in place.
+func (c *cache) get(shape string, slots int) []answer {
+	answers, recent := c.newer[shape]
+	if recent && len(answers) >= slots {
+		return answers
+	}
+	if !recent {
+		answers = c.older[shape]
+		delete(c.older, shape)
+		const overhead = 64
+		c.bytes += overhead + len(shape) + answerBytes*cap(answers)
+	}
+	before := cap(answers)
+	answers = append(answers, make([]answer, max(0, slots-len(answers)))...)
+	c.bytes += answerBytes * (cap(answers) - before)
+	if c.newer == nil {
+		c.newer = map[string][]answer{}
+	}
+	c.newer[shape] = answers
+	if c.bytes > cacheBytes/2 {
+		*c = cache{older: c.newer}
+	}
+	return answers
+}

@@ -1,0 +1,204 @@
+package rank
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/guest"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
+)
+
+const (
+	// batchNodes bounds the length of one call, and what the plugin must decode at once.
+	batchNodes = 512
+	maxReasons = 1 << 14
+
+	firstPause, longestPause = 500 * time.Millisecond, time.Minute
+)
+
+// A scorer is one plugin with what the host remembers for it.
+type scorer struct {
+	*guest.Plugin
+	views views
+	// slotOf and verdicts are by node position; verdicts is for the pod last ranked.
+	slotOf   []uint32
+	verdicts []answer
+
+	cache      cache
+	cacheEpoch uint64
+	reasons    []string
+	reasonIDs  map[string]uint32
+
+	// pauses holds the shapes that made the plugin fail. Without it, many pods of such a shape would keep the
+	// scheduler busy with failing and rebuilding.
+	pauses map[string]*pause
+	now    func() time.Time
+}
+
+type pause struct {
+	cause  error
+	length time.Duration
+	until  time.Time
+}
+
+// A question is a pod as one plugin sees it.
+type question struct {
+	pod   *abi.Pod
+	shape string
+}
+
+func newScorer(plugin *guest.Plugin, now func() time.Time) *scorer {
+	return &scorer{
+		Plugin: plugin, views: views{manifest: plugin.Manifest, byKey: map[string]uint32{}},
+		pauses: map[string]*pause{}, now: now,
+	}
+}
+
+func (s *scorer) question(pod *ledger.Pod, budgets []*abi.Budget) question {
+	seen := pod.Shape()
+	seen.Labels = pairs(pod.Object.Labels, s.Manifest.PodLabels)
+	seen.Annotations = pairs(pod.Object.Annotations, s.Manifest.PodAnnotations)
+	if s.IsDevice() {
+		seen.Budgets = budgets
+	}
+	if s.Manifest.PodNamespace {
+		seen.Namespace = pod.Object.Namespace
+	}
+	q := question{pod: seen, shape: key(seen)}
+	if s.Manifest.Uncacheable {
+		seen.Name = pod.Object.Name
+	}
+	return q
+}
+
+func key(pod *abi.Pod) string {
+	encoded, _ := pod.MarshalVT() // It has no field that can fail to encode.
+	return string(encoded)
+}
+
+// begin readies the plugin and the cache for a question.
+func (s *scorer) begin(q question) error {
+	if pause := s.pauses[q.shape]; pause != nil && s.now().Before(pause.until) {
+		return pause.cause
+	}
+	if err := s.Prepare(); err != nil {
+		return s.failed(q, err)
+	}
+	if s.cacheEpoch != s.Epoch() {
+		s.cache, s.cacheEpoch = cache{}, s.Epoch()
+	}
+	return nil
+}
+
+func (s *scorer) failed(q question, cause error) error {
+	now, length := s.now(), firstPause
+	for shape, old := range s.pauses {
+		if now.Sub(old.until) > longestPause {
+			delete(s.pauses, shape)
+		}
+	}
+	if last := s.pauses[q.shape]; last != nil {
+		length = min(2*last.length, longestPause)
+	}
+	s.pauses[q.shape] = &pause{cause: cause, length: length, until: now.Add(length)}
+	return cause
+}
+
+// query adds the views that the instance lacks.
+func (s *scorer) query(q question, slots []uint32) *abi.Query {
+	query := &abi.Query{Pod: q.pod, Slots: slots}
+	for _, slot := range slots {
+		if view := &s.views.slots[slot]; view.sentTo != s.Life() {
+			view.sentTo = s.Life()
+			query.Nodes = append(query.Nodes, view.node)
+		}
+	}
+	return query
+}
+
+// ask calls the plugin about each slot in turn.
+func (s *scorer) ask(q question, slots []uint32, each func(i int, a answer)) error {
+	for start := 0; start < len(slots); start += batchNodes {
+		batch := slots[start:min(start+batchNodes, len(slots))]
+		scores, err := s.Score(s.query(q, batch))
+		if err != nil {
+			return s.failed(q, err)
+		}
+		ids := make([]uint32, len(scores.Reasons)+1)
+		for i, reason := range scores.Reasons {
+			ids[i+1] = s.reasonID(reason)
+		}
+		for i, slot := range batch {
+			each(start+i, answer{stamp: s.views.stamps[slot], reason: ids[scores.Refusals[i]], score: scores.Values[i]})
+		}
+	}
+	return nil
+}
+
+func (s *scorer) reasonID(reason string) uint32 {
+	id, known := s.reasonIDs[reason]
+	if !known {
+		if s.reasonIDs == nil {
+			s.reasons, s.reasonIDs = []string{""}, map[string]uint32{}
+		}
+		id = uint32(len(s.reasons))
+		s.reasonIDs[reason] = id
+		if !s.IsDevice() {
+			reason = fmt.Sprintf("%s (plugin %s)", reason, s.Manifest.Name)
+		}
+		s.reasons = append(s.reasons, reason)
+	}
+	return id
+}
+
+func (s *scorer) reason(a answer) string {
+	if a.reason == 0 {
+		return ""
+	}
+	return s.reasons[a.reason]
+}
+
+// scoreAll fills verdicts, asking only about views that have no current answer.
+func (s *scorer) scoreAll(q question) error {
+	if len(s.reasons) > maxReasons {
+		s.cache, s.reasons, s.reasonIDs = cache{}, nil, nil
+	}
+	if err := s.begin(q); err != nil {
+		return err
+	}
+	s.verdicts = slices.Grow(s.verdicts[:0], len(s.slotOf))[:len(s.slotOf)]
+	if s.Manifest.Uncacheable {
+		return s.ask(q, s.slotOf, func(i int, a answer) { s.verdicts[i] = a })
+	}
+	answers := s.cache.get(q.shape, len(s.views.slots))
+	var missing []uint32
+	for slot, stamp := range s.views.stamps {
+		if answers[slot].stamp != stamp && s.views.slots[slot].users > 0 {
+			missing = append(missing, uint32(slot))
+		}
+	}
+	if err := s.ask(q, missing, func(i int, a answer) { answers[missing[i]] = a }); err != nil {
+		return err
+	}
+	for i, slot := range s.slotOf {
+		s.verdicts[i] = answers[slot]
+	}
+	return nil
+}
+
+// scoreOne answers for a single view.
+func (s *scorer) scoreOne(q question, slot uint32) (result answer, err error) {
+	if err := s.begin(q); err != nil {
+		return result, err
+	}
+	target := &result
+	if !s.Manifest.Uncacheable {
+		target = &s.cache.get(q.shape, len(s.views.slots))[slot]
+	}
+	if target.stamp != s.views.stamps[slot] {
+		err = s.ask(q, []uint32{slot}, func(_ int, a answer) { *target = a })
+	}
+	return *target, err
+}

@@ -1,0 +1,128 @@
+// Package scheduler is kube-scheduler with Inlay compiled in. [NewCommand] is the daemon; [Run] is the same
+// scheduler on a client of the caller's, without leader election or a secure port.
+package scheduler
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+)
+
+// DefaultName is the schedulerName that Inlay serves.
+const DefaultName = "inlay"
+
+const (
+	defaultMaxWrites   = 32
+	defaultLockTimeout = 5 * time.Minute
+)
+
+// Options configures a scheduler. The zero value is usable.
+type Options struct {
+	// Name is the schedulerName served, unless a configuration file names its profiles. Aliases are served too.
+	Name    string
+	Aliases []string
+
+	// Plugins are the paths of Wasm modules. One with the device role replaces the built-in.
+	Plugins []string
+	// PolicyConfig is the device plugin's JSON configuration.
+	PolicyConfig string
+	// Policy, NodePolicy and CardPolicy set that configuration's keys of the same names.
+	Policy, NodePolicy, CardPolicy string
+	// CacheDir keeps compiled modules between runs.
+	CacheDir string
+
+	// DeviceConfigFile is HAMi's device configuration. It overrides the names below.
+	DeviceConfigFile             string
+	DCUName, DCUMemory, DCUCores string
+	// NodeSelector is a label selector for the nodes whose cards Inlay hands out.
+	NodeSelector string
+	// NodeLockTimeout is how long a node may take over one pod before the next goes ahead.
+	NodeLockTimeout time.Duration
+	// MaxWrites bounds the Bindings in flight.
+	MaxWrites int
+
+	// NoEvents turns all events off; SuccessEvents adds HAMi's two for each placed pod.
+	NoEvents, SuccessEvents bool
+	// MetricsAddress serves HAMi's gauges, with their old names too if LegacyMetrics is set.
+	MetricsAddress string
+	LegacyMetrics  bool
+	// FilterAddress serves the dry-run /filter route.
+	FilterAddress string
+}
+
+func (o *Options) addFlags(flags *pflag.FlagSet) {
+	cacheDir, err := os.UserCacheDir()
+	if err == nil {
+		cacheDir = filepath.Join(cacheDir, "inlay", "wasm")
+	}
+	flags.StringVar(&o.Name, "scheduler-name", DefaultName, "The schedulerName to serve, unless --config names its profiles.")
+	flags.StringSliceVar(&o.Aliases, "scheduler-alias", nil, "Further schedulerNames to serve like the first, such as hami-scheduler.")
+	flags.StringArrayVar(&o.Plugins, "plugin", nil, "A Wasm module to load; repeatable. One with the device role replaces the built-in.")
+	flags.StringVar(&o.Policy, "policy", "", "The packing policy: pack (the default), fgd, bestfit, binpack, spread or random.")
+	flags.StringVar(&o.PolicyConfig, "policy-config", "", "The device plugin's configuration, as JSON.")
+	flags.StringVar(&o.NodePolicy, "node-scheduler-policy", "", "Choose nodes as HAMi does: binpack or spread.")
+	flags.StringVar(&o.CardPolicy, "gpu-scheduler-policy", "", "Choose cards as HAMi does: binpack, spread, numa, mutex or topology-aware.")
+	flags.StringVar(&o.CacheDir, "plugin-cache-dir", cacheDir, "Where compiled modules are kept between runs; empty for nowhere.")
+	flags.StringVar(&o.DeviceConfigFile, "device-config-file", "", "HAMi's device configuration: resource names, defaults and further vendors.")
+	flags.StringVar(&o.DCUName, "dcu-name", "", "The DCU count resource (default hygon.com/dcunum).")
+	flags.StringVar(&o.DCUMemory, "dcu-memory", "", "The DCU memory resource (default hygon.com/dcumem).")
+	flags.StringVar(&o.DCUCores, "dcu-cores", "", "The DCU core resource (default hygon.com/dcucores).")
+	flags.StringVar(&o.NodeSelector, "node-label-selector", "", "Hand out cards only on nodes with these labels.")
+	flags.DurationVar(&o.NodeLockTimeout, "node-lock-timeout", defaultLockTimeout, "How long a node may take over one pod before the next goes ahead.")
+	flags.IntVar(&o.MaxWrites, "max-writes", defaultMaxWrites, "The most Bindings in flight.")
+	flags.BoolVar(&o.NoEvents, "no-events", false, "Write no events.")
+	flags.BoolVar(&o.SuccessEvents, "success-events", false, "Also write HAMi's FilteringSucceed and BindingSucceed events.")
+	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", ":9395", "Where to serve HAMi's gauges at /metrics, unauthenticated; empty for nowhere.")
+	flags.BoolVar(&o.LegacyMetrics, "legacy-metrics", false, "Also serve HAMi's gauges under their old names.")
+	flags.StringVar(&o.FilterAddress, "filter-bind-address", "", "Where to serve the dry-run POST /filter, unauthenticated.")
+}
+
+func (o *Options) complete() error {
+	if o.MaxWrites < 0 || o.NodeLockTimeout < 0 {
+		return fmt.Errorf("--max-writes is %d and --node-lock-timeout is %v, but neither may be negative", o.MaxWrites, o.NodeLockTimeout)
+	}
+	o.Name = cmp.Or(o.Name, DefaultName)
+	o.MaxWrites = cmp.Or(o.MaxWrites, defaultMaxWrites)
+	o.NodeLockTimeout = cmp.Or(o.NodeLockTimeout, defaultLockTimeout)
+	return nil
+}
+
+func (o *Options) vendors() (hami.Vendors, error) {
+	vendors := hami.DefaultVendors()
+	dcu := vendors.Find(string(hal.DCU))
+	dcu.Count = cmp.Or(corev1.ResourceName(o.DCUName), dcu.Count)
+	dcu.Memory = cmp.Or(corev1.ResourceName(o.DCUMemory), dcu.Memory)
+	dcu.Cores = cmp.Or(corev1.ResourceName(o.DCUCores), dcu.Cores)
+	if o.DeviceConfigFile != "" {
+		return vendors.WithConfigFile(o.DeviceConfigFile)
+	}
+	return vendors, vendors.Validate()
+}
+
+// policyConfig returns nil if nothing is set, since a user's device plugin may take no configuration.
+func (o *Options) policyConfig() ([]byte, error) {
+	config := map[string]json.RawMessage{}
+	if o.PolicyConfig != "" {
+		if err := json.Unmarshal([]byte(o.PolicyConfig), &config); err != nil || config == nil {
+			return nil, fmt.Errorf("--policy-config is %.60q, which is not a JSON object", o.PolicyConfig)
+		}
+	}
+	for key, value := range map[string]string{"policy": o.Policy, "nodePolicy": o.NodePolicy, "cardPolicy": o.CardPolicy} {
+		if value != "" {
+			config[key], _ = json.Marshal(value) // Strings always encode.
+		}
+	}
+	if len(config) == 0 {
+		return nil, nil
+	}
+	return json.Marshal(config)
+}

@@ -1,0 +1,198 @@
+package scheduler
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic/dynamicinformer"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	upstream "k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/bind"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/handshake"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/plugin"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/preempt"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/resquota"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/wake"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/recorder"
+)
+
+// Run schedules until ctx ends.
+func Run(ctx context.Context, client kubernetes.Interface, options Options) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s, err := prepare(ctx, options, "")
+	if err != nil {
+		return err
+	}
+	recorders, err := recorder.Start(ctx, client)
+	if err != nil {
+		return err
+	}
+	factory := upstream.NewInformerFactory(client, 0, nil)
+	err = s.connect(ctx, cluster{client: client, informers: factory, recorders: recorders, leading: func() error { return nil }})
+	if err != nil {
+		return err
+	}
+	factory.Start(ctx.Done())
+	factory.WaitForCacheSync(ctx.Done())
+	if s.upstream.WaitForHandlersSync(ctx) == nil {
+		s.upstream.Run(ctx)
+	}
+	return nil
+}
+
+// A scheduler is assembled in two steps, so that a bad file or flag is reported before any connection is made.
+type scheduler struct {
+	options  Options
+	config   *config.KubeSchedulerConfiguration
+	profiles profiles
+	vendors  hami.Vendors
+	selector labels.Selector
+	ranker   *rank.Ranker
+
+	plugin   *plugin.Plugin
+	upstream *upstream.Scheduler
+}
+
+// A cluster is what a scheduler is connected to.
+type cluster struct {
+	client    kubernetes.Interface
+	informers informers.SharedInformerFactory
+	recorders recorder.Factory
+	leading   func() error
+
+	// Optional.
+	dynamicInformers dynamicinformer.DynamicSharedInformerFactory
+	restConfig       *rest.Config
+	options          []upstream.Option
+}
+
+func prepare(ctx context.Context, options Options, configFile string) (s *scheduler, err error) {
+	s = &scheduler{options: options}
+	if err = s.options.complete(); err != nil {
+		return nil, err
+	}
+	if s.selector, err = labels.Parse(options.NodeSelector); err != nil {
+		return nil, fmt.Errorf("--node-label-selector: %w", err)
+	}
+	if s.vendors, err = options.vendors(); err != nil {
+		return nil, err
+	}
+	if s.config, err = loadConfig(klog.FromContext(ctx), configFile, &s.options); err != nil {
+		return nil, err
+	}
+	if s.profiles, err = adapt(s.config, s.vendors); err != nil {
+		return nil, fmt.Errorf("%s: %w", configFile, err)
+	}
+	s.ranker, err = loadPlugins(ctx, &s.options)
+	return s, err
+}
+
+func (s *scheduler) serves(pod *corev1.Pod) bool {
+	return s.profiles.served.Has(pod.Spec.SchedulerName)
+}
+
+func (s *scheduler) connect(ctx context.Context, c cluster) error {
+	logger := klog.FromContext(ctx)
+	if err := skipUnserved(logger, c.client.Discovery(), c.informers); err != nil {
+		return err
+	}
+	recorders := recorder.Verbatim(c.recorders)
+	if s.options.NoEvents {
+		recorders = recorder.Silent
+	}
+	s.assemble(logger, c, recorders(s.options.Name))
+	p, cfg := s.plugin, s.config
+
+	registry := frameworkruntime.Registry{
+		plugin.Name: func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return p, nil },
+		preempt.Name: func(ctx context.Context, _ runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
+			return preempt.New(ctx, preemptionArgs(cfg, handle.ProfileName()), handle, s.vendors, p.Ledger)
+		},
+	}
+	sched, err := upstream.New(ctx, c.client, c.informers, c.dynamicInformers, recorders, append(c.options,
+		upstream.WithComponentConfigVersion(cfg.APIVersion),
+		upstream.WithKubeConfig(c.restConfig),
+		upstream.WithProfiles(cfg.Profiles...),
+		upstream.WithPercentageOfNodesToScore(cfg.PercentageOfNodesToScore),
+		upstream.WithFrameworkOutOfTreeRegistry(registry),
+		upstream.WithPodInitialBackoffSeconds(cfg.PodInitialBackoffSeconds),
+		upstream.WithPodMaxBackoffSeconds(cfg.PodMaxBackoffSeconds),
+		upstream.WithExtenders(cfg.Extenders...),
+		upstream.WithParallelism(cfg.Parallelism))...)
+	if err != nil {
+		return err
+	}
+	s.upstream, p.Nominator = sched, sched.SchedulingQueue
+	sched.SchedulePod = p.ShortCut(sched.SchedulePod, s.profiles.shortCut)
+	sched.FailureHandler = p.AfterFailure(sched.FailureHandler)
+
+	nodeAdded := make(chan struct{}, 1)
+	synced, err := follow(p, c.informers, nodeAdded)
+	if err != nil {
+		return err
+	}
+	// Upstream asks for its first pod only once it leads, and waits only for its own handlers.
+	lead := sync.OnceValue(func() bool {
+		go p.Waker.Run(ctx)
+		go handshake.Loop{Client: c.client, Nodes: p.HandOver.Nodes, VendorsOn: p.Ledger.VendorsOn, Added: nodeAdded}.Run(ctx)
+		return cache.WaitForCacheSync(ctx.Done(), synced...)
+	})
+	next := sched.NextEntity
+	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
+		if !lead() {
+			return nil, nil
+		}
+		p.HandOver.Writer.AwaitRoom(ctx)
+		return next(logger)
+	}
+	return s.serve(ctx)
+}
+
+// assemble makes the framework plugin and its parts.
+func (s *scheduler) assemble(logger klog.Logger, c cluster, recorder events.EventRecorder) {
+	core := c.informers.Core().V1()
+	p := &plugin.Plugin{Vendors: s.vendors, Ranker: s.ranker, Events: plugin.Events{Successes: s.options.SuccessEvents}}
+	if !s.options.NoEvents {
+		p.Events.Recorder = recorder
+	}
+	problem := func(object runtime.Object, name klog.ObjectRef, reason, message string) {
+		logger.Info("Cannot read an annotation", "object", name, "problem", message)
+		recorder.Eventf(object, nil, corev1.EventTypeWarning, reason, "Read", "%s", message)
+	}
+	p.Waker = wake.New(p.MayFit, func(pod *corev1.Pod) {
+		s.upstream.SchedulingQueue.Activate(logger, map[string]*corev1.Pod{pod.Name: pod})
+	})
+	p.Ledger = ledger.New(ledger.Options{
+		Vendors: s.vendors, Selector: s.selector, Serves: s.serves, Matters: s.ranker.Distinguishes,
+		NodeFreed:   func(node string) { p.Waker.Freed(wake.Place{Node: node}) },
+		QuotaFreed:  func(namespace string) { p.Waker.Freed(wake.Place{Namespace: namespace}) },
+		NodeProblem: func(node *corev1.Node, text string) { problem(node, klog.KObj(node), "InvalidRegistration", text) },
+		PodProblem:  func(pod *corev1.Pod, text string) { problem(pod, klog.KObj(pod), "InvalidAllocation", text) },
+	})
+	p.Quotas = resquota.New(s.vendors, p.Ledger, core.ResourceQuotas().Lister())
+	p.HandOver = &bind.HandOver{
+		Writer: bind.NewWriter(c.client, s.options.MaxWrites, c.leading),
+		Ledger: p.Ledger, Nodes: core.Nodes().Lister(), Pods: core.Pods().Lister(),
+		Serves: s.serves, Timeout: s.options.NodeLockTimeout, Now: time.Now,
+	}
+	s.plugin = p
+}

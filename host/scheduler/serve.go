@@ -1,0 +1,54 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"k8s.io/klog/v2"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/dryrun"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/gauges"
+)
+
+// serve starts the two routes that HAMi's users reach without credentials.
+func (s *scheduler) serve(ctx context.Context) error {
+	if address := s.options.MetricsAddress; address != "" {
+		registry := prometheus.NewRegistry()
+		registry.MustRegister(gauges.New(s.plugin.Ledger, s.plugin.Quotas, s.options.LegacyMetrics))
+		handler := promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4})
+		// The address is a default, and no reason to leave pods unscheduled.
+		if err := listen(ctx, address, "GET /metrics", handler); err != nil {
+			klog.FromContext(ctx).Error(err, "HAMi's gauges are not served; choose another --metrics-bind-address")
+		}
+	}
+	if address := s.options.FilterAddress; address != "" {
+		handler := dryrun.Handler{Vendors: s.vendors, Ledger: s.plugin.Ledger, Ranker: s.ranker}
+		if err := listen(ctx, address, "POST /filter", handler); err != nil {
+			return fmt.Errorf("--filter-bind-address: %w", err)
+		}
+	}
+	return nil
+}
+
+func listen(ctx context.Context, address, route string, handler http.Handler) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.Handle(route, handler)
+	server := &http.Server{Handler: mux, ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			klog.FromContext(ctx).Error(err, "Stopped serving", "route", route)
+		}
+	}()
+	return nil
+}

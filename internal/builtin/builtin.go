@@ -1,0 +1,22 @@
+// Package builtin holds the compiled built-in plugins. They are committed, so that "go install" works, and
+// rebuilt by "make plugins".
+package builtin
+
+import (
+	"bytes"
+	"compress/gzip"
+	_ "embed"
+	"io"
+)
+
+//go:embed device.wasm.gz
+var device []byte
+
+// Device returns the module built from plugins-wasm/device.
+func Device() ([]byte, error) {
+	reader, err := gzip.NewReader(bytes.NewReader(device))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(reader)
+}

@@ -1,0 +1,183 @@
+// Package memapi is an API server's stand-in that costs almost nothing, for measuring a scheduler alone.
+//
+// It is client-go's fake with its own pods and nodes, because the fake copies and records every request, panics
+// when a watcher falls behind, and ignores Bindings. It does no defaulting, validation or admission, and no
+// DRA. Objects that it returns from Create, List and Watch must not be changed.
+package memapi
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes/fake"
+	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+)
+
+// A Client is an empty cluster.
+type Client struct {
+	*fake.Clientset
+	// AroundBind, if set before use, is called in place of each Binding, and can make it with apply.
+	AroundBind func(binding *corev1.Binding, apply func() error) error
+
+	pods  *store[corev1.Pod, *corev1.Pod]
+	nodes *store[corev1.Node, *corev1.Node]
+}
+
+// New returns a client.
+func New() *Client {
+	return &Client{Clientset: fake.NewSimpleClientset(), pods: newStore[corev1.Pod]("pods"), nodes: newStore[corev1.Node]("nodes")}
+}
+
+// CoreV1 implements kubernetes.Interface.
+func (c *Client) CoreV1() typedcore.CoreV1Interface { return core{c.Clientset.CoreV1(), c} }
+
+type core struct {
+	typedcore.CoreV1Interface
+	client *Client
+}
+
+func (c core) Pods(namespace string) typedcore.PodInterface {
+	return pods{client: c.client, namespace: namespace}
+}
+
+func (c core) Nodes() typedcore.NodeInterface { return nodes{store: c.client.nodes} }
+
+func compareKeys(a, b types.NamespacedName) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+}
+
+// The embedded interfaces are nil, so that a method which is not implemented fails loudly.
+type (
+	pods struct {
+		typedcore.PodInterface
+		client    *Client
+		namespace string
+	}
+	nodes struct {
+		typedcore.NodeInterface
+		store *store[corev1.Node, *corev1.Node]
+	}
+)
+
+func (p pods) Create(_ context.Context, pod *corev1.Pod, _ metav1.CreateOptions) (*corev1.Pod, error) {
+	pod = pod.DeepCopy()
+	pod.Namespace, pod.Status.Phase = p.namespace, cmp.Or(pod.Status.Phase, corev1.PodPending)
+	return p.client.pods.create(pod)
+}
+
+func (p pods) Get(_ context.Context, name string, _ metav1.GetOptions) (*corev1.Pod, error) {
+	return p.client.pods.get(p.namespace, name)
+}
+
+func (p pods) Update(_ context.Context, pod *corev1.Pod, _ metav1.UpdateOptions) (*corev1.Pod, error) {
+	return p.client.pods.update(pod)
+}
+
+func (p pods) Patch(_ context.Context, name string, _ types.PatchType, patch []byte, _ metav1.PatchOptions, subresources ...string) (*corev1.Pod, error) {
+	return p.client.pods.change(p.namespace, name, func(pod *corev1.Pod) (watch.EventType, error) {
+		if !slices.Contains(subresources, "status") {
+			return watch.Modified, applyPatch(pod, patch)
+		}
+		status := &corev1.Pod{Status: pod.Status}
+		err := applyPatch(status, patch)
+		pod.Status = status.Status
+		return watch.Modified, err
+	})
+}
+
+// Delete takes a grace period only from the pod. With one, a bound pod stays as terminating until it is deleted
+// with a period of zero.
+func (p pods) Delete(_ context.Context, name string, options metav1.DeleteOptions) error {
+	_, err := p.client.pods.change(p.namespace, name, func(pod *corev1.Pod) (watch.EventType, error) {
+		grace := cmp.Or(options.GracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds)
+		if grace == nil || *grace == 0 || pod.Spec.NodeName == "" {
+			return watch.Deleted, nil
+		}
+		now := metav1.Now()
+		pod.DeletionTimestamp = &now
+		return watch.Modified, nil
+	})
+	return err
+}
+
+func (p pods) Bind(_ context.Context, binding *corev1.Binding, _ metav1.CreateOptions) error {
+	apply := func() error {
+		_, err := p.client.pods.change(p.namespace, binding.Name, func(pod *corev1.Pod) (watch.EventType, error) {
+			if pod.Spec.NodeName != "" || binding.UID != "" && binding.UID != pod.UID {
+				return "", apierrors.NewConflict(p.client.pods.resource, pod.Name, fmt.Errorf("pod %s is already assigned or was replaced", pod.Name))
+			}
+			annotations := make(map[string]string, len(pod.Annotations)+len(binding.Annotations))
+			maps.Copy(annotations, pod.Annotations)
+			maps.Copy(annotations, binding.Annotations)
+			pod.Annotations, pod.Spec.NodeName, pod.Status.NominatedNodeName = annotations, binding.Target.Name, ""
+			pod.Status.Conditions = slices.Clone(pod.Status.Conditions)
+			podutil.UpdatePodCondition(&pod.Status, &corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionTrue})
+			return watch.Modified, nil
+		})
+		return err
+	}
+	if p.client.AroundBind != nil {
+		return p.client.AroundBind(binding, apply)
+	}
+	return apply()
+}
+
+// selector understands status.phase, by which the scheduler leaves out finished pods.
+func (p pods) selector(options metav1.ListOptions) func(*corev1.Pod) bool {
+	selector := fields.ParseSelectorOrDie(options.FieldSelector)
+	return func(pod *corev1.Pod) bool {
+		return (p.namespace == "" || pod.Namespace == p.namespace) &&
+			(pod.Status.Phase == corev1.PodPending || selector.Matches(fields.Set{"status.phase": string(pod.Status.Phase)}))
+	}
+}
+
+func (p pods) List(_ context.Context, options metav1.ListOptions) (*corev1.PodList, error) {
+	items, meta := p.client.pods.list(p.selector(options))
+	return &corev1.PodList{ListMeta: meta, Items: items}, nil
+}
+
+func (p pods) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	return p.client.pods.watch(ctx, options, p.selector(options))
+}
+
+func anyNode(*corev1.Node) bool { return true }
+
+func (n nodes) Create(_ context.Context, node *corev1.Node, _ metav1.CreateOptions) (*corev1.Node, error) {
+	return n.store.create(node.DeepCopy())
+}
+
+func (n nodes) Get(_ context.Context, name string, _ metav1.GetOptions) (*corev1.Node, error) {
+	return n.store.get("", name)
+}
+
+func (n nodes) Update(_ context.Context, node *corev1.Node, _ metav1.UpdateOptions) (*corev1.Node, error) {
+	return n.store.update(node)
+}
+
+func (n nodes) Patch(_ context.Context, name string, _ types.PatchType, patch []byte, _ metav1.PatchOptions, _ ...string) (*corev1.Node, error) {
+	return n.store.change("", name, func(node *corev1.Node) (watch.EventType, error) { return watch.Modified, applyPatch(node, patch) })
+}
+
+func (n nodes) Delete(_ context.Context, name string, _ metav1.DeleteOptions) error {
+	_, err := n.store.change("", name, func(*corev1.Node) (watch.EventType, error) { return watch.Deleted, nil })
+	return err
+}
+
+func (n nodes) List(context.Context, metav1.ListOptions) (*corev1.NodeList, error) {
+	items, meta := n.store.list(anyNode)
+	return &corev1.NodeList{ListMeta: meta, Items: items}, nil
+}
+
+func (n nodes) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	return n.store.watch(ctx, options, anyNode)
+}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime/pprof"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -24,7 +25,7 @@ import (
 // Commands returns the commands. They must be added to the program's root command, because some run the program
 // again with one of the hidden ones.
 func Commands() []*cobra.Command {
-	return append(contest.Commands(), controlplane.Command(), simCommand(), benchCommand(), packCommand())
+	return append(contest.Commands(), controlplane.Command(), simCommand(), withProfile(benchCommand()), withProfile(packCommand()))
 }
 
 const policyNames = "pack, fgd, bestfit, binpack, spread or random"
@@ -45,6 +46,25 @@ func withScratch(ctx context.Context, options *scheduler.Options, run func() err
 		err = errInterrupted
 	}
 	return errors.Join(err, os.RemoveAll(options.CacheDir))
+}
+
+// withProfile adds --cpu-profile to a command.
+func withProfile(command *cobra.Command) *cobra.Command {
+	path := command.Flags().String("cpu-profile", "", "write this process's CPU profile to a file; on the memory engine that includes the schedulers")
+	run := command.RunE
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if *path == "" {
+			return run(command, args)
+		}
+		return writeWhole(*path, 0o644, func(file io.Writer) error {
+			if err := pprof.StartCPUProfile(file); err != nil {
+				return err
+			}
+			defer pprof.StopCPUProfile()
+			return run(command, args)
+		})
+	}
+	return command
 }
 
 var errInterrupted = errors.New("interrupted")

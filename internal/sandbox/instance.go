@@ -19,7 +19,7 @@ type Fuel int64
 
 const (
 	// baseFuel is every call's budget before its caller's allowance and the guest's memory add to it.
-	baseFuel Fuel = 20_000_000
+	baseFuel Fuel = 50_000_000
 	// sliceFuel is granted at a time: Go cannot preempt Wasm, so its collector waits for the next refuelling.
 	sliceFuel Fuel = 100_000
 

@@ -13,6 +13,9 @@ import (
 // typical pod could not use.
 type fgd struct{}
 
+// maxShapes bounds the cost of a score, which grows with the mix.
+const maxShapes = 256
+
 // score is deliberately coarse: ties go to the first node, which keeps later nodes empty.
 func (f fgd) score(s *search) float64 {
 	return math.Floor(100 / (1 + math.Exp(-s.gain(f)/float64(wholeCard))))
@@ -57,5 +60,5 @@ func (fgd) waste(m *kindMix, cpu, _ int64, frees []Milli) float64 {
 			waste -= shape.weight * usable
 		}
 	}
-	return float64(waste)
+	return float64(waste) / float64(max(m.total, 1))
 }

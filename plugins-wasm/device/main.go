@@ -65,7 +65,7 @@ func (p *plugin) LearnMix(shapes []*sdk.Shape) {
 		return
 	}
 	// Every change empties the host's cache, so small ones are not worth adopting.
-	const worthwhile = 0.03
+	const worthwhile = 0.05
 	if next := newMix(p.policy.(measure).typical(shapes)); next.distance(p.mix) > worthwhile {
 		p.mix, p.search.pod = next, nil
 		sdk.Invalidate()

@@ -8,9 +8,6 @@ import (
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )
 
-// maxShapes bounds the cost of a score, which grows with the mix.
-const maxShapes = 256
-
 // A mix is the workload that a measure expects.
 type mix struct {
 	shapes []*sdk.Shape
@@ -23,8 +20,8 @@ type kindMix struct {
 	// shapes holds those that can use the card, the largest share first. total counts the others too.
 	shapes []kindShape
 	total  int64
-	// leftover is filled in by the pack policy.
-	leftover []float32
+	// outlook is filled in by the pack policy.
+	outlook *outlook
 }
 
 type kindShape struct {
@@ -55,7 +52,7 @@ func (m *mix) on(k *kind) *kindMix {
 		if request == nil {
 			continue
 		}
-		if d := demandOn(request, k.example); d.refusal == accepted && d.milli <= wholeCard {
+		if d := demandOn(request, k.example); d.refusal == accepted && d.milli <= wholeCard && shape.Count > 0 {
 			weights[kindShape{d.milli, int(request.Count), shape.Pod.CpuMilli, shape.Pod.MemoryBytes, 0}] += int64(shape.Count)
 		}
 	}

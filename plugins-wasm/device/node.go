@@ -29,14 +29,6 @@ type card struct {
 	free           Milli
 }
 
-func (c *card) take(d *demand, times int32) {
-	c.memory -= d.memory * int64(times)
-	c.cores -= d.cores * times
-	c.slots -= times
-	c.tenants += times
-	c.measure()
-}
-
 func (c *card) measure() {
 	total := c.kind.example
 	c.free = 0

@@ -20,8 +20,7 @@ type policy interface {
 type measure interface {
 	// typical picks and simplifies the shapes that the measure looks at.
 	typical(shapes []*sdk.Shape) []*sdk.Shape
-	// waste measures one kind of card on a node, in Milli times the mix's total weight. frees is in descending
-	// order, without zeros.
+	// waste measures one kind of card on a node, in Milli. frees is in descending order, without zeros.
 	waste(m *kindMix, cpu, memory int64, frees []Milli) float64
 }
 
@@ -30,7 +29,8 @@ func (s *search) gain(m measure) float64 {
 	if s.node.wasteMix != s.mix {
 		s.node.waste, s.node.wasteMix = s.waste(m, &s.node.state), s.mix
 	}
-	return (s.node.waste - s.waste(m, &s.state)) / float64(max(s.mix.total, 1))
+	// Rounding removes the noise of floating point, which would move scores that lie exactly on a step.
+	return math.Round((s.node.waste-s.waste(m, &s.state))*1e6) / 1e6
 }
 
 func (s *search) waste(m measure, st *state) float64 {

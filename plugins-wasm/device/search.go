@@ -23,6 +23,8 @@ type search struct {
 	state
 	// chosen holds the cards of the requests placed so far, in order.
 	chosen []int
+	// taken is what their lasting requests come to.
+	taken  Milli
 	reason string
 	steps  int
 
@@ -60,7 +62,7 @@ func (s *search) begin(pod *sdk.Pod, policy policy, mix *mix, defaults hamiPolic
 
 // run returns why the pod does not fit, or "".
 func (s *search) run(node *nodeInfo) string {
-	s.node, s.reason, s.steps, s.chosen = node, "", 0, s.chosen[:0]
+	s.node, s.reason, s.steps, s.taken, s.chosen = node, "", 0, 0, s.chosen[:0]
 	s.state = state{node.cpu - s.pod.CpuMilli, node.memory - s.pod.MemoryBytes, append(s.cards[:0], node.cards...)}
 	if s.place(0) {
 		return ""
@@ -114,15 +116,27 @@ func (s *search) descend(r, start int) bool {
 	}
 	end := len(s.chosen)
 	for _, i := range s.chosen[start:end] {
-		s.cards[i].take(n.on(s.cards[i].kind), 1)
+		s.take(n, i, +1)
 	}
 	if s.place(r + 1) {
 		return true
 	}
 	for _, i := range s.chosen[start:end] {
-		s.cards[i].take(n.on(s.cards[i].kind), -1)
+		s.take(n, i, -1)
 	}
 	return false
+}
+
+// take puts a request on the card at position i, or with times -1 takes it off again.
+func (s *search) take(n *need, i int, times int32) {
+	c := &s.cards[i]
+	d := n.on(c.kind)
+	c.memory -= d.memory * int64(times)
+	c.cores -= d.cores * times
+	c.slots -= times
+	c.tenants += times
+	c.measure()
+	s.taken += d.milli * Milli(times)
 }
 
 // tryAll goes through every really different way of completing request r's set from rest.
@@ -214,10 +228,9 @@ func (s *search) order(n *need, fitting []int) {
 			s.merits[i].preference = s.merits[fitting[twin]].preference
 			continue
 		}
-		before := s.cards[i]
-		s.cards[i].take(n.on(before.kind), 1)
+		s.take(n, i, +1)
 		s.merits[i].preference = s.policy.preference(s, i)
-		s.cards[i] = before
+		s.take(n, i, -1)
 	}
 	slices.SortStableFunc(fitting, func(i, j int) int {
 		return cmp.Or(cmp.Compare(s.merits[j].preference, s.merits[i].preference), s.merits[i].bonds-s.merits[j].bonds)

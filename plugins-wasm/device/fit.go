@@ -78,19 +78,29 @@ func fraction(part, whole int64) Milli {
 type need struct {
 	*sdk.Request
 	demands []*demand
-	namesID bool
+	// A node's cards are nearly always of one kind.
+	lastKind *kind
+	last     *demand
+	namesID  bool
 	// budget is the pod's memory budget for the vendor, or nil.
 	budget *sdk.Budget
 }
 
 func (n *need) on(k *kind) *demand {
+	if k != n.lastKind {
+		n.lookUp(k)
+	}
+	return n.last
+}
+
+func (n *need) lookUp(k *kind) {
 	for k.id >= len(n.demands) {
 		n.demands = append(n.demands, nil)
 	}
 	if n.demands[k.id] == nil {
 		n.demands[k.id] = demandOn(n.Request, k.example)
 	}
-	return n.demands[k.id]
+	n.lastKind, n.last = k, n.demands[k.id]
 }
 
 // check makes HAMi's checks in HAMi's order, for the card at position i.

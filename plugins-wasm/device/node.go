@@ -29,6 +29,11 @@ type card struct {
 	free           Milli
 }
 
+// like is ==, which Go compiles to a slow loop over bytes in Wasm.
+func (c *card) like(other *card) bool {
+	return c.memory == other.memory && c.cores == other.cores && c.slots == other.slots && c.tenants == other.tenants && c.kind == other.kind
+}
+
 func (c *card) measure() {
 	total := c.kind.example
 	c.free = 0

@@ -166,7 +166,7 @@ func (s *search) tryAll(r, start int, rest []int) bool {
 }
 
 func (s *search) interchangeable(n *need, i, j int) bool {
-	return s.cards[i] == s.cards[j] && n.budget == nil && (!n.SameNuma || s.node.Cards[i].Numa == s.node.Cards[j].Numa)
+	return s.cards[i].like(&s.cards[j]) && n.budget == nil && (!n.SameNuma || s.node.Cards[i].Numa == s.node.Cards[j].Numa)
 }
 
 func (s *search) sameNUMA(cards []int, like int) []int {
@@ -214,7 +214,7 @@ func (s *search) order(n *need, fitting []int) {
 		return
 	}
 	_, drawn := s.policy.(random)
-	alike := !drawn && !slices.ContainsFunc(fitting, func(i int) bool { return s.cards[i] != s.cards[fitting[0]] })
+	alike := !drawn && !slices.ContainsFunc(fitting, func(i int) bool { return !s.cards[i].like(&s.cards[fitting[0]]) })
 	if alike && !s.node.uneven {
 		return
 	}
@@ -224,7 +224,7 @@ func (s *search) order(n *need, fitting []int) {
 		if alike {
 			continue
 		}
-		if twin := slices.IndexFunc(fitting[:k], func(j int) bool { return s.cards[j] == s.cards[i] }); twin >= 0 && !drawn {
+		if twin := slices.IndexFunc(fitting[:k], func(j int) bool { return s.cards[j].like(&s.cards[i]) }); twin >= 0 && !drawn {
 			s.merits[i].preference = s.merits[fitting[twin]].preference
 			continue
 		}

@@ -69,9 +69,9 @@ func loadStages(runPods bool) (map[internalversion.StageResourceRef][]*internalv
 	if err != nil {
 		return nil, err
 	}
-	sources := []string{nodestages.DefaultNodeInit, podstages.DefaultPodDelete}
+	sources := []string{nodestages.DefaultNodeInit}
 	if runPods {
-		sources = append(sources, podstages.DefaultPodReady, podstages.DefaultPodComplete, string(finish))
+		sources = append(sources, podstages.DefaultPodDelete, podstages.DefaultPodReady, podstages.DefaultPodComplete, string(finish))
 	}
 	stages := map[internalversion.StageResourceRef][]*internalversion.Stage{}
 	for _, source := range sources {

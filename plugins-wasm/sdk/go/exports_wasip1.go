@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"unsafe"
 
@@ -10,6 +11,12 @@ import (
 
 // The host holds only addresses, so these keep the buffers alive.
 var requestBuffer, answerBuffer []byte
+
+// Collecting is several times dearer in Wasm than natively, so trade memory for it, up to well below the host's cap.
+func init() {
+	debug.SetGCPercent(400)
+	debug.SetMemoryLimit(192 << 20)
+}
 
 func address(buffer []byte) uint32 {
 	return uint32(uintptr(unsafe.Pointer(unsafe.SliceData(buffer))))

@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
@@ -86,7 +87,8 @@ func (s *server) configure(request []byte) error {
 // receive decodes a query and stores the nodes that came with it.
 func (s *server) receive(request []byte) (*abi.Query, error) {
 	query := &abi.Query{Pod: &Pod{}}
-	if err := query.UnmarshalVT(request); err != nil {
+	// Strings point into one copy of the request, which saves most of the allocations.
+	if err := query.UnmarshalVTUnsafe(slices.Clone(request)); err != nil {
 		return nil, err
 	}
 	for _, node := range query.Nodes {

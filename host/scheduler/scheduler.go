@@ -42,21 +42,28 @@ func Run(ctx context.Context, client kubernetes.Interface, options Options) erro
 	if err != nil {
 		return err
 	}
+	run, err := s.connectClient(ctx, client)
+	if err == nil {
+		run()
+	}
+	return err
+}
+
+// connectClient returns what schedules until ctx ends.
+func (s *scheduler) connectClient(ctx context.Context, client kubernetes.Interface) (func(), error) {
 	recorders, err := recorder.Start(ctx, client)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	factory := upstream.NewInformerFactory(client, 0, nil)
-	err = s.connect(ctx, cluster{client: client, informers: factory, recorders: recorders, leading: func() error { return nil }})
-	if err != nil {
-		return err
+	run := func() {
+		factory.Start(ctx.Done())
+		factory.WaitForCacheSync(ctx.Done())
+		if s.upstream.WaitForHandlersSync(ctx) == nil {
+			s.upstream.Run(ctx)
+		}
 	}
-	factory.Start(ctx.Done())
-	factory.WaitForCacheSync(ctx.Done())
-	if s.upstream.WaitForHandlersSync(ctx) == nil {
-		s.upstream.Run(ctx)
-	}
-	return nil
+	return run, s.connect(ctx, cluster{client: client, informers: factory, recorders: recorders, leading: func() error { return nil }})
 }
 
 // A scheduler is assembled in two steps, so that a bad file or flag is reported before any connection is made.

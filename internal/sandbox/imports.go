@@ -30,7 +30,7 @@ type hostCall struct {
 }
 
 func (c hostCall) memory(address, length uint64) []byte {
-	c.spend(c.caller, Fuel(length))
+	c.spend(Fuel(length))
 	bytes, ok := c.caller.Memory().Read(uint32(address), uint32(length))
 	if !ok || length>>32 != 0 {
 		panic(&Fault{Cause: ErrContract, Detail: "it passed the host a pointer outside its memory"})
@@ -49,7 +49,7 @@ func (c hostCall) putU32(address uint64, v uint32) {
 func hostFunction(f func(hostCall) uint64) api.GoModuleFunc {
 	return func(ctx context.Context, caller api.Module, stack []uint64) {
 		in := instanceOf(ctx)
-		in.spend(caller, hostCallFuel)
+		in.spend(hostCallFuel)
 		if result := f(hostCall{in, caller, stack}); len(stack) > 0 {
 			stack[0] = result
 		}
@@ -109,7 +109,7 @@ func pollOneoff(c hostCall) uint64 {
 			continue
 		}
 		timeout := binary.LittleEndian.Uint64(subscription[24:])
-		c.spend(c.caller, Fuel(timeout/10))
+		c.spend(Fuel(timeout / 10))
 		c.nanoseconds += timeout
 	}
 	c.putU32(c.arg(3), uint32(count))
@@ -141,9 +141,9 @@ func logLine(c hostCall) uint64 {
 	return errnoNone
 }
 
-func refuel(ctx context.Context, caller api.Module, stack []uint64) {
+func refuel(ctx context.Context, _ api.Module, stack []uint64) {
 	overdrawn := -Fuel(stack[0])
-	instanceOf(ctx).spend(caller, overdrawn+sliceFuel)
+	instanceOf(ctx).spend(overdrawn + sliceFuel)
 	stack[0] = uint64(sliceFuel)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
+	"github.com/tetratelabs/wazero/experimental"
 
 	"github.com/inlay-scheduler/inlay/internal/sandbox/meter"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
@@ -61,6 +62,7 @@ type Instance struct {
 	// ctx carries the instance to the host functions that it imports.
 	ctx          context.Context
 	module       api.Module
+	memory       *reservation
 	buffer, call api.Function
 	counter      api.MutableGlobal
 	maxBytes     uint32
@@ -85,7 +87,12 @@ func (m *Module) Instantiate(ctx context.Context, log func(line string)) (*Insta
 	}
 	in.ctx = context.WithValue(context.WithoutCancel(ctx), instanceKey{}, in)
 	config := wazero.NewModuleConfig().WithName("").WithStartFunctions()
-	module, err := m.runtime.engine.InstantiateModule(in.ctx, m.compiled, config)
+	var err error
+	if in.memory, err = reserve(in.maxBytes); err != nil {
+		return nil, fmt.Errorf("reserving the module's memory: %w", err)
+	}
+	allocator := experimental.MemoryAllocatorFunc(func(_, _ uint64) experimental.LinearMemory { return in.memory })
+	module, err := m.runtime.engine.InstantiateModule(experimental.WithMemoryAllocator(in.ctx, allocator), m.compiled, config)
 	if err != nil {
 		return nil, in.fail(err)
 	}
@@ -110,6 +117,9 @@ func (m *Module) Instantiate(ctx context.Context, log func(line string)) (*Insta
 // Call sends one request, with allowance added to the call's fuel. The answer lies in the instance's memory and
 // is valid until the next call. Every error is a *Fault.
 func (in *Instance) Call(op abi.Op, request []byte, allowance Fuel) ([]byte, error) {
+	if in.memory.bytes == nil {
+		return nil, &Fault{Cause: ErrTrap, Detail: "the instance has been closed"}
+	}
 	in.allowance, in.granted = allowance, sliceFuel
 	in.counter.Set(uint64(sliceFuel))
 	in.output.beginCall()
@@ -141,19 +151,20 @@ func (in *Instance) Call(op abi.Op, request []byte, allowance Fuel) ([]byte, err
 func (in *Instance) FuelUsed() Fuel { return in.granted - Fuel(in.counter.Get()) }
 
 // MemoryBytes is the size of the instance's linear memory, which never shrinks.
-func (in *Instance) MemoryBytes() uint32 { return in.module.Memory().Size() }
+func (in *Instance) MemoryBytes() uint32 { return in.memory.size }
 
 // Close frees the instance. It may be called more than once.
 func (in *Instance) Close() {
 	if in.module != nil {
 		_ = in.module.Close(in.ctx) // It holds no file, which is all that could fail to close.
 	}
+	in.memory.Free()
 }
 
 // spend takes fuel from the budget, and unwinds the call once that is gone. The budget grows with the guest's
 // memory because the guest's collector bills whichever call it interrupts.
-func (in *Instance) spend(module api.Module, amount Fuel) {
-	budget := baseFuel + in.allowance + Fuel(module.Memory().Size())
+func (in *Instance) spend(amount Fuel) {
+	budget := baseFuel + in.allowance + Fuel(in.MemoryBytes())
 	if in.granted += amount; in.granted > budget {
 		panic(&Fault{Cause: ErrFuel, Detail: fmt.Sprintf("the call's budget was %d units; look for an endless loop", budget)})
 	}
@@ -168,7 +179,7 @@ func (in *Instance) fail(err error) *Fault {
 		fault = &Fault{Cause: ErrTrap, Detail: strings.TrimPrefix(cause, "wasm error: ")}
 	}
 	// A guest learns of the cap only from a failed memory.grow, and then gives up in its own way.
-	full := in.module != nil && in.MemoryBytes() == in.maxBytes
+	full := in.MemoryBytes() == in.maxBytes
 	switch {
 	case !errors.Is(fault, ErrTrap):
 	case strings.Contains(fault.Detail, "stack overflow"):

@@ -1,5 +1,7 @@
 package meter
 
+import "math"
+
 const (
 	typeI64       = 0x7e
 	typeI32       = 0x7f
@@ -100,12 +102,15 @@ func (p *pass) functionSection() {
 }
 
 // limits copies the size of a table or memory, lowering its maximum to the ceiling.
-func (p *pass) limits(what, unit string, ceiling uint32) {
+func (p *pass) limits(what, unit string, ceiling, largest uint32) {
 	flags, minimum, maximum := p.byte(), p.u32(), ceiling
 	switch flags {
 	case 0:
 	case 1:
-		maximum = min(p.u32(), ceiling)
+		if maximum = p.u32(); maximum > largest {
+			p.fail("a %s may grow to %d %s, which no module can have", what, maximum, unit)
+		}
+		maximum = min(maximum, ceiling)
 	default:
 		p.fail("a shared or 64-bit %s is not part of WebAssembly 2.0", what)
 	}
@@ -119,12 +124,12 @@ func (p *pass) limits(what, unit string, ceiling uint32) {
 func (p *pass) tableSection() {
 	p.vector("tables", maxTables, 0, func() {
 		p.referenceType()
-		p.limits("table", "entries", maxTableSize)
+		p.limits("table", "entries", maxTableSize, math.MaxUint32)
 	})
 }
 
 func (p *pass) memorySection() {
-	p.vector("memories", 1, 0, func() { p.limits("memory", "pages of 64 KiB", p.maxPages) })
+	p.vector("memories", 1, 0, func() { p.limits("memory", "pages of 64 KiB", p.maxPages, 1<<16) })
 }
 
 // globalSection appends the counter and, after it, a scratch value.

@@ -1,0 +1,57 @@
+package sdk
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
+)
+
+type roomiest struct{}
+
+func (roomiest) Score(pod *Pod, node *Node) Verdict {
+	if pod.CpuMilli > node.CpuMilli {
+		return Refuse("TooSmall")
+	}
+	return Score(node.CpuMilli - pod.CpuMilli)
+}
+
+// A plugin is plain Go, so its tests need no Wasm.
+func Example() {
+	pod := &Pod{CpuMilli: 30}
+	fmt.Println(roomiest{}.Score(pod, &Node{CpuMilli: 100}).Value(), roomiest{}.Score(pod, &Node{CpuMilli: 10}).Reason())
+	// Output: 70 TooSmall
+}
+
+func TestNodesAreKeptUntilTheirSlotIsReused(t *testing.T) {
+	s := newServer(&Manifest{}, roomiest{})
+	ask := func(nodes []*Node, slots ...uint32) *abi.Scores {
+		request, err := (&abi.Query{Pod: &Pod{CpuMilli: 5}, Nodes: nodes, Slots: slots}).MarshalVT()
+		require.NoError(t, err)
+		defer clear(request) // The host reuses its buffer.
+		return s.serve(abi.Op_OP_SCORE, request).Scores
+	}
+	require.Equal(t, &abi.Scores{Values: []float32{2, 0, 0}, Refusals: []uint32{0, 1, 1}, Reasons: []string{"TooSmall"}},
+		ask([]*Node{{Slot: 3, CpuMilli: 7, Name: "kept"}, {Slot: 1, CpuMilli: 1}}, 3, 1, 1))
+	require.Equal(t, []float32{2, 4}, ask([]*Node{{Slot: 1, CpuMilli: 9}}, 3, 1).Values)
+	require.Equal(t, "kept", s.nodes[3].Name)
+}
+
+func TestWhatAPluginCannotDoIsAnError(t *testing.T) {
+	require.Contains(t, new(server).serve(abi.Op_OP_DESCRIBE, nil).Error, "call sdk.Register from init")
+	s := newServer(&Manifest{}, roomiest{})
+	require.Equal(t, []abi.Role{abi.Role_ROLE_SCORE}, s.serve(abi.Op_OP_DESCRIBE, nil).Manifest.Roles)
+	request, err := (&abi.Configuration{Json: []byte("{}")}).MarshalVT()
+	require.NoError(t, err)
+	require.Equal(t, "this plugin takes no configuration", s.serve(abi.Op_OP_CONFIGURE, request).Error)
+}
+
+func TestMemoFollowsTheNode(t *testing.T) {
+	var memo Memo[int]
+	calls := 0
+	count := func(*Node) int { calls++; return calls }
+	first, second := &Node{Slot: 2}, &Node{Slot: 2}
+	require.Equal(t, []int{1, 1, 2}, []int{memo.Get(first, count), memo.Get(first, count), memo.Get(second, count)})
+}

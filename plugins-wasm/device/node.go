@@ -1,6 +1,10 @@
 package main
 
-import sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
+import (
+	"slices"
+
+	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
+)
 
 // Milli is an amount of GPU in thousandths of a card. A share counts as the larger of its two fractions.
 type Milli int32
@@ -55,6 +59,9 @@ type state struct {
 type nodeInfo struct {
 	*sdk.Node
 	state
+	kinds []*kind
+	// open holds the positions of the cards that could take any request at all.
+	open []int
 	// uneven is set if some pairs of cards are better connected than others.
 	uneven bool
 
@@ -68,7 +75,7 @@ func (p *plugin) describe(node *sdk.Node) *nodeInfo {
 		cpu:    node.CpuMilli - node.UsedCpuMilli,
 		memory: node.MemoryBytes - node.UsedMemoryBytes,
 		cards:  make([]card, len(node.Cards)),
-	}}
+	}, open: make([]int, 0, len(node.Cards))}
 	for i, c := range node.Cards {
 		free := &info.cards[i]
 		*free = card{
@@ -79,8 +86,17 @@ func (p *plugin) describe(node *sdk.Node) *nodeInfo {
 			free.slots = 0
 		}
 		free.measure()
+		if !slices.Contains(info.kinds, free.kind) {
+			info.kinds = append(info.kinds, free.kind)
+		}
+		if free.slots > 0 && (free.cores > 0 || c.Cores == 0) {
+			info.open = append(info.open, i)
+		}
+	}
+	for i := 2; i < len(node.Cards) && !info.uneven; i++ {
+		usual := node.Link(1, 0)
 		for j := 0; j < i && !info.uneven; j++ {
-			info.uneven = node.Link(i, j) != node.Link(1, 0)
+			info.uneven = node.Link(i, j) != usual
 		}
 	}
 	return info

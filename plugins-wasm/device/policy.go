@@ -3,7 +3,6 @@ package main
 import (
 	"math"
 	"math/rand/v2"
-	"slices"
 
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )
@@ -35,13 +34,9 @@ func (s *search) gain(m measure) float64 {
 
 func (s *search) waste(m measure, st *state) float64 {
 	total := 0.0
-	for first := range st.cards {
-		kind := st.cards[first].kind
-		if first > 0 && (st.cards[first-1].kind == kind || slices.ContainsFunc(st.cards[:first], func(c card) bool { return c.kind == kind })) {
-			continue
-		}
+	for _, kind := range s.node.kinds {
 		frees := s.frees[:0]
-		for i := first; i < len(st.cards); i++ {
+		for _, i := range s.node.open {
 			if c := &st.cards[i]; c.kind == kind && c.free > 0 {
 				frees = append(frees, c.free)
 				for k := len(frees) - 1; k > 0 && frees[k-1] < frees[k]; k-- {

@@ -77,7 +77,7 @@ func (s *search) place(r int) bool {
 	}
 	n := &s.needs[r]
 	fitting := s.candidates[r][:0]
-	for i := range s.cards {
+	for _, i := range s.node.open {
 		if s.check(n, i) == accepted {
 			fitting = append(fitting, i)
 		}
@@ -214,7 +214,10 @@ func (s *search) order(n *need, fitting []int) {
 		return
 	}
 	_, drawn := s.policy.(random)
-	alike := !drawn && !slices.ContainsFunc(fitting, func(i int) bool { return !s.cards[i].like(&s.cards[fitting[0]]) })
+	alike := !drawn
+	for k := 1; k < len(fitting) && alike; k++ {
+		alike = s.cards[fitting[k]].like(&s.cards[fitting[0]])
+	}
 	if alike && !s.node.uneven {
 		return
 	}

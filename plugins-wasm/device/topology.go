@@ -132,8 +132,8 @@ func (s *search) topologyScore() float64 {
 	for r := range s.needs {
 		set := chosen[:s.needs[r].Count]
 		chosen = chosen[len(set):]
-		for k, i := range set {
-			weakest = min(weakest, perfect.with(s.node.Node, set[:k], i).weakest)
+		for k := 1; k < len(set); k++ {
+			weakest = min(weakest, perfect.with(s.node.Node, set[:k], set[k]).weakest)
 		}
 		if len(set) > 1 {
 			several = true

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -138,10 +137,6 @@ func serve(ctx context.Context, dir string, options Options) error {
 	// A socket's path has room for about a hundred bytes, so all paths here are relative.
 	if err := os.Chdir(dir); err != nil {
 		return err
-	}
-	// The cores are shared with what is being measured, so spend memory to collect less often.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(300)
 	}
 	etcd, err := startEtcd()
 	if err != nil {

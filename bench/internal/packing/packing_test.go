@@ -12,6 +12,7 @@ import (
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
+	"github.com/inlay-scheduler/inlay/internal/testkit"
 	"github.com/inlay-scheduler/inlay/internal/wasmtest"
 )
 
@@ -82,7 +83,7 @@ func TestRunsRepeatAndDropOnlyPodsThatDoNotFit(t *testing.T) {
 func TestTheOpenbTrace(t *testing.T) {
 	dir := os.Getenv("INLAY_OPENB")
 	if dir == "" {
-		t.Skip("set INLAY_OPENB to the folder with the openb trace's CSV files")
+		testkit.Lacks(t, "INLAY_OPENB, the folder with the openb trace's CSV files")
 	}
 	trace, err := workload.LoadTrace(filepath.Join(dir, "openb_node_list_gpu_node.csv"), filepath.Join(dir, "openb_pod_list_default.csv"))
 	require.NoError(t, err)

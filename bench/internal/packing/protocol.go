@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand" //nolint:depguard // The published runs were drawn from this generator.
+	"math/rand" // The published runs were drawn from this generator.
 	"slices"
 	"strings"
 

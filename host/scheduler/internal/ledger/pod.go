@@ -27,18 +27,25 @@ type Pod struct {
 // Describe reads what a pod wants. With an error the result is still the best reading.
 func Describe(vendors hami.Vendors, object *corev1.Pod) (*Pod, error) {
 	requests, err := vendors.Requests(object)
-	resources := resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{
+	pod := &Pod{Object: object, Priority: corev1helpers.PodPriority(object), Requests: requests, initDone: initDone(object)}
+	// The general rule costs several maps for each pod, and for most pods comes to a plain sum.
+	if spec := &object.Spec; len(spec.InitContainers)+len(spec.Overhead)+len(object.Status.ContainerStatuses) == 0 && spec.Resources == nil {
+		for i := range spec.Containers {
+			pod.request(spec.Containers[i].Resources.Requests)
+		}
+		return pod, err
+	}
+	pod.request(resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{
 		UseStatusResources: true,
 		InPlacePodLevelResourcesVerticalScalingEnabled: true,
-	})
-	return &Pod{
-		Object:      object,
-		Priority:    corev1helpers.PodPriority(object),
-		CPUMilli:    resources.Cpu().MilliValue(),
-		MemoryBytes: resources.Memory().Value(),
-		Requests:    requests,
-		initDone:    initDone(object),
-	}, err
+	}))
+	return pod, err
+}
+
+func (p *Pod) request(resources corev1.ResourceList) {
+	cpu, memory := resources[corev1.ResourceCPU], resources[corev1.ResourceMemory]
+	p.CPUMilli += cpu.MilliValue()
+	p.MemoryBytes += memory.Value()
 }
 
 // initDone needs an init container to have run, so that a pod without any reads the same all its life.

@@ -41,8 +41,9 @@ func (r *Ranker) Rank(q *Query) (Ranking, error) {
 		if err := r.scoreNamed(s, q, q.questions[k]); err != nil {
 			return Ranking{}, err
 		}
-		refused, totals := math.Inf(-1), r.totals[:len(s.verdicts)]
-		for i, a := range s.verdicts {
+		refused, totals := math.Inf(-1), r.totals[:len(s.answerOf)]
+		for i, at := range s.answerOf {
+			a := &s.answers[at]
 			if totals[i] += float64(a.score); a.reason != 0 {
 				totals[i] = refused
 			}
@@ -64,12 +65,14 @@ func (r *Ranker) scoreNamed(s *scorer, q *Query, question question) error {
 	if len(q.ids) == 0 {
 		return nil
 	}
+	s.answers, s.answerOf = slices.Clone(s.answers), slices.Clone(s.answerOf)
 	for i, node := range r.nodes {
 		if !q.names(node) {
 			continue
 		}
-		err := r.withView(s, q, node, func(slot uint32) (err error) {
-			s.verdicts[i], err = s.scoreOne(question, slot)
+		err := r.withView(s, q, node, func(slot uint32) error {
+			a, err := s.scoreOne(question, slot)
+			s.answers, s.answerOf[i] = append(s.answers, a), uint32(len(s.answers))
 			return err
 		})
 		if err != nil {
@@ -126,7 +129,7 @@ func (k Ranking) Refused() map[string][]string {
 	}
 	for i, node := range k.r.nodes {
 		for p, s := range k.r.scorers {
-			if reason := s.verdicts[i].reason; reason != 0 {
+			if reason := s.answers[s.answerOf[i]].reason; reason != 0 {
 				names[p][reason] = append(names[p][reason], node.Object.Name)
 				break
 			}

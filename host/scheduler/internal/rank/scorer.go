@@ -2,7 +2,6 @@ package rank
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/guest"
@@ -22,9 +21,11 @@ const (
 type scorer struct {
 	*guest.Plugin
 	views views
-	// slotOf and verdicts are by node position; verdicts is for the pod last ranked.
-	slotOf   []uint32
-	verdicts []answer
+	// slotOf is by node position.
+	slotOf []uint32
+	// For the pod last ranked, the node at position i has the answer answers[answerOf[i]].
+	answers  []answer
+	answerOf []uint32
 
 	cache      cache
 	cacheEpoch uint64
@@ -160,7 +161,7 @@ func (s *scorer) reason(a answer) string {
 	return s.reasons[a.reason]
 }
 
-// scoreAll fills verdicts, asking only about views that have no current answer.
+// scoreAll fills answers, asking only about views that have no current answer.
 func (s *scorer) scoreAll(q question) error {
 	if len(s.reasons) > maxReasons {
 		s.cache, s.reasons, s.reasonIDs = cache{}, nil, nil
@@ -168,9 +169,9 @@ func (s *scorer) scoreAll(q question) error {
 	if err := s.begin(q); err != nil {
 		return err
 	}
-	s.verdicts = slices.Grow(s.verdicts[:0], len(s.slotOf))[:len(s.slotOf)]
 	if s.Manifest.Uncacheable {
-		return s.ask(q, s.slotOf, func(i int, a answer) { s.verdicts[i] = a })
+		s.answers, s.answerOf = make([]answer, len(s.slotOf)), make([]uint32, len(s.slotOf))
+		return s.ask(q, s.slotOf, func(i int, a answer) { s.answers[i], s.answerOf[i] = a, uint32(i) })
 	}
 	answers := s.cache.get(q.shape, len(s.views.slots))
 	var missing []uint32
@@ -179,13 +180,8 @@ func (s *scorer) scoreAll(q question) error {
 			missing = append(missing, uint32(slot))
 		}
 	}
-	if err := s.ask(q, missing, func(i int, a answer) { answers[missing[i]] = a }); err != nil {
-		return err
-	}
-	for i, slot := range s.slotOf {
-		s.verdicts[i] = answers[slot]
-	}
-	return nil
+	s.answers, s.answerOf = answers, s.slotOf
+	return s.ask(q, missing, func(i int, a answer) { answers[missing[i]] = a })
 }
 
 // scoreOne answers for a single view.

@@ -1,0 +1,55 @@
+version: "2"
+
+run:
+  timeout: 20m
+
+formatters:
+  enable: [gofmt]
+
+linters:
+  enable: [bodyclose, copyloopvar, depguard, errorlint, misspell, nolintlint, unconvert, unparam, usetesting]
+  settings:
+    misspell:
+      ignore-rules: [sprad]
+    staticcheck:
+      checks: [all, -ST1003, -QF1008]
+      dot-import-whitelist: [github.com/inlay-scheduler/inlay/internal/testkit]
+    # The layers of docs/architecture.md.
+    depguard:
+      rules:
+        abi:
+          files: ["**/plugins-wasm/abi/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/aperturerobotics/protobuf-go-lite]
+        sdk:
+          files: ["**/plugins-wasm/sdk/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/inlay-scheduler/inlay/plugins-wasm/abi]
+        plugins:
+          files: ["**/plugins-wasm/device/**", "**/examples/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go]
+        hal:
+          files: ["**/hal/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/inlay-scheduler/inlay/hal]
+        sandbox:
+          files: ["**/internal/sandbox/**"]
+          deny:
+            - {pkg: k8s.io, desc: the sandbox knows no Kubernetes}
+        audit:
+          files: ["**/internal/audit/**", "!$test"]
+          deny:
+            - {pkg: github.com/inlay-scheduler, desc: the audit shares no code with what it checks}
+        shared:
+          files: ["${base-path}/internal/**"]
+          deny:
+            - {pkg: github.com/inlay-scheduler/inlay/host, desc: shared code knows no daemon}
+            - {pkg: github.com/inlay-scheduler/inlay/bench, desc: shared code knows no benchmark}
+        daemons:
+          files: ["${base-path}/host/**", "**/cmd/inlay/**"]
+          deny:
+            - {pkg: github.com/inlay-scheduler/inlay/bench, desc: what runs in a cluster links no control plane}
+            - {pkg: github.com/inlay-scheduler/inlay/plugins-wasm/sdk, desc: policy runs in Wasm only}
+  exclusions:
+    presets: [std-error-handling]

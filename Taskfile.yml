@@ -1,0 +1,77 @@
+version: "3"
+
+tasks:
+  build:
+    desc: Build bin/inlay and bin/inlayctl
+    deps: [plugins]
+    vars:
+      # Without this the embedded API server reports v0.0.0, which kubectl cannot parse.
+      KUBERNETES:
+        sh: go list -m -f '{{"{{.Version}}"}}' k8s.io/kubernetes
+    cmds:
+      - go build -ldflags '-w -X k8s.io/component-base/version.gitVersion={{.KUBERNETES}}' -o bin/ ./cmd/...
+
+  test:
+    desc: Run the tests
+    deps: [build]
+    env:
+      INLAY_BIN: "{{.ROOT_DIR}}/bin"
+    cmds:
+      - go test -timeout 30m ./...
+
+  test-race:
+    desc: Run the concurrent packages' tests under the race detector, which needs a C compiler
+    deps: [plugins]
+    cmds:
+      - go test -race -timeout 30m ./host/... ./internal/memapi
+
+  bench:
+    desc: Time Inlay against kube-scheduler on 5,000 simulated nodes
+    deps: [build]
+    cmds:
+      - bin/inlayctl bench --profile scale-5k --against kube-scheduler,bind-only
+
+  plugins:
+    desc: Rebuild the built-in modules whose source has changed
+    cmds:
+      - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/device internal/builtin/device.wasm.gz
+
+  generate:
+    desc: Regenerate the ABI's Go code and rebuild the built-in modules
+    cmds:
+      - >-
+        go run -C tools ./protogen ../plugins-wasm/abi/inlay.proto
+        paths=source_relative,features=marshal+unmarshal+unmarshal_unsafe+size+clone go tool protoc-gen-go-lite
+      - task: plugins
+        vars: {FORCE: -force}
+
+  check-generated:
+    desc: Fail if go.mod, generated code or a built-in module differs from what is committed
+    deps: [generate]
+    cmds:
+      - go mod tidy -diff
+      - git diff --exit-code --stat HEAD -- plugins-wasm/abi/inlay.pb.go internal/builtin/*.gz
+
+  lint:
+    desc: Run go vet and golangci-lint, which must be installed
+    cmds:
+      - go vet ./...
+      - go vet -C tools ./...
+      - GOOS=wasip1 GOARCH=wasm go vet ./plugins-wasm/... ./examples/...
+      - golangci-lint run ./...
+      - GOOS=wasip1 GOARCH=wasm golangci-lint run ./plugins-wasm/...
+      - cd tools && golangci-lint run ./...
+
+  fuzz:
+    desc: Fuzz each parser for FUZZTIME
+    vars:
+      FUZZTIME: '{{.FUZZTIME | default "20s"}}'
+    cmds:
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzInstrument ./internal/sandbox/meter
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAnnotations ./internal/hami
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload
+
+  clean:
+    desc: Remove the binaries
+    cmds:
+      - rm -rf bin

@@ -16,6 +16,8 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -167,6 +169,47 @@ func TestAUsersDayInTheSimulator(t *testing.T) {
 	require.NoError(t, s.Wait())
 	require.Empty(t, s.children())
 	require.Empty(t, entries(t, s.scratch))
+}
+
+func TestPreemptionAndClaimsOnTheRealAPIServer(t *testing.T) {
+	s := startSim(t, "--profile", write(t, "p.yaml", "events: true\nnodes: {name: gpu, card: T4, cards: 1}"))
+	ctx, create := t.Context(), metav1.CreateOptions{}
+	run := func(pod *corev1.Pod) {
+		pod.Labels["name"] = pod.Name
+		_, err := s.CoreV1().Pods(pod.Namespace).Create(ctx, pod, create)
+		require.NoError(t, err)
+		s.eventually(pod.Name+" runs", func() bool { return len(s.pods("", "name="+pod.Name, running)) == 1 })
+	}
+
+	_, err := s.SchedulingV1().PriorityClasses().Create(ctx, &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "high"}, Value: 100}, create)
+	require.NoError(t, err)
+	run(Pod("small", GPU(1, 3000, 0)))
+	run(Pod("large", GPU(1, 9000, 0)))
+	urgent := Pod("urgent", GPU(1, 10000, 0))
+	urgent.Spec.PriorityClassName = "high"
+	run(urgent)
+	require.Len(t, s.pods("", "name=small", running), 1)
+	require.Empty(t, s.pods("", "name=large", running))
+
+	const driver = "dra.example.com"
+	meta := metav1.ObjectMeta{Name: "other"}
+	_, err = s.ResourceV1().DeviceClasses().Create(ctx, &resourcev1.DeviceClass{ObjectMeta: meta}, create)
+	require.NoError(t, err)
+	_, err = s.ResourceV1().ResourceSlices().Create(ctx, &resourcev1.ResourceSlice{ObjectMeta: meta, Spec: resourcev1.ResourceSliceSpec{
+		Driver: driver, NodeName: new("gpu-0"), Pool: resourcev1.ResourcePool{Name: "gpu-0", ResourceSliceCount: 1}, Devices: []resourcev1.Device{{Name: "npu"}},
+	}}, create)
+	require.NoError(t, err)
+	claims := s.ResourceV1().ResourceClaims(metav1.NamespaceDefault)
+	_, err = claims.Create(ctx, &resourcev1.ResourceClaim{ObjectMeta: meta, Spec: resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{
+		Requests: []resourcev1.DeviceRequest{{Name: "one", Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: meta.Name}}},
+	}}}, create)
+	require.NoError(t, err)
+	claimant := Pod("claimant", Want{})
+	claimant.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "npu", ResourceClaimName: &meta.Name}}
+	run(claimant)
+	claim, err := claims.Get(ctx, meta.Name, metav1.GetOptions{})
+	require.NoError(t, err)
+	require.Equal(t, "npu", claim.Status.Allocation.Devices.Results[0].Device)
 }
 
 // The cluster has room for exactly these pods, and each needs HAMi's lock.

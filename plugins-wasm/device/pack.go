@@ -15,7 +15,7 @@ import (
 //   - how much CPU and memory the pods that would fill that part will need;
 //   - how many pods want more idle cards than a node has.
 //
-// docs/performance.md shows that halving or doubling any of the weights below changes little.
+// The weights are round numbers that did well on real and synthetic workloads alike; none is one trace's optimum.
 type pack struct{}
 
 const (

@@ -16,6 +16,14 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
+const (
+	requestTimeout = 10 * time.Second
+	// The API server gives up after settleTime, so only then is it certain that a request without an answer
+	// will never land.
+	settleTime = time.Minute
+	firstPoll  = 250 * time.Millisecond
+)
+
 // A Writer is safe for concurrent use.
 type Writer struct {
 	client kubernetes.Interface
@@ -24,18 +32,11 @@ type Writer struct {
 	slots   chan struct{}
 	queued  atomic.Int64
 	drained chan struct{}
-
-	// A request is given up after timeout. The API server gives up after settle, so only then is it certain
-	// that a request without an answer will never land.
-	timeout, settle, poll time.Duration
 }
 
 // NewWriter returns a writer with at most limit requests in flight. More would only make the API server slower.
 func NewWriter(client kubernetes.Interface, limit int, leading func() error) *Writer {
-	return &Writer{
-		client: client, leading: leading, slots: make(chan struct{}, limit), drained: make(chan struct{}, 1),
-		timeout: 10 * time.Second, settle: time.Minute, poll: 250 * time.Millisecond,
-	}
+	return &Writer{client: client, leading: leading, slots: make(chan struct{}, limit), drained: make(chan struct{}, 1)}
 }
 
 // AwaitRoom blocks while as many writes wait for a slot as there are slots, so that decisions do not run far
@@ -70,7 +71,7 @@ func (w *Writer) do(ctx context.Context, request func(context.Context) error) er
 	if err != nil {
 		return notSentError{err}
 	}
-	ctx, cancel := context.WithTimeout(ctx, w.timeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return request(ctx)
 }
@@ -117,7 +118,7 @@ func (w *Writer) Bind(ctx context.Context, pod *corev1.Pod, node string, annotat
 				lastDoubt = time.Now()
 			}
 		}
-		settled := attempt >= resends && time.Since(lastDoubt) > w.settle
+		settled := attempt >= resends && time.Since(lastDoubt) > settleTime
 		var current *corev1.Pod
 		err := w.do(ctx, func(ctx context.Context) (err error) {
 			current, err = pods.Get(ctx, pod.Name, metav1.GetOptions{})
@@ -134,7 +135,7 @@ func (w *Writer) Bind(ctx context.Context, pod *corev1.Pod, node string, annotat
 		case settled:
 			return first
 		}
-		sleep(ctx, w.poll<<min(attempt, resends), nil)
+		sleep(ctx, firstPoll<<min(attempt, resends), nil)
 	}
 	return errors.Join(first, ctx.Err())
 }

@@ -62,10 +62,11 @@ func (n *Node) charge(i int, u Use) {
 		n.Cards[i] = &own
 	}
 	card := n.Cards[i]
-	card.UsedSlots += u.Slots
-	card.UsedCores += u.Cores
-	card.UsedMemoryMib += u.MemoryMiB
+	u = u.plus(useOf(card))
+	card.UsedSlots, card.UsedCores, card.UsedMemoryMib = u.Slots, u.Cores, u.MemoryMiB
 }
+
+func useOf(card *abi.Card) Use { return Use{card.UsedSlots, card.UsedCores, card.UsedMemoryMib} }
 
 // Find returns the position of a card, or -1.
 func (n *Node) Find(vendor, id string) int {
@@ -152,7 +153,7 @@ func (n *Node) Allocate(pod *Pod, positions []uint32) (hami.Allocation, error) {
 
 // objection says why a card cannot take a request on top of extra, or returns "".
 func objection(request *abi.Request, card *abi.Card, extra Use) string {
-	used := Use{card.UsedSlots, card.UsedCores, card.UsedMemoryMib}.plus(extra)
+	used := useOf(card).plus(extra)
 	switch {
 	case card.Vendor != request.Vendor:
 		return "is another vendor's"

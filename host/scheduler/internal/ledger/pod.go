@@ -98,8 +98,10 @@ type Use struct {
 	MemoryMiB    int64
 }
 
+// plus saturates, because anyone who can edit a pod can write any amount into its allocation.
 func (u Use) plus(v Use) Use {
-	return Use{u.Slots + v.Slots, u.Cores + v.Cores, u.MemoryMiB + v.MemoryMiB}
+	const mostCores = 1 << 30
+	return Use{u.Slots + v.Slots, int32(min(int64(u.Cores)+int64(v.Cores), mostCores)), u.MemoryMiB + v.MemoryMiB}
 }
 
 // A peak follows what a pod holds of one thing as its containers start, and keeps the most at any time.

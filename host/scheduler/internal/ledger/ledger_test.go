@@ -1,0 +1,115 @@
+package ledger
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+	. "github.com/inlay-scheduler/inlay/internal/testkit"
+)
+
+const cards = "free,2,1000,100,NVIDIA A10,0,true:shared,2,1000,100,NVIDIA A10,1,true:sick,2,1000,100,NVIDIA A10,0,false:"
+
+func newLedger() *Ledger {
+	l := New(Options{
+		Vendors: hami.DefaultVendors(), Serves: func(*corev1.Pod) bool { return true }, Matters: func(_, _ *corev1.Node) bool { return false },
+		NodeFreed: func(string) {}, QuotaFreed: func(string) {}, NodeProblem: func(*corev1.Node, string) {}, PodProblem: func(*corev1.Pod, string) {},
+	})
+	l.SetNode(Registered("n", hal.NVIDIA, cards))
+	return l
+}
+
+func bound(name, rows string) *corev1.Pod {
+	pod := Pod(name, GPU(1, 1, 1))
+	pod.UID, pod.Spec.NodeName, pod.Annotations["hami.io/vgpu-devices-allocated"] = types.UID(name), "n", rows
+	return pod
+}
+
+func describe(t *testing.T, object *corev1.Pod) *Pod {
+	t.Helper()
+	object.UID = types.UID(object.Name)
+	pod, err := Describe(hami.DefaultVendors(), object)
+	require.NoError(t, err)
+	return pod
+}
+
+func TestEveryWrongChoiceOfCardsIsCaught(t *testing.T) {
+	l := newLedger()
+	l.SetPod(bound("tenant", "shared,NVIDIA,400,0:;"))
+	with := func(key, value string, wants ...Want) *corev1.Pod {
+		pod := Pod("p", wants...)
+		pod.Annotations[key] = value
+		return pod
+	}
+	for _, test := range []struct {
+		pod       *corev1.Pod
+		positions []uint32
+		want      string
+	}{
+		{Pod("p", GPU(2, 1, 1)), []uint32{0}, "named 1 cards for a pod that asks for 2"},
+		{Pod("p", GPU(1, 1, 1)), []uint32{3}, "node n has 3 cards"},
+		{Pod("p", GPU(2, 1, 1)), []uint32{0, 0}, "is named twice"},
+		{Pod("p", DCU(1, 1, 1)), []uint32{0}, "is another vendor's"},
+		{Pod("p", GPU(1, 1, 1)), []uint32{2}, "is unhealthy"},
+		{Pod("p", GPU(1, 601, 1)), []uint32{1}, "too little memory"},
+		{Pod("p", GPU(1, 500, 1), GPU(1, 501, 1)), []uint32{0, 0}, "too little memory"},
+		{Pod("p", GPU(1, 1, 60), GPU(1, 1, 60)), []uint32{0, 0}, "too few cores"},
+		{Pod("p", GPU(1, 1, 1), GPU(1, 1, 1)), []uint32{1, 1}, "no free slot"},
+		{Pod("p", GPU(1, 1, 100)), []uint32{1}, "already has a tenant"},
+		{with("nvidia.com/use-gputype", "T4", GPU(1, 1, 1)), []uint32{0}, "annotations rule out"},
+		{with("nvidia.com/nouse-gpuuuid", "free", GPU(1, 1, 1)), []uint32{0}, "annotations rule out"},
+		{with("nvidia.com/numa-bind", "true", GPU(2, 1, 1)), []uint32{0, 1}, "another NUMA node"},
+	} {
+		_, err := l.Reserve(describe(t, test.pod), l.Node("n"), test.positions)
+		require.ErrorContains(t, err, test.want)
+	}
+	require.Len(t, l.Node("n").Pods, 1)
+}
+
+func TestAChoiceIsVerifiedAgainstTheNodeAsItIsNow(t *testing.T) {
+	l, pod := newLedger(), describe(t, Pod("p", GPU(1, 600, 0)))
+	seen := l.Node("n")
+	l.SetPod(bound("intruder", "free,NVIDIA,600,0:;"))
+	_, err := l.Reserve(pod, seen, []uint32{0})
+	require.ErrorContains(t, err, "node n changed during scheduling")
+
+	l.SetNode(Registered("n", hal.NVIDIA, "new,2,1000,100,NVIDIA A10,0,true:"+cards))
+	_, err = l.Reserve(pod, seen, []uint32{0})
+	require.ErrorContains(t, err, "the cards of node n changed")
+}
+
+func TestUnreserveSparesAPodThatHasBeenSeenBound(t *testing.T) {
+	l := newLedger()
+	for position, name := range []string{"landed", "failed"} {
+		_, err := l.Reserve(describe(t, Pod(name, GPU(1, 600, 0))), l.Node("n"), []uint32{uint32(position)})
+		require.NoError(t, err)
+	}
+	l.SetPod(bound("landed", "free,NVIDIA,600,0:;"))
+	l.Unreserve("landed")
+	l.Unreserve("failed")
+	require.Equal(t, []Use{{1, 0, 600}, {}}, []Use{useOf(l.Node("n").Cards[0]), useOf(l.Node("n").Cards[1])})
+}
+
+func TestPodsOutlastTheirNodeAndNothingLeaks(t *testing.T) {
+	l := newLedger()
+	l.SetPod(bound("p", "free,NVIDIA,600,0:;"))
+	l.RemoveNode("n")
+	require.Nil(t, l.Node("n"))
+	l.SetNode(Registered("n", hal.NVIDIA, cards))
+	require.EqualValues(t, 600, l.Node("n").Cards[0].UsedMemoryMib)
+	l.RemoveNode("n")
+	l.RemovePod("p")
+	require.Zero(t, len(l.nodes)+len(l.pods)+len(l.priorities)+len(l.charges))
+}
+
+func TestAForgedAllocationFreesNothing(t *testing.T) {
+	l := newLedger()
+	l.SetPod(bound("a", "free,NVIDIA,1,2147483647:free,NVIDIA,1,2147483647:;"))
+	l.SetPod(bound("b", "garbage,x:;"))
+	require.Greater(t, l.Node("n").Cards[0].UsedCores, int32(100))
+	require.EqualValues(t, 1000, l.Node("n").Cards[1].UsedMemoryMib, "an allocation that cannot be read counts as a whole card")
+}

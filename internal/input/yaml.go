@@ -55,16 +55,23 @@ func ParseYAML(name string, data []byte) (Value, error) {
 
 func syntaxError(name string, data []byte, err error) error {
 	for i, line := range bytes.Split(data, []byte("\n")) {
-		indent := line[:len(line)-len(bytes.TrimLeft(line, " \t\u00a0"))]
-		if bytes.ContainsAny(indent, "\t\u00a0") {
-			return Errorf(name, i+1, "it is indented with a tab or a no-break space; YAML needs plain spaces")
+		code, _, _ := bytes.Cut(line, []byte("#"))
+		if bytes.HasPrefix(bytes.TrimLeft(code, " "), []byte("\t")) {
+			return Errorf(name, i+1, "it is indented with a tab; YAML needs plain spaces")
+		}
+		if bytes.ContainsRune(code, '\u00a0') {
+			return Errorf(name, i+1, "it has a no-break space; YAML needs plain spaces")
 		}
 	}
 	cause := strings.TrimPrefix(err.Error(), "yaml: ")
 	if strings.HasPrefix(cause, "line ") {
 		return fmt.Errorf("%s %s", name, cause)
 	}
-	return fmt.Errorf("%s: %s", name, cause)
+	// The parser gives no line for the first, nor for an alias without its anchor.
+	if strings.Contains(cause, "anchor") {
+		return fmt.Errorf("%s: %s", name, cause)
+	}
+	return Errorf(name, 1, "%s", cause)
 }
 
 // Err returns the file's first error.

@@ -49,9 +49,9 @@ func TestAllocationIsTheMeanWhereArrivalsRoundToThePercentage(t *testing.T) {
 	require.InDelta(t, 91.4, allocationAt(placements, 1000, 130), 1e-9)
 }
 
-func measure(t *testing.T, trace *workload.Trace, policy string, seeds int) Result {
+func measure(t *testing.T, trace *workload.Trace, policy string) Result {
 	t.Helper()
-	result, err := Measure(t.Context(), trace, policy, scheduler.Options{Policy: policy, CacheDir: wasmtest.CacheDir(t)}, seeds, progress.New(io.Discard))
+	result, err := Measure(t.Context(), trace, policy, scheduler.Options{Policy: policy, CacheDir: wasmtest.CacheDir(t)}, 1, progress.New(io.Discard))
 	require.NoError(t, err)
 	require.Zero(t, result.Violations)
 	return result
@@ -60,8 +60,8 @@ func measure(t *testing.T, trace *workload.Trace, policy string, seeds int) Resu
 func TestRunsRepeatAndDropOnlyPodsThatDoNotFit(t *testing.T) {
 	trace := smallTrace(40)
 	for _, policy := range []string{"pack", "random"} {
-		placements := measure(t, trace, policy, 1).Runs[0].Placements
-		require.Equal(t, placements, measure(t, trace, policy, 1).Runs[0].Placements)
+		placements := measure(t, trace, policy).Runs[0].Placements
+		require.Equal(t, placements, measure(t, trace, policy).Runs[0].Placements)
 		used := map[string]*[4]int64{}
 		for _, node := range trace.Nodes {
 			used[node.Name] = &[4]int64{}
@@ -88,7 +88,7 @@ func TestTheOpenbTrace(t *testing.T) {
 	trace, err := workload.LoadTrace(filepath.Join(dir, "openb_node_list_gpu_node.csv"), filepath.Join(dir, "openb_pod_list_default.csv"))
 	require.NoError(t, err)
 	require.EqualValues(t, 6_212_000, capacity(trace))
-	require.InDelta(t, 95.23, measure(t, trace, "fgd", 1).AllocationAt100, 0.33)
-	require.InDelta(t, 92.86, measure(t, trace, "bestfit", 1).AllocationAt100, 0.33)
-	require.Greater(t, measure(t, trace, "pack", 1).AllocationAt100, 95.23+0.3)
+	require.InDelta(t, 95.23, measure(t, trace, "fgd").AllocationAt100, 0.33)
+	require.InDelta(t, 92.86, measure(t, trace, "bestfit").AllocationAt100, 0.33)
+	require.Greater(t, measure(t, trace, "pack").AllocationAt100, 95.23+0.3)
 }

@@ -138,12 +138,16 @@ func (r *row) text(column string) string {
 // Spreadsheets write 12 as 12.0 or 12,00. With three digits after the mark it could be thousands instead.
 var zeroFraction = regexp.MustCompile(`[.,](0{1,2}|0{4,})$`)
 
+var exponent = regexp.MustCompile(`^[0-9.,]+[eE][-+]?[0-9]+$`)
+
 func (r *row) number(column string, high int64) int64 {
 	text := r.text(column)
 	n, err := strconv.ParseInt(zeroFraction.ReplaceAllString(text, ""), 10, 64)
 	switch {
 	case text == "":
 		r.fail("%s is empty; write a whole number", column)
+	case exponent.MatchString(text):
+		r.fail("%s is %.40s, which a spreadsheet may have rounded; save the column as plain numbers", column, text)
 	case err != nil && !errors.Is(err, strconv.ErrRange):
 		r.fail("%s is %.40q; write a whole number in plain digits, without separators or a unit", column, text)
 	case n < 0 || n > high:

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"math"
+	"regexp"
 	"strings"
 
 	"github.com/inlay-scheduler/inlay/hal"
@@ -60,6 +61,8 @@ func LoadTrace(nodesFile, podsFile string) (*Trace, error) {
 	return trace, err
 }
 
+var totalName = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum):?$`)
+
 // uniqueNames returns a reader of a column whose values must differ.
 func uniqueNames(column string) func(*row) string {
 	lines := map[string]int{}
@@ -67,6 +70,8 @@ func uniqueNames(column string) func(*row) string {
 		name := r.text(column)
 		if name == "" {
 			r.fail("%s is empty; every row needs a name", column)
+		} else if totalName.MatchString(name) {
+			r.fail("%s is %q, which looks like a row of totals; remove the row, or rename it", column, name)
 		} else if first := lines[name]; first > 0 {
 			r.fail("%s %.60q is on line %d too", column, name, first)
 		}

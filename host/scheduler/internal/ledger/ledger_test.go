@@ -9,7 +9,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/internal/hami"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testkit"
 )
 
 const cards = "free,2,1000,100,NVIDIA A10,0,true:shared,2,1000,100,NVIDIA A10,1,true:sick,2,1000,100,NVIDIA A10,0,false:"
@@ -19,12 +19,12 @@ func newLedger() *Ledger {
 		Vendors: hami.DefaultVendors(), Serves: func(*corev1.Pod) bool { return true }, Matters: func(_, _ *corev1.Node) bool { return false },
 		NodeFreed: func(string) {}, QuotaFreed: func(string) {}, NodeProblem: func(*corev1.Node, string) {}, PodProblem: func(*corev1.Pod, string) {},
 	})
-	l.SetNode(Registered("n", hal.NVIDIA, cards))
+	l.SetNode(testkit.Registered("n", hal.NVIDIA, cards))
 	return l
 }
 
 func bound(name, rows string) *corev1.Pod {
-	pod := Pod(name, GPU(1, 1, 1))
+	pod := testkit.Pod(name, testkit.GPU(1, 1, 1))
 	pod.UID, pod.Spec.NodeName, pod.Annotations["hami.io/vgpu-devices-allocated"] = types.UID(name), "n", rows
 	return pod
 }
@@ -40,8 +40,8 @@ func describe(t *testing.T, object *corev1.Pod) *Pod {
 func TestEveryWrongChoiceOfCardsIsCaught(t *testing.T) {
 	l := newLedger()
 	l.SetPod(bound("tenant", "shared,NVIDIA,400,0:;"))
-	with := func(key, value string, wants ...Want) *corev1.Pod {
-		pod := Pod("p", wants...)
+	with := func(key, value string, wants ...testkit.Want) *corev1.Pod {
+		pod := testkit.Pod("p", wants...)
 		pod.Annotations[key] = value
 		return pod
 	}
@@ -50,19 +50,19 @@ func TestEveryWrongChoiceOfCardsIsCaught(t *testing.T) {
 		positions []uint32
 		want      string
 	}{
-		{Pod("p", GPU(2, 1, 1)), []uint32{0}, "named 1 cards for a pod that asks for 2"},
-		{Pod("p", GPU(1, 1, 1)), []uint32{3}, "node n has 3 cards"},
-		{Pod("p", GPU(2, 1, 1)), []uint32{0, 0}, "is named twice"},
-		{Pod("p", DCU(1, 1, 1)), []uint32{0}, "is another vendor's"},
-		{Pod("p", GPU(1, 1, 1)), []uint32{2}, "is unhealthy"},
-		{Pod("p", GPU(1, 601, 1)), []uint32{1}, "too little memory"},
-		{Pod("p", GPU(1, 500, 1), GPU(1, 501, 1)), []uint32{0, 0}, "too little memory"},
-		{Pod("p", GPU(1, 1, 60), GPU(1, 1, 60)), []uint32{0, 0}, "too few cores"},
-		{Pod("p", GPU(1, 1, 1), GPU(1, 1, 1)), []uint32{1, 1}, "no free slot"},
-		{Pod("p", GPU(1, 1, 100)), []uint32{1}, "already has a tenant"},
-		{with("nvidia.com/use-gputype", "T4", GPU(1, 1, 1)), []uint32{0}, "annotations rule out"},
-		{with("nvidia.com/nouse-gpuuuid", "free", GPU(1, 1, 1)), []uint32{0}, "annotations rule out"},
-		{with("nvidia.com/numa-bind", "true", GPU(2, 1, 1)), []uint32{0, 1}, "another NUMA node"},
+		{testkit.Pod("p", testkit.GPU(2, 1, 1)), []uint32{0}, "named 1 cards for a pod that asks for 2"},
+		{testkit.Pod("p", testkit.GPU(1, 1, 1)), []uint32{3}, "node n has 3 cards"},
+		{testkit.Pod("p", testkit.GPU(2, 1, 1)), []uint32{0, 0}, "is named twice"},
+		{testkit.Pod("p", testkit.DCU(1, 1, 1)), []uint32{0}, "is another vendor's"},
+		{testkit.Pod("p", testkit.GPU(1, 1, 1)), []uint32{2}, "is unhealthy"},
+		{testkit.Pod("p", testkit.GPU(1, 601, 1)), []uint32{1}, "too little memory"},
+		{testkit.Pod("p", testkit.GPU(1, 500, 1), testkit.GPU(1, 501, 1)), []uint32{0, 0}, "too little memory"},
+		{testkit.Pod("p", testkit.GPU(1, 1, 60), testkit.GPU(1, 1, 60)), []uint32{0, 0}, "too few cores"},
+		{testkit.Pod("p", testkit.GPU(1, 1, 1), testkit.GPU(1, 1, 1)), []uint32{1, 1}, "no free slot"},
+		{testkit.Pod("p", testkit.GPU(1, 1, 100)), []uint32{1}, "already has a tenant"},
+		{with("nvidia.com/use-gputype", "T4", testkit.GPU(1, 1, 1)), []uint32{0}, "annotations rule out"},
+		{with("nvidia.com/nouse-gpuuuid", "free", testkit.GPU(1, 1, 1)), []uint32{0}, "annotations rule out"},
+		{with("nvidia.com/numa-bind", "true", testkit.GPU(2, 1, 1)), []uint32{0, 1}, "another NUMA node"},
 	} {
 		_, err := l.Reserve(describe(t, test.pod), l.Node("n"), test.positions)
 		require.ErrorContains(t, err, test.want)
@@ -71,13 +71,13 @@ func TestEveryWrongChoiceOfCardsIsCaught(t *testing.T) {
 }
 
 func TestAChoiceIsVerifiedAgainstTheNodeAsItIsNow(t *testing.T) {
-	l, pod := newLedger(), describe(t, Pod("p", GPU(1, 600, 0)))
+	l, pod := newLedger(), describe(t, testkit.Pod("p", testkit.GPU(1, 600, 0)))
 	seen := l.Node("n")
 	l.SetPod(bound("intruder", "free,NVIDIA,600,0:;"))
 	_, err := l.Reserve(pod, seen, []uint32{0})
 	require.ErrorContains(t, err, "node n changed during scheduling")
 
-	l.SetNode(Registered("n", hal.NVIDIA, "new,2,1000,100,NVIDIA A10,0,true:"+cards))
+	l.SetNode(testkit.Registered("n", hal.NVIDIA, "new,2,1000,100,NVIDIA A10,0,true:"+cards))
 	_, err = l.Reserve(pod, seen, []uint32{0})
 	require.ErrorContains(t, err, "the cards of node n changed")
 }
@@ -85,7 +85,7 @@ func TestAChoiceIsVerifiedAgainstTheNodeAsItIsNow(t *testing.T) {
 func TestUnreserveSparesAPodThatHasBeenSeenBound(t *testing.T) {
 	l := newLedger()
 	for position, name := range []string{"landed", "failed"} {
-		_, err := l.Reserve(describe(t, Pod(name, GPU(1, 600, 0))), l.Node("n"), []uint32{uint32(position)})
+		_, err := l.Reserve(describe(t, testkit.Pod(name, testkit.GPU(1, 600, 0))), l.Node("n"), []uint32{uint32(position)})
 		require.NoError(t, err)
 	}
 	l.SetPod(bound("landed", "free,NVIDIA,600,0:;"))
@@ -99,7 +99,7 @@ func TestPodsOutlastTheirNodeAndNothingLeaks(t *testing.T) {
 	l.SetPod(bound("p", "free,NVIDIA,600,0:;"))
 	l.RemoveNode("n")
 	require.Nil(t, l.Node("n"))
-	l.SetNode(Registered("n", hal.NVIDIA, cards))
+	l.SetNode(testkit.Registered("n", hal.NVIDIA, cards))
 	require.EqualValues(t, 600, l.Node("n").Cards[0].UsedMemoryMib)
 	l.RemoveNode("n")
 	l.RemovePod("p")

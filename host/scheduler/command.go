@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -62,6 +63,10 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 		return err
 	}
 	defer logs.FlushLogs()
+	// The heap is mostly the cluster's objects, and marking them less often saves a tenth of the CPU.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(200)
+	}
 	s, err := prepare(ctx, options, kube.ConfigFile)
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
 const (
@@ -31,6 +32,18 @@ type Card struct {
 	NUMA      int32  `json:"numa,omitempty"`
 	Mode      string `json:"mode,omitempty"`
 	Healthy   bool   `json:"health,omitempty"`
+}
+
+// Describe returns a registered card as plugins see it when it is idle.
+func (v *Vendor) Describe(c Card) *abi.Card {
+	card := &abi.Card{
+		Id: c.ID, Vendor: v.Word, Model: c.Type, Mode: c.Mode, Numa: c.NUMA,
+		Slots: c.Slots, MemoryMib: int64(c.MemoryMiB), Cores: c.Cores, FullCores: 100,
+	}
+	if v.ComputeUnits {
+		card.FullCores = c.Cores
+	}
+	return card
 }
 
 // DecodeCards reads a registration in either format. One bad entry spoils the whole.

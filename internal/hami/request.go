@@ -21,6 +21,15 @@ type Request struct {
 	Row int
 }
 
+// ShareOf returns what the request comes to on a card.
+func (r Request) ShareOf(card *abi.Card) Share {
+	share := Share{CardID: card.Id, Type: card.Vendor, MemoryMiB: r.MemoryOn(card), Cores: r.CoresOn(card)}
+	if r.From.ComputeUnits {
+		share.Type = card.Model
+	}
+	return share
+}
+
 // Requests reads a pod's requests, in the order in which its containers start. Along with an error it still
 // returns every request as best it can, because a pod that is already running holds its cards regardless.
 func (vs Vendors) Requests(pod *corev1.Pod) ([]Request, error) {

@@ -74,7 +74,7 @@ func (c Contest) Run(ctx context.Context) ([]Run, error) {
 
 func (c Contest) once(ctx context.Context, name, label string) (run Run, err error) {
 	w, schedulerName := c.Workload, scheduler.DefaultName
-	if name != Inlay {
+	if name == KubeScheduler {
 		w, schedulerName = w.WholeCards(), corev1.DefaultSchedulerName
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -123,7 +123,7 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 		return run, err
 	}
 
-	auditor := audit.New(nodes, name == Inlay)
+	auditor := audit.New(nodes, name != KubeScheduler)
 	for _, change := range seen.changes {
 		auditor.Observe(change.Pod, change.Deleted)
 	}

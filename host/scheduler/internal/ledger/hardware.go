@@ -81,13 +81,7 @@ func (h *hardware) addRegistered(vendor *hami.Vendor, node *corev1.Node, registr
 	}
 	cordoned := hami.List(node.Annotations[hami.CordonKey])
 	for _, c := range registered {
-		card := &abi.Card{
-			Id: c.ID, Vendor: vendor.Word, Model: c.Type, Mode: c.Mode, Numa: c.NUMA,
-			Slots: c.Slots, MemoryMib: int64(c.MemoryMiB), Cores: c.Cores, FullCores: 100,
-		}
-		if vendor.ComputeUnits {
-			card.FullCores = c.Cores
-		}
+		card := vendor.Describe(c)
 		switch {
 		case !c.Healthy:
 			card.Unavailable = reasonUnhealthy

@@ -138,10 +138,7 @@ func (n *Node) Allocate(pod *Pod, positions []uint32) (hami.Allocation, error) {
 			if problem != "" {
 				return nil, fmt.Errorf("it named card %d of node %s, which %s", i, n.Object.Name, problem)
 			}
-			share := hami.Share{CardID: card.Id, Type: card.Vendor, MemoryMiB: request.MemoryOn(card), Cores: request.CoresOn(card)}
-			if request.From.ComputeUnits {
-				share.Type = card.Model
-			}
+			share := request.ShareOf(card)
 			taken[i].add(Use{1, share.Cores, share.MemoryMiB}, request.Transient)
 			if !card.WholeOnly {
 				allocation[r] = append(allocation[r], share)

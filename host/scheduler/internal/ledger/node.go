@@ -92,13 +92,16 @@ func (n *Node) CardsOf(pod *Pod) []int {
 
 // MayFit is a quick test that a pod could fit. It errs only by saying yes.
 func (n *Node) MayFit(pod *Pod) bool {
-	if pod.CPUMilli > max(0, n.CPUMilli-n.UsedCPUMilli) || pod.MemoryBytes > max(0, n.MemoryBytes-n.UsedMemoryBytes) {
-		return false
-	}
+	return pod.CPUMilli <= max(0, n.CPUMilli-n.UsedCPUMilli) && pod.MemoryBytes <= max(0, n.MemoryBytes-n.UsedMemoryBytes) &&
+		MayVerify(pod.Shape(), n.Cards)
+}
+
+// MayVerify returns false only if Allocate would refuse every choice among the cards.
+func MayVerify(pod *abi.Pod, cards []*abi.Card) bool {
 	for _, request := range pod.Requests {
 		missing := request.Count
-		for _, card := range n.Cards {
-			if objection(request.Request, card, Use{}) == "" {
+		for i := 0; i < len(cards) && missing > 0; i++ {
+			if objection(request, cards[i], Use{}) == "" {
 				missing--
 			}
 		}

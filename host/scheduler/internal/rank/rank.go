@@ -223,7 +223,7 @@ func (r *Ranker) Judge(q *Query, node *ledger.Node) (Verdict, error) {
 		err := r.withView(s, q, node, func(slot uint32) error {
 			a, err := s.scoreOne(q.questions[k], slot)
 			if err == nil {
-				verdict = Verdict{verdict.Score + float64(a.score), s.reason(a)}
+				verdict = Verdict{verdict.Score + float64(a.score), s.reasons[a.reason]}
 			}
 			return err
 		})

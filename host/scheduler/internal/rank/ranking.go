@@ -17,7 +17,10 @@ import (
 const taintPenalty = 1e10
 
 // A Ranking holds every node's verdict for one pod, until the next Sync or Rank.
-type Ranking struct{ r *Ranker }
+type Ranking struct {
+	r *Ranker
+	q *Query
+}
 
 // Rank answers for all nodes.
 func (r *Ranker) Rank(q *Query) (Ranking, error) {
@@ -57,7 +60,7 @@ func (r *Ranker) Rank(q *Query) (Ranking, error) {
 			}
 		}
 	}
-	return Ranking{r}, nil
+	return Ranking{r, q}, nil
 }
 
 // scoreNamed asks again about the nodes with cards that the pod names. To all others the ids make no difference.
@@ -123,6 +126,9 @@ func (k Ranking) Accepted() iter.Seq2[*ledger.Node, float64] {
 func (k Ranking) Refused() map[string][]string {
 	k.r.mu.Lock()
 	defer k.r.mu.Unlock()
+	if !k.r.closed {
+		_ = k.r.scorers[0].askReasons(k.q.questions[0]) // A fault has been logged, and the host's reason stands.
+	}
 	names := make([][][]string, len(k.r.scorers))
 	for p, s := range k.r.scorers {
 		names[p] = make([][]string, len(s.reasons))

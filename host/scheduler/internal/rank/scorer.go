@@ -17,6 +17,10 @@ const (
 	firstPause, longestPause = 500 * time.Millisecond, time.Minute
 )
 
+// unasked is the reason for a view on which no choice of cards would pass verification. In a well-packed cluster
+// that is most of them, so a plugin is asked about those only when its reasons are wanted.
+const unasked = 1
+
 // A scorer is one plugin with what the host remembers for it.
 type scorer struct {
 	*guest.Plugin
@@ -51,10 +55,16 @@ type question struct {
 }
 
 func newScorer(plugin *guest.Plugin, now func() time.Time) *scorer {
-	return &scorer{
+	s := &scorer{
 		Plugin: plugin, views: views{manifest: plugin.Manifest, byKey: map[string]uint32{}},
 		pauses: map[string]*pause{}, now: now,
 	}
+	s.forget()
+	return s
+}
+
+func (s *scorer) forget() {
+	s.cache, s.reasons, s.reasonIDs = cache{}, []string{unasked: "NoCardHasRoom"}, map[string]uint32{}
 }
 
 func (s *scorer) question(pod *ledger.Pod, budgets []*abi.Budget) question {
@@ -141,9 +151,6 @@ func (s *scorer) ask(q question, slots []uint32, each func(i int, a answer)) err
 func (s *scorer) reasonID(reason string) uint32 {
 	id, known := s.reasonIDs[reason]
 	if !known {
-		if s.reasonIDs == nil {
-			s.reasons, s.reasonIDs = []string{""}, map[string]uint32{}
-		}
 		id = uint32(len(s.reasons))
 		s.reasonIDs[reason] = id
 		if !s.IsDevice() {
@@ -154,17 +161,10 @@ func (s *scorer) reasonID(reason string) uint32 {
 	return id
 }
 
-func (s *scorer) reason(a answer) string {
-	if a.reason == 0 {
-		return ""
-	}
-	return s.reasons[a.reason]
-}
-
 // scoreAll fills answers, asking only about views that have no current answer.
 func (s *scorer) scoreAll(q question) error {
 	if len(s.reasons) > maxReasons {
-		s.cache, s.reasons, s.reasonIDs = cache{}, nil, nil
+		s.forget()
 	}
 	if err := s.begin(q); err != nil {
 		return err
@@ -176,12 +176,34 @@ func (s *scorer) scoreAll(q question) error {
 	answers := s.cache.get(q.shape, len(s.views.slots))
 	var missing []uint32
 	for slot, stamp := range s.views.stamps {
-		if answers[slot].stamp != stamp && s.views.slots[slot].users > 0 {
+		switch view := &s.views.slots[slot]; {
+		case answers[slot].stamp == stamp || view.users == 0:
+		case ledger.MayVerify(q.pod, view.node.Cards):
 			missing = append(missing, uint32(slot))
+		default:
+			answers[slot] = answer{stamp: stamp, reason: unasked}
 		}
 	}
 	s.answers, s.answerOf = answers, s.slotOf
 	return s.ask(q, missing, func(i int, a answer) { answers[missing[i]] = a })
+}
+
+// askReasons gets the plugin's own word on the nodes that scoreAll passed over.
+func (s *scorer) askReasons(q question) error {
+	var slots []uint32
+	for slot, a := range s.answers[:min(len(s.answers), len(s.views.slots))] {
+		if a.reason == unasked && a.stamp == s.views.stamps[slot] && s.views.slots[slot].users > 0 {
+			slots = append(slots, uint32(slot))
+		}
+	}
+	if err := s.begin(q); err != nil {
+		return err
+	}
+	return s.ask(q, slots, func(i int, a answer) {
+		if a.reason != 0 {
+			s.answers[slots[i]] = a
+		}
+	})
 }
 
 // scoreOne answers for a single view.
@@ -193,7 +215,7 @@ func (s *scorer) scoreOne(q question, slot uint32) (result answer, err error) {
 	if !s.Manifest.Uncacheable {
 		target = &s.cache.get(q.shape, len(s.views.slots))[slot]
 	}
-	if target.stamp != s.views.stamps[slot] {
+	if target.stamp != s.views.stamps[slot] || target.reason == unasked {
 		err = s.ask(q, []uint32{slot}, func(_ int, a answer) { *target = a })
 	}
 	return *target, err

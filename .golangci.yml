@@ -53,3 +53,6 @@ linters:
             - {pkg: github.com/inlay-scheduler/inlay/plugins-wasm/sdk, desc: policy runs in Wasm only}
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - path: exports_wasip1\.go # The host calls these, which the linter cannot see.
+        linters: [unused]

@@ -164,6 +164,21 @@ func TestALeavingPodIsWaitedForInsteadOfEvictingAnother(t *testing.T) {
 	require.Empty(t, r.terminating())
 }
 
+// Victims that go at once race with the preemptor's return to the queue, and the ledger with upstream's cache.
+func TestVictimsThatGoAtOnceAreEnough(t *testing.T) {
+	r := newRig(t, cardsNode("n", 2)).start()
+	r.placed(important(2, Pod("spared", GPU(1, 0, -1))))
+	for i := range 100 {
+		victim, preemptor := fmt.Sprint("victim", i), fmt.Sprint("preemptor", i)
+		r.create(important(1, Pod(victim, GPU(1, 0, -1).CPU(100_000))))
+		r.bound(victim)
+		r.create(important(5, Pod(preemptor, GPU(1, 0, -1).CPU(100_000))))
+		r.bound(preemptor)
+		require.NotNil(t, r.pod("spared"))
+		r.remove(preemptor)
+	}
+}
+
 func TestPreemptionForCPU(t *testing.T) {
 	r := newRig(t, Node("n", "T4", 1)).start()
 	r.placed(important(2, Pod("spared", Want{}.CPU(60_000))))

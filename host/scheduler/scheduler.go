@@ -132,7 +132,7 @@ func (s *scheduler) connect(ctx context.Context, c cluster) error {
 	registry := frameworkruntime.Registry{
 		plugin.Name: func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return p, nil }, //nolint:unparam // The registry sets the type.
 		preempt.Name: func(ctx context.Context, _ runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
-			return preempt.New(ctx, preemptionArgs(cfg, handle.ProfileName()), handle, s.vendors, p.Ledger)
+			return preempt.New(ctx, preemptionArgs(cfg, handle.ProfileName()), handle, s.vendors, p.Ledger, s.ranker)
 		},
 	}
 	sched, err := upstream.New(ctx, c.client, c.informers, c.dynamicInformers, recorders, append(c.options,

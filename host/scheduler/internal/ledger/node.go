@@ -79,6 +79,11 @@ func (n *Node) Index(i int) int32 { return n.hardware.indices[i] }
 // With returns the node as it would be with other pods.
 func (n *Node) With(pods []*Pod) *Node { return newNode(n.Object, n.hardware, pods) }
 
+// Without returns the node as it would be with some pods gone.
+func (n *Node) Without(gone func(*Pod) bool) *Node {
+	return n.With(slices.DeleteFunc(slices.Clone(n.Pods), gone))
+}
+
 // CardsOf returns the positions of the named cards that a pod holds.
 func (n *Node) CardsOf(pod *Pod) []int {
 	var positions []int

@@ -79,7 +79,7 @@ func (p *Plugin) suppose(c *cycle, name string) (node *ledger.Node, refusal stri
 	if len(c.edits) == 0 {
 		return node, ""
 	}
-	node = without(node, func(pod *ledger.Pod) bool {
+	node = node.Without(func(pod *ledger.Pod) bool {
 		return slices.ContainsFunc(c.edits, func(e edit) bool { return !e.present && e.pod.UID == pod.Object.UID })
 	})
 	for _, e := range c.edits {
@@ -105,14 +105,10 @@ func (p *Plugin) hold(object *corev1.Pod, node *ledger.Node) (held *ledger.Pod, 
 	query := p.Ranker.Query(pod, nil)
 	assignment, err := p.Ranker.Assign(query, node)
 	if err == nil && assignment.Reason != "" {
-		assignment, err = p.Ranker.Assign(query, without(node, func(pod *ledger.Pod) bool { return pod.Object.DeletionTimestamp != nil }))
+		assignment, err = p.Ranker.Assign(query, node.Without(func(pod *ledger.Pod) bool { return pod.Object.DeletionTimestamp != nil }))
 	}
 	if err != nil || assignment.Reason != "" {
 		return pod, false
 	}
 	return assignment.Pod, true
-}
-
-func without(node *ledger.Node, gone func(*ledger.Pod) bool) *ledger.Node {
-	return node.With(slices.DeleteFunc(slices.Clone(node.Pods), gone))
 }

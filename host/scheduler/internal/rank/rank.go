@@ -171,6 +171,9 @@ func (r *Ranker) Node(name string) *ledger.Node {
 	return nil
 }
 
+// Nodes returns all nodes as of the last Sync, for the goroutine that calls it.
+func (r *Ranker) Nodes() []*ledger.Node { return r.nodes }
+
 // A Query is a pod as each plugin sees it.
 type Query struct {
 	Pod       *ledger.Pod

@@ -142,12 +142,16 @@ func TestWritesAreBoundedAndHoldBackTheQueue(t *testing.T) {
 		return apply()
 	}
 	r.options.MaxWrites = 3
+	r.start()
+	// A decision counts as queued once its goroutine has reached the writer, so each is given the time to.
 	for i := range 200 {
 		r.create(Pod(fmt.Sprint("p", i), Want{}))
+		time.Sleep(5 * time.Millisecond)
 	}
-	r.start()
-	r.eventually("three writes", func() bool { return inFlight.Load() == 3 })
-	time.Sleep(300 * time.Millisecond)
+	r.eventually("three writes, with most pods held in the queue", func() bool {
+		return inFlight.Load() == 3 && len(r.upstream.SchedulingQueue.PodsInActiveQ()) > 100
+	})
+	time.Sleep(100 * time.Millisecond)
 	require.Greater(t, len(r.upstream.SchedulingQueue.PodsInActiveQ()), 100)
 	close(release)
 	for i := range 200 {

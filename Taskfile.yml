@@ -54,6 +54,9 @@ tasks:
 
   lint:
     desc: Run go vet and golangci-lint, which must be installed
+    env:
+      # The cache holds absolute paths, so one that another checkout has filled reports that checkout's files.
+      GOLANGCI_LINT_CACHE: "{{.ROOT_DIR}}/.task/golangci-lint"
     cmds:
       - go vet ./...
       - go vet -C tools ./...

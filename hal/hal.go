@@ -1,20 +1,33 @@
 // Package hal describes a machine's accelerators the same way for every vendor.
 //
 // A [Backend] lists the devices; each subfolder holds one. The interface will not grow: further abilities come
-// as separate interfaces that a backend may also implement.
+// as separate interfaces, such as [Meter], that a backend may also implement.
 package hal
 
-import "context"
+import (
+	"context"
+	"errors"
+	"time"
+)
 
-// A Backend reads one kind of hardware. Its methods are safe for concurrent use.
+// A Backend reads one kind of hardware. Its methods are safe for concurrent use, and return even if the driver
+// does not.
 type Backend interface {
 	// Name is the backend's name on the command line.
 	Name() string
-	// Devices lists the devices as they are now, in a stable order.
+	// Devices lists the devices as they are now, in a stable order. It is cheap enough to call every second or
+	// two. A device that fails, hangs or vanishes stays in the list, unhealthy; one that was repartitioned leaves it.
 	Devices(ctx context.Context) ([]Device, error)
 	// Close releases the backend.
 	Close() error
 }
+
+// ErrAbsent is in the chain of the error from opening a backend on a machine without that vendor's cards.
+// Any other error means cards that should work but do not.
+var ErrAbsent = errors.New("no cards found")
+
+// DefaultTimeout is how long a backend waits for the driver to answer about one card, unless told otherwise.
+const DefaultTimeout = 3 * time.Second
 
 // Vendor is a maker of devices, spelt as in HAMi's annotations.
 type Vendor string
@@ -29,30 +42,55 @@ const (
 // MiB is an amount of memory in mebibytes.
 type MiB int64
 
-// A Reading is a value that the hardware may not report. The zero Reading is unknown, which is not zero.
-type Reading[T any] struct {
-	Value T
-	Known bool
-}
-
-// Known returns a reading with a value.
-func Known[T any](value T) Reading[T] { return Reading[T]{Value: value, Known: true} }
-
 // A Device is what a container can be given: a card, a die or a partition.
 type Device struct {
-	// ID is unique on the machine and survives a restart.
+	// ID is unique on the machine, survives a restart, and has no comma, colon or semicolon.
 	ID     string
 	Vendor Vendor
 	Model  string
-	// Index is the vendor's own number for the device.
+	// Index is the vendor's own number for the device. MIG instances have their card's.
 	Index  int
 	Memory Reading[MiB]
 	// ComputeUnits counts CUs, or streaming multiprocessors.
 	ComputeUnits Reading[int]
 	NUMA         Reading[int]
 	Healthy      bool
+	// Fault says why the device is not healthy.
+	Fault string
 	// Links holds the connections that are faster than going through the CPU, by the peer's ID.
 	Links map[string]Link
+
+	// Address is the card's PCI address, such as "0000:43:00.0". The partitions of a card share it.
+	Address string
+	// Product is the PCI device id.
+	Product Reading[uint16]
+	// Architecture is the instruction set, such as "gfx942" or "sm_90", or empty if unknown.
+	Architecture string
+	// SIMDs is known for AMD and DCU only.
+	SIMDs     Reading[int]
+	Partition Partition
+	// Files are the device files of this device alone, such as /dev/dri/renderD128 or /dev/nvidia0. Those that all
+	// of a vendor's devices share, such as /dev/kfd, are not listed.
+	Files  []string
+	Driver Driver
+}
+
+// Partition says which part of its card a device is. It is zero for a card that cannot be divided.
+type Partition struct {
+	// Index counts the card's devices from 0.
+	Index int
+	// Compute and Memory are AMD's modes, such as "CPX" and "NPS4". Each is empty if the card has no such setting.
+	Compute, Memory string
+	// MIG is the profile of a MIG instance, such as "1g.10gb".
+	MIG string
+}
+
+// Driver says what drives a device. What is unknown is empty.
+type Driver struct {
+	// Version and SourceVersion are the kernel driver's.
+	Version, SourceVersion string
+	// Source says where the backend gets its facts: a library and its version, or sysfs and why.
+	Source string
 }
 
 // Link is a kind of connection between two devices.

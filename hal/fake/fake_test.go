@@ -35,7 +35,9 @@ func TestAnMI210MachineHasTwoHivesOfFour(t *testing.T) {
 	require.Equal(t, hal.Device{
 		ID: d[5].ID, Vendor: hal.AMD, Model: "AMD Instinct MI210", Index: 5, Healthy: true,
 		Memory: hal.Known[hal.MiB](65520), ComputeUnits: hal.Known(104), NUMA: hal.Known(1),
-		Links: map[string]hal.Link{d[4].ID: hal.XGMI, d[6].ID: hal.XGMI, d[7].ID: hal.XGMI},
+		Links:   map[string]hal.Link{d[4].ID: hal.XGMI, d[6].ID: hal.XGMI, d[7].ID: hal.XGMI},
+		Address: "0000:06:00.0", Product: hal.Known[uint16](0x740f), Architecture: "gfx90a", SIMDs: hal.Known(416),
+		Files: []string{"/dev/dri/card5", "/dev/dri/renderD133"}, Driver: hal.Driver{Version: "0.0.0", Source: "fake"},
 	}, d[5])
 
 	_, err = hal.FindCard("MI999")

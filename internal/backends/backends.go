@@ -1,0 +1,82 @@
+// Package backends opens a hardware backend by name, for the agent and for `inlay devices`.
+package backends
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/hal/fake"
+)
+
+const (
+	defaultFakeCard = "MI210"
+	maxFakeCards    = 64
+)
+
+// A Backend lists devices and measures them.
+type Backend interface {
+	hal.Backend
+	hal.Meter
+}
+
+// Options chooses a backend. A zero field means its flag's default.
+type Options struct {
+	Backend   string
+	SysfsRoot string
+	Timeout   time.Duration
+
+	AMDLibrary, DCULibraries, NVIDIALibrary string
+
+	FakeCard, FakeScript string
+	FakeCount            int
+	// Machine makes fake ids differ between nodes. It has no flag, and defaults to the host's name.
+	Machine string
+	// Warn, if set, hears about a vendor whose cards auto found but cannot use, when another's work.
+	Warn func(error)
+}
+
+// AddFlags binds the options to flags.
+func (o *Options) AddFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&o.Backend, "backend", "auto", "the hardware to read: auto, amd, dcu, nvidia or fake")
+	flags.StringVar(&o.SysfsRoot, "sysfs-root", "/sys", "the `folder` that stands for /sys")
+	flags.DurationVar(&o.Timeout, "driver-timeout", hal.DefaultTimeout, "how long the driver may take to answer before its card counts as unhealthy")
+	flags.StringVar(&o.AMDLibrary, "amd-library", "", "the `path` of libamd_smi.so, tried before the usual places")
+	flags.StringVar(&o.DCULibraries, "dcu-libraries", "", "the `folder` with Hygon's librocm_smi64.so and libhydmi.so, tried before the usual places")
+	flags.StringVar(&o.NVIDIALibrary, "nvidia-library", "", "the `path` of libnvidia-ml.so.1, tried before the usual places")
+	flags.StringVar(&o.FakeCard, "fake-card", defaultFakeCard, "the `card` that the fake backend imitates")
+	flags.IntVar(&o.FakeCount, "fake-count", 0, "the number of fake cards (default: the usual number for the card)")
+	flags.StringVar(&o.FakeScript, "fake-script", "", "a YAML `file` of load and faults for the fake cards, followed as it changes")
+}
+
+// Open returns the chosen backend. Its error lists every path that was tried, and why each failed.
+func (o Options) Open(ctx context.Context) (Backend, error) {
+	if o.Backend == "fake" {
+		return o.openFake()
+	}
+	return nil, fmt.Errorf("backend %.40q is unknown; use auto, amd, dcu, nvidia or fake", o.Backend)
+}
+
+func (o Options) openFake() (Backend, error) {
+	card, err := hal.FindCard(cmp.Or(o.FakeCard, defaultFakeCard))
+	if err != nil {
+		return nil, fmt.Errorf("--fake-card: %w", err)
+	}
+	if o.FakeCount < 0 || o.FakeCount > maxFakeCards {
+		return nil, fmt.Errorf("--fake-count is %d; use 1 to %d", o.FakeCount, maxFakeCards)
+	}
+	host, _ := os.Hostname()
+	options := fake.Options{Card: card, Count: cmp.Or(o.FakeCount, card.PerNode), Machine: cmp.Or(o.Machine, host), Timeout: o.Timeout}
+	if o.FakeScript != "" {
+		options.Script = (&script{path: o.FakeScript, card: card, count: options.Count, now: time.Now}).conditions
+		if _, err := options.Script(); err != nil {
+			return nil, fmt.Errorf("--fake-script: %w", err)
+		}
+	}
+	return fake.New(options).(Backend), nil
+}

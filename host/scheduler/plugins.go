@@ -9,10 +9,11 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/guest"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
 	"github.com/inlay-scheduler/inlay/internal/builtin"
+	"github.com/inlay-scheduler/inlay/internal/guest"
 	"github.com/inlay-scheduler/inlay/internal/sandbox"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
 // loadPlugins returns a ranker for the user's modules and, unless one replaces it, the built-in device plugin.
@@ -41,7 +42,12 @@ func loadPlugins(ctx context.Context, o *Options) (_ *rank.Ranker, err error) {
 		wasm, err := read()
 		var plugin *guest.Plugin
 		if err == nil {
-			plugin, err = guest.Load(ctx, runtime, wasm, config)
+			plugin, err = guest.Load(ctx, runtime, wasm, func(m *abi.Manifest) ([]byte, error) {
+				if guest.RoleOf(m) != abi.Role_ROLE_DEVICE {
+					return nil, nil
+				}
+				return config, nil
+			})
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", source, err)

@@ -114,6 +114,9 @@ func (r *Runtime) Compile(ctx context.Context, wasm []byte) (_ *Module, err erro
 	return &Module{runtime: r, compiled: compiled}, nil
 }
 
+// Close frees the compiled code. Its instances must have been closed.
+func (m *Module) Close(ctx context.Context) error { return m.compiled.Close(ctx) }
+
 func (r *Runtime) checkImports(compiled wazero.CompiledModule) error {
 	for _, wanted := range compiled.ImportedFunctions() {
 		module, name, _ := wanted.Import()

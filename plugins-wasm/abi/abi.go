@@ -59,6 +59,12 @@ func (x *Node) LabelInt(key string, fallback int) int {
 	return fallback
 }
 
+// Label returns the value of a label that the manifest lists, or "".
+func (x *QuotaPod) Label(key string) string { return lookup(x.Labels, key) }
+
+// Annotation returns the value of an annotation that the manifest lists, or "".
+func (x *QuotaPod) Annotation(key string) string { return lookup(x.Annotations, key) }
+
 // MemoryOn returns the MiB that the request takes of a card.
 func (x *Request) MemoryOn(card *Card) int64 {
 	if x.MemoryMib > 0 {

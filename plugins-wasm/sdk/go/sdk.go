@@ -12,7 +12,7 @@ import "github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 
 // The records that a plugin is given; package abi documents their fields.
 type (
-	// Manifest names a plugin and lists what it reads. Register fills in its Roles and Mix.
+	// Manifest names a plugin and lists what it reads. Register fills in its Roles, Mix and PlacedPods.
 	Manifest = abi.Manifest
 	// Pod is a pod's shape.
 	Pod = abi.Pod
@@ -30,6 +30,8 @@ type (
 	Pair = abi.Pair
 	// Shape is a kind of pod and how often it has arrived.
 	Shape = abi.Shape
+	// PlacedPod is a pod that holds something on a node.
+	PlacedPod = abi.PlacedPod
 )
 
 // The kinds of Link.
@@ -69,6 +71,14 @@ type MixLearner interface {
 	LearnMix(shapes []*Shape)
 }
 
+// A PodWatcher follows the pods that have a node, whoever placed them. A new instance is told of all of them. Call
+// [Invalidate] when one changes the plugin's answers.
+type PodWatcher interface {
+	PodPlaced(pod *PlacedPod)
+	// PodRemoved is given the pointer that PodPlaced was.
+	PodRemoved(pod *PlacedPod)
+}
+
 // A Verdict is a score or a refusal.
 type Verdict struct {
 	score  float32
@@ -99,7 +109,7 @@ var registered server
 
 // Register makes plugin the module's plugin. Call it from init: a module's main function never runs.
 func Register(manifest Manifest, plugin Scorer) {
-	registered = newServer(&manifest, plugin)
+	registered = newServer(&manifest, plugin, nil)
 }
 
 // Invalidate tells the host that the plugin's answers have changed, so that it drops those it has cached.

@@ -26,7 +26,7 @@ func Example() {
 }
 
 func TestNodesAreKeptUntilTheirSlotIsReused(t *testing.T) {
-	s := newServer(&Manifest{}, roomiest{})
+	s := newServer(&Manifest{}, roomiest{}, nil)
 	ask := func(nodes []*Node, slots ...uint32) *abi.Scores {
 		request, err := (&abi.Query{Pod: &Pod{CpuMilli: 5}, Nodes: nodes, Slots: slots}).MarshalVT()
 		require.NoError(t, err)
@@ -41,7 +41,7 @@ func TestNodesAreKeptUntilTheirSlotIsReused(t *testing.T) {
 
 func TestWhatAPluginCannotDoIsAnError(t *testing.T) {
 	require.Contains(t, new(server).serve(abi.Op_OP_DESCRIBE, nil).Error, "call sdk.Register from init")
-	s := newServer(&Manifest{}, roomiest{})
+	s := newServer(&Manifest{}, roomiest{}, nil)
 	require.Equal(t, []abi.Role{abi.Role_ROLE_SCORE}, s.serve(abi.Op_OP_DESCRIBE, nil).Manifest.Roles)
 	request, err := (&abi.Configuration{Json: []byte("{}")}).MarshalVT()
 	require.NoError(t, err)

@@ -10,18 +10,34 @@ import (
 // A server answers the host's calls for one plugin.
 type server struct {
 	manifest *Manifest
-	plugin   Scorer
-	epoch    uint64
-	nodes    []*Node
+	// One of these two is set.
+	plugin Scorer
+	keeper QuotaKeeper
+
+	configurer Configurer
+	watcher    PodWatcher
+
+	epoch  uint64
+	nodes  []*Node
+	placed map[uint64]*PlacedPod
 }
 
-func newServer(manifest *Manifest, plugin Scorer) server {
-	manifest.Roles = []abi.Role{abi.Role_ROLE_SCORE}
+func newServer(manifest *Manifest, plugin Scorer, keeper QuotaKeeper) server {
+	s := server{manifest: manifest, plugin: plugin, keeper: keeper, placed: map[uint64]*PlacedPod{}}
+	role := abi.Role_ROLE_SCORE
 	if _, ok := plugin.(Assigner); ok {
-		manifest.Roles = []abi.Role{abi.Role_ROLE_DEVICE}
+		role = abi.Role_ROLE_DEVICE
 	}
+	s.configurer, _ = plugin.(Configurer)
+	s.watcher, _ = plugin.(PodWatcher)
+	if keeper != nil {
+		role = abi.Role_ROLE_QUOTA
+		s.configurer, _ = keeper.(Configurer)
+		s.watcher, _ = keeper.(PodWatcher)
+	}
+	manifest.Roles, manifest.PlacedPods = []abi.Role{role}, s.watcher != nil
 	_, manifest.Mix = plugin.(MixLearner)
-	return server{manifest: manifest, plugin: plugin}
+	return s
 }
 
 func (s *server) serve(op abi.Op, request []byte) *abi.Answer {
@@ -34,7 +50,7 @@ func (s *server) serve(op abi.Op, request []byte) *abi.Answer {
 }
 
 func (s *server) dispatch(op abi.Op, request []byte, answer *abi.Answer) error {
-	if s.plugin == nil {
+	if s.plugin == nil && s.keeper == nil {
 		return errors.New("no plugin is registered; call sdk.Register from init, not from main")
 	}
 	switch op {
@@ -45,6 +61,9 @@ func (s *server) dispatch(op abi.Op, request []byte, answer *abi.Answer) error {
 		answer.Manifest = s.manifest
 		return s.configure(request)
 	case abi.Op_OP_SCORE, abi.Op_OP_ASSIGN:
+		if s.plugin == nil {
+			return errors.New("a quota plugin scores no nodes")
+		}
 		query, err := s.receive(request)
 		if err != nil {
 			return err
@@ -65,6 +84,10 @@ func (s *server) dispatch(op abi.Op, request []byte, answer *abi.Answer) error {
 			learner.LearnMix(mix.Shapes)
 		}
 		return nil
+	case abi.Op_OP_PODS:
+		return s.watch(request)
+	case abi.Op_OP_QUOTA:
+		return s.keep(request, answer)
 	default:
 		return errors.New("unknown operation " + op.String())
 	}
@@ -75,11 +98,32 @@ func (s *server) configure(request []byte) error {
 	if err := configuration.UnmarshalVT(request); err != nil {
 		return err
 	}
-	if configurer, ok := s.plugin.(Configurer); ok {
-		return configurer.Configure(configuration.Json, s.manifest)
+	if s.configurer != nil {
+		return s.configurer.Configure(configuration.Json, s.manifest)
 	}
 	if len(configuration.Json) > 0 {
 		return errors.New("this plugin takes no configuration")
+	}
+	return nil
+}
+
+func (s *server) watch(request []byte) error {
+	var changes abi.PodChanges
+	if err := changes.UnmarshalVT(request); err != nil || s.watcher == nil {
+		return err
+	}
+	for _, id := range changes.Removed {
+		if pod := s.placed[id]; pod != nil {
+			delete(s.placed, id)
+			s.watcher.PodRemoved(pod)
+		}
+	}
+	for _, pod := range changes.Placed {
+		if pod.Pod == nil {
+			pod.Pod = &Pod{}
+		}
+		s.placed[pod.Id] = pod
+		s.watcher.PodPlaced(pod)
 	}
 	return nil
 }

@@ -71,7 +71,8 @@ func (l Loop) check(ctx context.Context) {
 
 // changes returns the annotations to set, with nil for those to remove.
 func changes(vendors hami.Vendors, node *corev1.Node, now time.Time) map[string]*string {
-	if hami.HandOver(node.Annotations[hami.HandOverKey]) == hami.HandOverNone {
+	// Inlay's agent reports by itself, and asking it would cost two writes a node in every round.
+	if kind := hami.HandOver(node.Annotations[hami.HandOverKey]); kind == hami.HandOverNone || kind == hami.HandOverAgent {
 		return nil
 	}
 	changes := map[string]*string{}

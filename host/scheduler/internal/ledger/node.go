@@ -148,7 +148,7 @@ func (n *Node) Allocate(pod *Pod, positions []uint32) (hami.Allocation, error) {
 			}
 			share := request.ShareOf(card)
 			taken[i].add(Use{1, share.Cores, share.MemoryMiB}, request.Transient)
-			if !card.WholeOnly {
+			if card.Id != "" {
 				allocation[r] = append(allocation[r], share)
 			}
 		}

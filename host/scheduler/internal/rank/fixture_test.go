@@ -9,9 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/guest"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/internal/builtin"
+	"github.com/inlay-scheduler/inlay/internal/guest"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	"github.com/inlay-scheduler/inlay/internal/sandbox"
 	"github.com/inlay-scheduler/inlay/internal/wasmtest"
@@ -30,7 +30,7 @@ func load(t testing.TB, wasm []byte, config string) *guest.Plugin {
 	runtime, err := sandbox.NewRuntime(t.Context(), sandbox.Options{CacheDir: wasmtest.CacheDir(t)})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, runtime.Close(t.Context())) })
-	plugin, err := guest.Load(t.Context(), runtime, wasm, []byte(config))
+	plugin, err := guest.Load(t.Context(), runtime, wasm, guest.Config([]byte(config)))
 	require.NoError(t, err)
 	return plugin
 }

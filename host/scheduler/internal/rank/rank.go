@@ -15,8 +15,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/guest"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/internal/guest"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/guest"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/internal/builtin"
+	"github.com/inlay-scheduler/inlay/internal/guest"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	. "github.com/inlay-scheduler/inlay/internal/testkit"
 	"github.com/inlay-scheduler/inlay/internal/wasmtest"

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/guest"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/internal/guest"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/internal/hami"
@@ -39,6 +40,9 @@ type Options struct {
 	Policy, NodePolicy, CardPolicy string
 	// CacheDir keeps compiled modules between runs.
 	CacheDir string
+
+	// CustomResources is how Run reaches ElasticQuotas and Inlay's own resources. Without it there are none.
+	CustomResources dynamic.Interface
 
 	// DeviceConfigFile is HAMi's device configuration. It overrides the names below.
 	DeviceConfigFile             string

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -28,9 +29,12 @@ type Client struct {
 	*fake.Clientset
 	// AroundBind, if set before use, is called in place of each Binding, and can make it with apply.
 	AroundBind func(binding *corev1.Binding, apply func() error) error
+	// BeforeEvict, if set before use, can refuse an eviction, as a PodDisruptionBudget would.
+	BeforeEvict func(eviction *policyv1.Eviction) error
 
-	pods  *store[corev1.Pod, *corev1.Pod]
-	nodes *store[corev1.Node, *corev1.Node]
+	custom customResources
+	pods   *store[corev1.Pod, *corev1.Pod]
+	nodes  *store[corev1.Node, *corev1.Node]
 }
 
 // New returns a client.
@@ -108,6 +112,15 @@ func (p pods) Delete(_ context.Context, name string, options metav1.DeleteOption
 		return watch.Modified, nil
 	})
 	return err
+}
+
+func (p pods) EvictV1(ctx context.Context, eviction *policyv1.Eviction) error {
+	if p.client.BeforeEvict != nil {
+		if err := p.client.BeforeEvict(eviction); err != nil {
+			return err
+		}
+	}
+	return p.Delete(ctx, eviction.Name, metav1.DeleteOptions{})
 }
 
 func (p pods) Bind(_ context.Context, binding *corev1.Binding, _ metav1.CreateOptions) error {

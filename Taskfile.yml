@@ -35,6 +35,7 @@ tasks:
     desc: Rebuild the built-in modules whose source has changed
     cmds:
       - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/device internal/builtin/device.wasm.gz
+      - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/quota internal/builtin/quota.wasm.gz
 
   generate:
     desc: Regenerate the ABI's Go code and rebuild the built-in modules

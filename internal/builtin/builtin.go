@@ -12,9 +12,17 @@ import (
 //go:embed device.wasm.gz
 var device []byte
 
+//go:embed quota.wasm.gz
+var quota []byte
+
 // Device returns the module built from plugins-wasm/device.
-func Device() ([]byte, error) {
-	reader, err := gzip.NewReader(bytes.NewReader(device))
+func Device() ([]byte, error) { return unpack(device) }
+
+// Quota returns the module built from plugins-wasm/quota.
+func Quota() ([]byte, error) { return unpack(quota) }
+
+func unpack(packed []byte) ([]byte, error) {
+	reader, err := gzip.NewReader(bytes.NewReader(packed))
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"math"
+	"math/bits"
+)
+
+const unlimited = math.MaxInt64
+
+// plus adds two amounts that are not negative, and stops at unlimited.
+func plus(a, b int64) int64 {
+	if a > unlimited-b {
+		return unlimited
+	}
+	return a + b
+}
+
+// minus subtracts two amounts that are not negative, and stops at 0.
+func minus(a, b int64) int64 { return max(a-b, 0) }
+
+// A wide is an unsigned 128-bit number. Sums are kept in it because a term cannot be taken out of a saturated sum.
+type wide struct{ high, low uint64 }
+
+// add takes a negative n to remove a term that was added before.
+func (w *wide) add(n int64) {
+	low := w.low + uint64(n)
+	w.high += uint64(n >> 63)
+	if low < w.low {
+		w.high++
+	}
+	w.low = low
+}
+
+func (w wide) clamped() int64 {
+	if w.high != 0 || w.low > unlimited {
+		return unlimited
+	}
+	return int64(w.low)
+}
+
+func (w wide) less(v wide) bool { return w.high < v.high || w.high == v.high && w.low < v.low }
+
+func (w wide) sub(v wide) wide {
+	low, borrow := bits.Sub64(w.low, v.low, 0)
+	return wide{w.high - v.high - borrow, low}
+}
+
+// portion returns ⌊amount × part / whole⌋ and the remainder. part is at most whole, which is not 0.
+func portion(amount, part int64, whole wide) (int64, wide) {
+	// Wasm has no 128-bit instructions, and cards are counted in small numbers.
+	if (amount|part)>>32 == 0 && whole.high == 0 {
+		product := uint64(amount) * uint64(part)
+		quotient := product / whole.low
+		return int64(quotient), wide{low: product - quotient*whole.low}
+	}
+	high, low := bits.Mul64(uint64(amount), uint64(part))
+	if whole.high == 0 {
+		quotient, remainder := bits.Div64(high, low, whole.low)
+		return int64(quotient), wide{low: remainder}
+	}
+	// Dividing by the top 64 bits of whole gives the quotient or one more.
+	shift := uint(bits.Len64(whole.high))
+	quotient, _ := bits.Div64(high>>shift, high<<(64-shift)|low>>shift, whole.high<<(64-shift)|whole.low>>shift)
+	var taken wide
+	taken.high, taken.low = bits.Mul64(quotient, whole.low)
+	taken.high += quotient * whole.high
+	product := wide{high, low}
+	if product.less(taken) {
+		quotient, taken = quotient-1, taken.sub(whole)
+	}
+	return int64(quotient), product.sub(taken)
+}

@@ -1,0 +1,81 @@
+package oci
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/inlay-scheduler/inlay/internal/sandbox"
+)
+
+const maxCacheBytes = 1 << 30
+
+// A cache holds files named by their digests. Past its limit it drops those that were used longest ago.
+type cache struct {
+	dir   string
+	limit int64
+}
+
+func (c cache) folder() string { return filepath.Join(c.dir, "oci-v1") }
+
+// get returns nil for what is missing or damaged.
+func (c cache) get(name digest.Digest) []byte {
+	if c.dir == "" {
+		return nil
+	}
+	path := filepath.Join(c.folder(), name.Encoded())
+	data, err := sandbox.ReadModule(path)
+	if err != nil || digest.FromBytes(data) != name {
+		return nil
+	}
+	_ = os.Chtimes(path, time.Time{}, time.Now()) // A read-only cache is still of use.
+	return data
+}
+
+func (c cache) put(data []byte) error {
+	if c.dir == "" {
+		return nil
+	}
+	if err := os.MkdirAll(c.folder(), 0o700); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(c.folder(), "partial-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(data)
+	if err = errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), filepath.Join(c.folder(), digest.FromBytes(data).Encoded())); err != nil {
+		return err
+	}
+	return c.prune()
+}
+
+func (c cache) prune() error {
+	entries, err := os.ReadDir(c.folder())
+	if err != nil {
+		return err
+	}
+	var files []fs.FileInfo
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			files = append(files, info)
+		}
+	}
+	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	var total int64
+	for _, file := range files {
+		if total += file.Size(); total > c.limit {
+			_ = os.Remove(filepath.Join(c.folder(), file.Name())) // Another process may have been first.
+		}
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+// Package ocitest runs a registry on loopback, over plain HTTP.
+package ocitest
+
+import (
+	"encoding/base64"
+	"fmt"
+	"io"
+	"log"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/registry"
+
+	"github.com/inlay-scheduler/inlay/internal/oci"
+)
+
+// Options configures a Registry. With a User, every request needs basic authentication.
+type Options struct {
+	User, Password string
+}
+
+// A Registry runs until its test ends.
+type Registry struct {
+	// Host is its address and port.
+	Host string
+	// Down makes it fail every request. Corrupt makes it change a byte of each blob that it serves.
+	Down, Corrupt atomic.Bool
+	// Requests counts all requests.
+	Requests atomic.Int64
+
+	options Options
+	store   http.Handler
+}
+
+// Start returns an empty registry.
+func Start(t testing.TB, options Options) *Registry {
+	t.Helper()
+	r := &Registry{options: options, store: registry.New(registry.Logger(log.New(io.Discard, "", 0)))}
+	server := httptest.NewServer(http.HandlerFunc(r.serve))
+	t.Cleanup(server.Close)
+	r.Host = server.Listener.Addr().String()
+	return r
+}
+
+// DockerConfig returns the .dockerconfigjson of a pull secret for the registry.
+func (r *Registry) DockerConfig() []byte {
+	login := base64.StdEncoding.EncodeToString([]byte(r.options.User + ":" + r.options.Password))
+	return fmt.Appendf(nil, `{"auths":{%q:{"auth":%q}}}`, r.Host, login)
+}
+
+// Push stores a module in a repository and returns the name that pins it.
+func (r *Registry) Push(t testing.TB, repository string, wasm []byte) string {
+	t.Helper()
+	request := oci.Request{Reference: r.Host + "/" + repository, PlainHTTP: true, DockerConfigs: [][]byte{r.DockerConfig()}}
+	pinned, err := oci.Push(t.Context(), request, wasm)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return pinned
+}
+
+func (r *Registry) serve(w http.ResponseWriter, request *http.Request) {
+	r.Requests.Add(1)
+	user, password, _ := request.BasicAuth()
+	switch {
+	case r.Down.Load():
+		http.Error(w, "the registry is down", http.StatusServiceUnavailable)
+	case r.options.User != "" && r.options != Options{user, password}:
+		w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+		http.Error(w, "log in first", http.StatusUnauthorized)
+	case r.Corrupt.Load() && request.Method == http.MethodGet && strings.Contains(request.URL.Path, "/blobs/"):
+		honest := httptest.NewRecorder()
+		r.store.ServeHTTP(honest, request)
+		body := honest.Body.Bytes()
+		if len(body) > 0 {
+			body[len(body)-1]++
+		}
+		maps.Copy(w.Header(), honest.Header())
+		w.WriteHeader(honest.Code)
+		_, _ = w.Write(body)
+	default:
+		r.store.ServeHTTP(w, request)
+	}
+}

@@ -1,11 +1,16 @@
 package hami
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/retry"
 )
 
 // HandOver is how a node learns which pod the kubelet's next Allocate call is for, since that call names none.
@@ -66,3 +71,19 @@ func (l Lock) String() string {
 
 // Names reports whether the lock is that pod's.
 func (l Lock) Names(pod *corev1.Pod) bool { return l.Namespace == pod.Namespace && l.Pod == pod.Name }
+
+// ReleaseLock removes the lock of a bound pod's node, if it is that pod's.
+func ReleaseLock(ctx context.Context, nodes typedcore.NodeInterface, pod *corev1.Pod) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		node, err := nodes.Get(ctx, pod.Spec.NodeName, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if lock, _ := ParseLock(node.Annotations[LockKey]); !lock.Names(pod) {
+			return nil
+		}
+		release := MetadataPatch{ResourceVersion: node.ResourceVersion, Annotations: map[string]*string{LockKey: nil}}
+		_, err = nodes.Patch(ctx, node.Name, types.MergePatchType, release.JSON(), metav1.PatchOptions{})
+		return err
+	})
+}

@@ -17,6 +17,8 @@ const (
 	CordonKey = "hami.io/device-cordon"
 	// ModeMIG marks a card that HAMi cuts into MIG instances on demand.
 	ModeMIG = "mig"
+	// ModeWhole marks a card on a node that could not enforce a share of it.
+	ModeWhole = "whole"
 
 	defaultMode = "hami-core"
 )
@@ -38,7 +40,7 @@ type Card struct {
 func (v *Vendor) Describe(c Card) *abi.Card {
 	card := &abi.Card{
 		Id: c.ID, Vendor: v.Word, Model: c.Type, Mode: c.Mode, Numa: c.NUMA,
-		Slots: c.Slots, MemoryMib: int64(c.MemoryMiB), Cores: c.Cores, FullCores: 100,
+		Slots: c.Slots, MemoryMib: int64(c.MemoryMiB), Cores: c.Cores, FullCores: 100, WholeOnly: c.Mode == ModeWhole,
 	}
 	if v.ComputeUnits {
 		card.FullCores = c.Cores
@@ -111,6 +113,20 @@ func decodeLegacy(value string) ([]Card, error) {
 	return cards, nil
 }
 
+// EncodeCards writes a registration in the format that HAMi's scheduler reads for the vendor. It is never empty,
+// since a count without a registration means a plain device plugin.
+func (v *Vendor) EncodeCards(cards []Card) string {
+	if v.Word != string(hal.DCU) {
+		value, _ := json.Marshal(append([]Card{}, cards...)) // Cards always encode.
+		return string(value)
+	}
+	entries := make([]string, len(cards))
+	for i, c := range cards {
+		entries[i] = fmt.Sprintf("%s,%d,%d,%d,%s,%d,%t,%d,%s", c.ID, c.Slots, c.MemoryMiB, c.Cores, typeCleaner.Replace(c.Type), c.NUMA, c.Healthy, c.Index, c.Mode)
+	}
+	return strings.Join(entries, ":") + ":"
+}
+
 // A Registration is what a node publishes about its devices.
 type Registration struct {
 	Annotations map[string]string
@@ -127,7 +143,7 @@ func (vs Vendors) Register(devices []hal.Device, slots int32) (Registration, err
 		if vendor == nil {
 			return Registration{}, fmt.Errorf("device %s: vendor %s is not configured", device.ID, device.Vendor)
 		}
-		card := vendor.card(device, slots)
+		card := vendor.Card(device, slots)
 		cards[vendor] = append(cards[vendor], card)
 		if card.Healthy {
 			registration.Slots[vendor] += int64(card.Slots)
@@ -140,14 +156,15 @@ func (vs Vendors) Register(devices []hal.Device, slots int32) (Registration, err
 		}
 		registration.Annotations[vendor.RegisterKey] = string(value)
 	}
-	topology, err := encodeTopology(devices)
+	topology, err := EncodeTopology(devices)
 	if topology != "" {
 		registration.Annotations[TopologyKey] = topology
 	}
 	return registration, err
 }
 
-func (v *Vendor) card(device hal.Device, slots int32) Card {
+// Card returns a device's entry, with slots containers allowed on it; 0 means the vendor's default.
+func (v *Vendor) Card(device hal.Device, slots int32) Card {
 	card := Card{
 		ID: device.ID, Index: int32(device.Index), Slots: cmp.Or(slots, v.Slots), Mode: v.Mode,
 		MemoryMiB: int32(device.Memory.Value), Cores: 100, Type: device.Model, NUMA: int32(device.NUMA.Value),

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -64,6 +65,25 @@ func ContainerAt(pod *corev1.Pod, row int) *corev1.Container {
 		return &pod.Spec.Containers[row-inits]
 	}
 	return &pod.Spec.InitContainers[row]
+}
+
+// InitDone reports whether a pod's transient requests have given their cards back. It needs an init container to
+// have run, so that a pod without any reads the same all its life.
+func InitDone(pod *corev1.Pod) bool {
+	done := false
+	for i := range pod.Spec.InitContainers {
+		container := &pod.Spec.InitContainers[i]
+		if container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			continue
+		}
+		done = slices.ContainsFunc(pod.Status.InitContainerStatuses, func(s corev1.ContainerStatus) bool {
+			return s.Name == container.Name && s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
+		})
+		if !done {
+			break
+		}
+	}
+	return done
 }
 
 // MaxCards is the most cards that one container may ask for, and that one node may register for a vendor.

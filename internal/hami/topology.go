@@ -33,8 +33,8 @@ func letter(link hal.Link) byte {
 	return '.'
 }
 
-// encodeTopology returns "" for devices without links.
-func encodeTopology(devices []hal.Device) (string, error) {
+// EncodeTopology returns the value of TopologyKey, or "" for devices without links.
+func EncodeTopology(devices []hal.Device) (string, error) {
 	if !slices.ContainsFunc(devices, func(d hal.Device) bool { return len(d.Links) > 0 }) {
 		return "", nil
 	}

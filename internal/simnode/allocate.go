@@ -10,7 +10,6 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/retry"
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/internal/hami"
@@ -45,16 +44,5 @@ func answer(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) e
 	if _, err := client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, served.JSON(), metav1.PatchOptions{}); err != nil {
 		return err
 	}
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		node, err := client.CoreV1().Nodes().Get(ctx, pod.Spec.NodeName, metav1.GetOptions{})
-		if err != nil {
-			return err
-		}
-		if lock, _ := hami.ParseLock(node.Annotations[hami.LockKey]); !lock.Names(pod) {
-			return nil
-		}
-		release := hami.MetadataPatch{ResourceVersion: node.ResourceVersion, Annotations: map[string]*string{hami.LockKey: nil}}
-		_, err = client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, release.JSON(), metav1.PatchOptions{})
-		return err
-	})
+	return hami.ReleaseLock(ctx, client.CoreV1().Nodes(), pod)
 }

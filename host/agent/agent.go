@@ -1,0 +1,138 @@
+// Package agent is the daemon on each node. It registers the node's cards for the scheduler, reports their health,
+// and is their device plugin.
+//
+// It has three loops, so that a driver, an API server or a kubelet that does not answer stalls only its own: one
+// reads the cards, one writes to the cluster, and one stays registered with the kubelet.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/klog/v2"
+
+	"github.com/inlay-scheduler/inlay/host/agent/internal/allocate"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/follow"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/gauges"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
+	"github.com/inlay-scheduler/inlay/internal/backends"
+	"github.com/inlay-scheduler/inlay/internal/recorder"
+)
+
+// patience is how long the kubelet may be kept waiting while it is unclear which pod it asks about.
+const patience = 10 * time.Second
+
+type agent struct {
+	options  Options
+	client   kubernetes.Interface
+	events   events.EventRecorder
+	registry *prometheus.Registry
+	backend  backends.Backend
+	rules    inventory.Rules
+	host     *equip.Host
+
+	cluster   *follow.Node
+	inventory atomic.Pointer[inventory.Inventory]
+	allocator *allocate.Allocator
+	plugins   *kubelet.Plugins
+	// stale tells report that the cluster may be out of date.
+	stale chan struct{}
+}
+
+// Run serves a node until ctx ends, and then returns nil.
+func Run(ctx context.Context, client kubernetes.Interface, options Options) error {
+	if err := start(ctx, client, options); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func start(ctx context.Context, client kubernetes.Interface, options Options) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if err := options.complete(); err != nil {
+		return err
+	}
+	a := &agent{options: options, client: client, registry: prometheus.NewRegistry(), host: options.host(), stale: make(chan struct{}, 1)}
+	if a.rules, err = options.rules(); err != nil {
+		return err
+	}
+	options.Hardware.Warn = func(err error) { klog.FromContext(ctx).Error(err, "Some cards cannot be used") }
+	if a.backend, err = options.Hardware.Open(ctx); err != nil {
+		return err
+	}
+	defer a.backend.Close()
+	store, grants, err := grant.Open(options.StateDir)
+	if err != nil {
+		return fmt.Errorf("--state-dir: %w", err)
+	}
+	defer store.Close()
+	recorders, err := recorder.Start(ctx, client)
+	if err != nil {
+		return err
+	}
+	a.events = recorder.Verbatim(recorders)("inlay-agent")
+	if a.cluster, err = follow.Start(ctx, client, options.NodeName, a.wake); err != nil {
+		return err
+	}
+	a.allocator = allocate.New(allocate.Config{
+		Client: client, NodeName: options.NodeName, Vendors: a.rules.Vendors, Host: a.host, Store: store,
+		Cards: a.cards, Pods: a.cluster.Pods, Changed: a.wake, Patience: patience,
+	}, grants)
+	a.plugins = kubelet.New(options.KubeletDir, a.allocator, a.wake)
+	a.registry.MustRegister(gauges.Collector{Node: options.NodeName, Meter: a.backend, Cards: a.cards, Pods: a.cluster.Pods, Tenants: a.tenants, ProcDir: "/proc"})
+	return a.run(ctx)
+}
+
+func (a *agent) run(ctx context.Context) error {
+	survey := &survey{agent: a}
+	if err := survey.take(ctx); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	// The kubelet fails any pod that it is sent while the plugins are gone, so they outlast the cards' withdrawal.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	group.Go(func() error { a.plugins.Run(serving); return nil })
+	group.Go(func() error { defer stopServing(); a.report(ctx); return nil })
+	group.Go(func() error { survey.repeat(ctx); return nil })
+	group.Go(func() error { a.serveMetrics(ctx); return nil })
+	return group.Wait()
+}
+
+func (a *agent) wake() {
+	select {
+	case a.stale <- struct{}{}:
+	default:
+	}
+}
+
+func (a *agent) cards() inventory.Inventory { return *a.inventory.Load() }
+
+// tenants lists which container has what of which card. With an error, those of cards that the kubelet picks are missing.
+func (a *agent) tenants(ctx context.Context) ([]allocate.Tenant, error) {
+	tenants, cards := a.allocator.Tenants(), a.cards()
+	if !slices.ContainsFunc(cards, (*inventory.Card).Counted) {
+		return tenants, nil
+	}
+	holders, err := a.plugins.Holders(ctx)
+	pods := a.cluster.Pods()
+	for _, holder := range holders {
+		i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Namespace == holder.Namespace && pod.Name == holder.Pod })
+		if card := cards.Find(holder.Slot); i >= 0 && card != nil && card.Resource == holder.Resource {
+			whole := grant.Part{CardID: card.Entry.ID, MemoryMiB: int64(card.Memory.Value), Cores: card.FullCores()}
+			tenants = append(tenants, allocate.Tenant{Pod: pods[i], Container: holder.Container, Part: whole})
+		}
+	}
+	return tenants, err
+}

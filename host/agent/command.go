@@ -1,0 +1,60 @@
+package agent
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+)
+
+// NewCommand returns "agent". It runs until its context ends.
+func NewCommand() *cobra.Command {
+	var options Options
+	var kubeconfig string
+	command := &cobra.Command{
+		Use:   "agent",
+		Short: "Offer this node's cards, and give them to containers",
+		Long: "Registers this node's cards for the scheduler, reports their health, and serves the kubelet as their device\n" +
+			"plugin. It takes the place of HAMi's or the vendor's plugin, with pods running.",
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			defer klog.Flush()
+			config, err := connection(kubeconfig)
+			if err != nil {
+				return err
+			}
+			client, err := kubernetes.NewForConfig(config)
+			if err != nil {
+				return err
+			}
+			return Run(command.Context(), client, options)
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&kubeconfig, "kubeconfig", "", "the kubeconfig `file` (default: $KUBECONFIG, ~/.kube/config, or the pod's service account)")
+	options.addFlags(flags)
+	var logging flag.FlagSet
+	klog.InitFlags(&logging)
+	flags.AddGoFlag(logging.Lookup("v"))
+	return command
+}
+
+func connection(kubeconfig string) (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no cluster is configured; give --kubeconfig, or run in a pod")
+	} else if err != nil {
+		return nil, fmt.Errorf("--kubeconfig: %w", err)
+	}
+	// Each pod costs a few requests, for which the node's next pod waits.
+	config.QPS, config.Burst, config.ContentType = 100, 200, runtime.ContentTypeProtobuf
+	return config, nil
+}

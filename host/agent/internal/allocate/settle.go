@@ -1,0 +1,194 @@
+package allocate
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+)
+
+// Settle marks the pods that have had their answer, adopts those that another plugin served, and releases what
+// ended pods held. It is for one goroutine.
+func (a *Allocator) Settle(ctx context.Context, node *corev1.Node) error {
+	pods := a.Pods()
+	lock, _ := hami.ParseLock(node.Annotations[hami.LockKey])
+	var errs []error
+	for _, pod := range pods {
+		phase := pod.Annotations[hami.BindPhaseKey]
+		if phase == hami.PhaseAllocating {
+			if phase = a.outcome(pod); phase != hami.PhaseAllocating {
+				errs = append(errs, a.mark(ctx, pod, phase))
+			}
+		}
+		// A scheduler takes the lock if it has not yet seen that the node has the agent.
+		if lock.Names(pod) && (phase == hami.PhaseSuccess || phase == hami.PhaseFailed) && !lock.Time.After(hami.BindTime(pod)) {
+			errs = append(errs, hami.ReleaseLock(ctx, a.Client.CoreV1().Nodes(), pod))
+		}
+	}
+	return errors.Join(append(errs, a.tidy(ctx, pods))...)
+}
+
+// outcome returns the bind phase that a pod has reached.
+func (a *Allocator) outcome(pod *corev1.Pod) string {
+	switch {
+	case pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "":
+		return hami.PhaseFailed
+	case admitted(pod) || ended(pod):
+		return hami.PhaseSuccess
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	requests, _ := a.Vendors.Requests(pod)
+	served := 0
+	for _, vendor := range a.Vendors {
+		if a.answers[question{pod.UID, vendor}].refused {
+			return hami.PhaseFailed
+		}
+		served += len(a.grants.Of(pod.UID, vendor.Word))
+	}
+	if served > 0 && served == len(requests) {
+		return hami.PhaseSuccess
+	}
+	return hami.PhaseAllocating
+}
+
+// mark ends a pod's hand-over, after which the scheduler sends the next.
+func (a *Allocator) mark(ctx context.Context, pod *corev1.Pod, phase string) error {
+	patch := hami.MetadataPatch{UID: pod.UID, Annotations: map[string]*string{hami.BindPhaseKey: &phase}}
+	for _, vendor := range a.Vendors {
+		if phase == hami.PhaseSuccess && pod.Annotations[vendor.ToAllocateKey] != "" {
+			patch.Annotations[vendor.ToAllocateKey] = new(strings.Repeat(";", hami.Rows(pod)))
+		}
+	}
+	_, err := a.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch.JSON(), metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+func (a *Allocator) tidy(ctx context.Context, pods []*corev1.Pod) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	folders, err := a.Host.Folders()
+	if err != nil {
+		return err
+	}
+	live := byUID(pods)
+	if slices.ContainsFunc(a.grants, func(g *grant.Grant) bool { return live[g.PodUID] == nil }) ||
+		slices.ContainsFunc(folders, func(f equip.Folder) bool { return live[f.Pod] == nil }) {
+		// The pod may only be too new for the cache.
+		if pods, err = a.livePods(ctx); err != nil {
+			return err
+		}
+		err = a.release(pods)
+	}
+	if err = errors.Join(err, a.adopt(pods)); !a.unsaved {
+		return err
+	}
+	saveErr := a.Store.Save(a.grants)
+	a.unsaved = saveErr != nil
+	return errors.Join(err, saveErr)
+}
+
+// byUID leaves out the pods that have ended.
+func byUID(pods []*corev1.Pod) map[types.UID]*corev1.Pod {
+	live := map[types.UID]*corev1.Pod{}
+	for _, pod := range pods {
+		if !ended(pod) {
+			live[pod.UID] = pod
+		}
+	}
+	return live
+}
+
+// release forgets all but these pods, which must be fresh from the API server.
+func (a *Allocator) release(pods []*corev1.Pod) error {
+	live := byUID(pods)
+	kept := slices.DeleteFunc(slices.Clone(a.grants), func(g *grant.Grant) bool { return live[g.PodUID] == nil })
+	a.grants, a.unsaved = kept, a.unsaved || len(kept) != len(a.grants)
+	maps.DeleteFunc(a.answers, func(q question, _ answer) bool { return live[q.pod] == nil })
+	folders, err := a.Host.Folders()
+	for _, folder := range folders {
+		if live[folder.Pod] == nil {
+			err = errors.Join(err, a.Host.Remove(folder))
+		}
+	}
+	return err
+}
+
+// adopt records the grants of admitted pods that have none, from their annotations.
+func (a *Allocator) adopt(pods []*corev1.Pod) error {
+	var adopted grant.Grants
+	for _, pod := range pods {
+		if !admitted(pod) || pod.Annotations[hami.NodeKey] == "" {
+			continue
+		}
+		requests, _ := a.Vendors.Requests(pod)
+		allocation, _ := hami.ReadAllocation(pod, requests) // What cannot be read is the scheduler's to report.
+		for i, request := range requests {
+			if len(allocation[i]) > 0 && len(a.grants.Of(pod.UID, request.Vendor)) == 0 {
+				adopted = append(adopted, newGrant(pod, request, allocation[i]))
+			}
+		}
+	}
+	if len(adopted) == 0 {
+		return nil
+	}
+	// Without their masks they still count, and their vDCUs stay reserved as nobody's.
+	err := a.Host.Adopt(adopted, a.Cards())
+	a.grants, a.unsaved = slices.Concat(a.grants, adopted), true
+	return err
+}
+
+func newGrant(pod *corev1.Pod, request hami.Request, shares []hami.Share) *grant.Grant {
+	g := &grant.Grant{PodUID: pod.UID, Container: hami.ContainerAt(pod, request.Row).Name, Vendor: request.Vendor, Transient: request.Transient}
+	for _, share := range shares {
+		g.Parts = append(g.Parts, grant.Part{CardID: share.CardID, MemoryMiB: share.MemoryMiB, Cores: share.Cores})
+	}
+	return g
+}
+
+// inForce leaves out the grants of pods and of init containers that have ended.
+func inForce(grants grant.Grants, pods []*corev1.Pod) grant.Grants {
+	live := byUID(pods)
+	return slices.DeleteFunc(slices.Clone(grants), func(g *grant.Grant) bool {
+		pod := live[g.PodUID]
+		return pod == nil || g.Transient && hami.InitDone(pod)
+	})
+}
+
+// A Tenant is a container on a card.
+type Tenant struct {
+	Pod       *corev1.Pod
+	Container string
+	grant.Part
+}
+
+// Tenants lists who holds what of the registered cards.
+func (a *Allocator) Tenants() (tenants []Tenant) {
+	pods, cards := a.Pods(), a.Cards()
+	live := byUID(pods)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, g := range inForce(a.grants, pods) {
+		if !slices.ContainsFunc(cards, func(c *inventory.Card) bool { return c.From.Word == g.Vendor }) {
+			continue // Another plugin serves that vendor.
+		}
+		for _, part := range g.Parts {
+			tenants = append(tenants, Tenant{Pod: live[g.PodUID], Container: g.Container, Part: part})
+		}
+	}
+	return tenants
+}

@@ -1,0 +1,190 @@
+// Package kubelet speaks to the kubelet: as a device plugin for each resource, and as a reader of pods' resources.
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
+)
+
+const (
+	callTimeout = 10 * time.Second
+	// A kubelet that starts fails the pods that it admits before the plugin is back, so the first retries are quick.
+	firstRetry, recheck = 5 * time.Millisecond, time.Second
+)
+
+// An Origin says who asks. Session changes whenever the kubelet may have restarted.
+type Origin struct {
+	Resource corev1.ResourceName
+	Session  int
+}
+
+// An Allocator answers for one container.
+type Allocator interface {
+	// Prefer advises which slots to take.
+	Prefer(Origin, *pluginapi.ContainerPreferredAllocationRequest) []string
+	Allocate(ctx context.Context, from Origin, slots []string) (*pluginapi.ContainerAllocateResponse, error)
+}
+
+// Plugins keeps a device plugin registered for each resource.
+type Plugins struct {
+	root      string
+	allocator Allocator
+	changed   func()
+	woken     chan struct{}
+	lost      atomic.Bool
+
+	mu      sync.Mutex
+	plugins map[corev1.ResourceName]*plugin
+}
+
+// New returns plugins for the kubelet with that root folder. They call changed when Lost has.
+func New(root string, allocator Allocator, changed func()) *Plugins {
+	return &Plugins{root: root, allocator: allocator, changed: changed, woken: make(chan struct{}, 1), plugins: map[corev1.ResourceName]*plugin{}}
+}
+
+func (ps *Plugins) pluginDir() string { return filepath.Join(ps.root, "device-plugins") }
+
+func (ps *Plugins) wake() {
+	select {
+	case ps.woken <- struct{}{}:
+	default:
+	}
+}
+
+// Lost reports whether a kubelet that was there is gone.
+func (ps *Plugins) Lost() bool { return ps.lost.Load() }
+
+// Offer replaces the slots of all resources.
+func (ps *Plugins) Offer(offers map[corev1.ResourceName][]*pluginapi.Device) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for resource := range offers {
+		if ps.plugins[resource] == nil {
+			ps.plugins[resource] = &plugin{owner: ps, resource: resource, stop: func() {}, replaced: make(chan struct{})}
+			ps.wake()
+		}
+	}
+	for resource, p := range ps.plugins {
+		p.offer(offers[resource])
+	}
+}
+
+func (ps *Plugins) all() []*plugin {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	return slices.Collect(maps.Values(ps.plugins))
+}
+
+// Run serves until ctx ends.
+func (ps *Plugins) Run(ctx context.Context) {
+	log := klog.FromContext(ctx)
+	var files <-chan fsnotify.Event
+	var overflows <-chan error
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		log.Error(err, "Cannot watch the kubelet's folder; looking every second instead")
+	} else {
+		defer watcher.Close()
+		files, overflows = watcher.Events, watcher.Errors
+	}
+	defer func() {
+		for _, p := range ps.all() {
+			p.stop()
+		}
+	}()
+	var seen, failing bool
+	for delay := firstRetry; ; {
+		if watcher != nil && len(watcher.WatchList()) == 0 {
+			_ = watcher.Add(ps.pluginDir()) // If the folder is not there yet, connect says so.
+		}
+		var failures []error
+		plugins := ps.all()
+		for _, p := range plugins {
+			if err := p.connect(ctx); err != nil {
+				failures = append(failures, fmt.Errorf("%s: %w", p.resource, err))
+			}
+		}
+		// One resource that the kubelet refuses does not make the others useless.
+		reached := len(failures) < len(plugins)
+		if seen = seen || reached; ps.lost.Swap(seen && !reached) != (seen && !reached) {
+			ps.changed()
+		}
+		if len(failures) > 0 && !failing && ctx.Err() == nil {
+			log.Error(errors.Join(failures...), "Not registered with the kubelet; trying again until it answers. Is --kubelet-dir right?")
+		}
+		if failing = len(failures) > 0; !failing {
+			delay = recheck
+		}
+		for timeout, waiting := time.After(delay), true; waiting; {
+			waiting = false
+			select {
+			case <-ctx.Done():
+				return
+			case <-timeout:
+				delay = min(2*delay, recheck)
+			case <-ps.woken:
+				delay = firstRetry
+			case <-overflows:
+			case event := <-files:
+				if waiting = filepath.Base(event.Name) != "kubelet.sock"; !waiting {
+					delay = firstRetry
+				}
+			}
+		}
+	}
+}
+
+func call(ctx context.Context, socket string, do func(context.Context, *grpc.ClientConn) error) error {
+	dial := func(ctx context.Context, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}
+	connection, err := grpc.NewClient("passthrough:///localhost", grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return do(ctx, connection)
+}
+
+// A Holder is a container that the kubelet gave a slot.
+type Holder struct {
+	Namespace, Pod, Container string
+	Resource                  corev1.ResourceName
+	Slot                      string
+}
+
+// Holders asks the kubelet who has which slots.
+func (ps *Plugins) Holders(ctx context.Context) (holders []Holder, err error) {
+	err = call(ctx, filepath.Join(ps.root, "pod-resources", "kubelet.sock"), func(ctx context.Context, connection *grpc.ClientConn) error {
+		list, err := podresources.NewPodResourcesListerClient(connection).List(ctx, &podresources.ListPodResourcesRequest{})
+		for _, pod := range list.GetPodResources() {
+			for _, container := range pod.Containers {
+				for _, devices := range container.Devices {
+					for _, slot := range devices.DeviceIds {
+						holders = append(holders, Holder{pod.Namespace, pod.Name, container.Name, corev1.ResourceName(devices.ResourceName), slot})
+					}
+				}
+			}
+		}
+		return err
+	})
+	return holders, err
+}

@@ -1,0 +1,133 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/settings"
+	"github.com/inlay-scheduler/inlay/internal/backends"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+)
+
+const (
+	defaultKubeletDir = "/var/lib/kubelet"
+	defaultStateDir   = "/var/lib/inlay"
+
+	single, mixed = "single", "mixed"
+)
+
+// Options configures an agent. A zero field means its flag's default, but for MetricsAddress.
+type Options struct {
+	NodeName string
+	// Hardware chooses the backend.
+	Hardware backends.Options
+
+	// KubeletDir is the kubelet's root folder. StateDir keeps what must outlive the agent.
+	KubeletDir, StateDir string
+	// HookDir holds HAMi's vgpu folder, VDevDir the host's vDCU files and DTKDir Hygon's toolkit.
+	HookDir, VDevDir, DTKDir string
+
+	// The split count, the scalings and NoCoreLimit are those of HAMi's device plugin. DeviceConfigFile overrides
+	// them and DCUName, and NodeConfigFile overrides that.
+	SplitCount                       int32
+	MemoryScaling, CoreScaling       float64
+	NoCoreLimit                      bool
+	DCUName                          string
+	DeviceConfigFile, NodeConfigFile string
+	// AllowUnenforcedShares serves shares that nothing on the node can limit.
+	AllowUnenforcedShares bool
+
+	// ResourceNaming is "single", or "mixed" to name AMD's resources after their partition modes.
+	ResourceNaming string
+	// NoLabels leaves AMD's node labels alone.
+	NoLabels bool
+	// MetricsAddress, if set, serves /metrics and /healthz.
+	MetricsAddress string
+}
+
+func (o *Options) addFlags(flags *pflag.FlagSet) {
+	o.Hardware.AddFlags(flags)
+	flags.StringVar(&o.NodeName, "node-name", "", "this node's `name` (default: $NODE_NAME, or the host's name)")
+	flags.StringVar(&o.KubeletDir, "kubelet-dir", defaultKubeletDir, "the kubelet's root `folder`")
+	flags.StringVar(&o.StateDir, "state-dir", defaultStateDir, "the `folder` that keeps allocations across restarts")
+	flags.StringVar(&o.HookDir, "hook-path", "", "the `folder` that holds HAMi's vgpu folder (default: $HOOK_PATH, or /usr/local)")
+	flags.StringVar(&o.VDevDir, "vdev-dir", "", "the `folder` of the host's vDCU files (default /etc/vdev)")
+	flags.StringVar(&o.DTKDir, "dtk-dir", "", "the `folder` of Hygon's toolkit (default: $HYGONPATH, or /opt/dtk)")
+	flags.Int32Var(&o.SplitCount, "device-split-count", 0, "the most containers on one card (default 10; a DCU takes at most 4)")
+	flags.Float64Var(&o.MemoryScaling, "device-memory-scaling", 1, "offer this multiple of an NVIDIA card's memory")
+	flags.Float64Var(&o.CoreScaling, "device-cores-scaling", 1, "offer this multiple of an NVIDIA card's cores")
+	flags.BoolVar(&o.NoCoreLimit, "disable-core-limit", false, "have HAMi's library limit only memory")
+	flags.StringVar(&o.DCUName, "dcu-name", "", "the DCU count `resource` (default hygon.com/dcunum)")
+	flags.StringVar(&o.DeviceConfigFile, "device-config-file", "", "HAMi's device configuration `file`, which overrides flags")
+	flags.StringVar(&o.NodeConfigFile, "node-config-file", "", "HAMi's `file` of settings for single nodes, config.json, which overrides both")
+	flags.BoolVar(&o.AllowUnenforcedShares, "allow-unenforced-shares", false, "serve shares that nothing on the node can limit")
+	flags.StringVar(&o.ResourceNaming, "resource-naming-strategy", single, "single, or mixed to name AMD's resources after partition modes")
+	flags.BoolVar(&o.NoLabels, "no-labels", false, "leave AMD's node labels to AMD's labeller")
+	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", ":9394", "the `address` of /metrics and /healthz, unauthenticated; empty for none")
+}
+
+func (o *Options) complete() error {
+	const scalings = "use a number from 0.01 to %d"
+	switch o.ResourceNaming = cmp.Or(o.ResourceNaming, single); {
+	case o.SplitCount < 0 || o.SplitCount > settings.MaxSlots:
+		return fmt.Errorf("--device-split-count is %d; use 1 to %d", o.SplitCount, settings.MaxSlots)
+	case !settings.ValidScaling(o.MemoryScaling):
+		return fmt.Errorf("--device-memory-scaling is %v; "+scalings, o.MemoryScaling, settings.MaxScaling)
+	case !settings.ValidScaling(o.CoreScaling):
+		return fmt.Errorf("--device-cores-scaling is %v; "+scalings, o.CoreScaling, settings.MaxScaling)
+	case o.ResourceNaming != single && o.ResourceNaming != mixed:
+		return fmt.Errorf("--resource-naming-strategy is %.40q; use %s or %s", o.ResourceNaming, single, mixed)
+	}
+	host, _ := os.Hostname()
+	if o.NodeName = cmp.Or(o.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(host)); o.NodeName == "" {
+		return errors.New("the host has no name; give --node-name")
+	}
+	o.Hardware.Machine = cmp.Or(o.Hardware.Machine, o.NodeName)
+	o.KubeletDir, o.StateDir = cmp.Or(o.KubeletDir, defaultKubeletDir), cmp.Or(o.StateDir, defaultStateDir)
+	if o.fake() {
+		// The agent deletes files of pods that it does not know, so fake cards stay away from real ones' folders.
+		o.HookDir, o.VDevDir = cmp.Or(o.HookDir, o.StateDir), cmp.Or(o.VDevDir, filepath.Join(o.StateDir, "vdev"))
+	}
+	o.HookDir, o.VDevDir = cmp.Or(o.HookDir, os.Getenv("HOOK_PATH"), "/usr/local"), cmp.Or(o.VDevDir, "/etc/vdev")
+	o.DTKDir = cmp.Or(o.DTKDir, os.Getenv("HYGONPATH"), "/opt/dtk")
+	// The container runtime has another working directory.
+	for _, dir := range []*string{&o.HookDir, &o.DTKDir} {
+		var err error
+		if *dir, err = filepath.Abs(*dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *Options) fake() bool { return o.Hardware.Backend == "fake" }
+
+func (o *Options) host() *equip.Host {
+	return &equip.Host{HookDir: o.HookDir, VDevDir: o.VDevDir, DTKDir: o.DTKDir, Fake: o.fake(), Unenforced: o.AllowUnenforcedShares}
+}
+
+func (o *Options) rules() (rules inventory.Rules, err error) {
+	rules = inventory.Rules{Vendors: hami.DefaultVendors(), ByPartitionMode: o.ResourceNaming == mixed}
+	dcu := rules.Vendors.Find(string(hal.DCU))
+	dcu.Count = cmp.Or(corev1.ResourceName(o.DCUName), dcu.Count)
+	if o.DeviceConfigFile != "" {
+		rules.Vendors, err = rules.Vendors.WithConfigFile(o.DeviceConfigFile)
+	} else {
+		err = rules.Vendors.Validate()
+	}
+	if err == nil {
+		flags := settings.Sharing{Slots: o.SplitCount, MemoryScaling: o.MemoryScaling, CoreScaling: o.CoreScaling, NoCoreLimit: o.NoCoreLimit}
+		rules.Settings, err = settings.Read(flags, rules.Vendors, o.DeviceConfigFile, o.NodeConfigFile)
+	}
+	return rules, err
+}

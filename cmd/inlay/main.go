@@ -4,12 +4,13 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/inlay-scheduler/inlay/host/agent"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/cli"
 )
 
 func main() {
 	root := &cobra.Command{Use: "inlay", Short: "A scheduler for shared GPU clusters"}
-	root.AddCommand(scheduler.NewCommand())
+	root.AddCommand(scheduler.NewCommand(), agent.NewCommand())
 	cli.Main(root)
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,15 +19,20 @@ import (
 
 	"github.com/inlay-scheduler/inlay/bench/internal/contest"
 	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
+	"github.com/inlay-scheduler/inlay/bench/internal/process"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
 type simulation struct {
 	profile, kubeconfig string
 	noScheduler         bool
 	inlay               scheduler.Options
+	// These reach the daemons as they were written.
+	config, reclaim string
+	gates           []string
 }
 
 func simCommand() *cobra.Command {
@@ -52,8 +58,36 @@ func simCommand() *cobra.Command {
 	flags.BoolVar(&s.noScheduler, "no-scheduler", false, "run no scheduler, so that you can start your own")
 	flags.StringVar(&s.inlay.Policy, "policy", "", policyNames)
 	flags.StringVar(&s.inlay.MetricsAddress, "metrics-bind-address", "", "where to serve HAMi's gauges")
+	flags.StringVar(&s.config, "scheduler-config", "", "a KubeSchedulerConfiguration file, as for the scheduler's --config")
+	flags.StringSliceVar(&s.gates, "feature-gates", nil, "gates for the scheduler and the manager, as NAME=true")
+	flags.StringVar(&s.reclaim, "quota-reclaim", "", "whether a quota under its min takes lent capacity back: off, preview or on (default on)")
 	addPluginFlag(flags, &s.inlay)
 	return command
+}
+
+// managerGates leaves Kubernetes' own gates to the scheduler, if there is one to judge them.
+func (s *simulation) managerGates() (string, error) {
+	var gates elasticquota.Gates
+	for _, gate := range s.gates {
+		if name, _, _ := strings.Cut(gate, "="); s.noScheduler || slices.Contains(elasticquota.GateNames(), strings.TrimSpace(name)) {
+			if err := gates.Set(gate); err != nil {
+				return "", fmt.Errorf("--feature-gates: %w", err)
+			}
+		}
+	}
+	return gates.String(), nil
+}
+
+func (s *simulation) startScheduler(cluster *controlplane.Cluster, w *workload.Workload) (*process.Child, error) {
+	// The lease tells when the scheduler is ready, so a configuration file must not move it.
+	args := []string{"--leader-elect-resource-name=" + scheduler.DefaultName, "--leader-elect-resource-namespace=" + metav1.NamespaceSystem}
+	for flag, value := range map[string]string{"--config=": s.config, "--quota-reclaim=": s.reclaim, "--feature-gates=": strings.Join(s.gates, ",")} {
+		if value != "" {
+			args = append(args, flag+value)
+		}
+	}
+	s.inlay.Aliases, s.inlay.NoEvents = []string{corev1.DefaultSchedulerName}, !w.Events
+	return contest.StartInlay(cluster, s.inlay, true, args...)
 }
 
 func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
@@ -62,8 +96,12 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.noScheduler && (len(s.inlay.Plugins) > 0 || s.inlay.Policy != "") {
-		return errors.New("--plugin and --policy are for the scheduler, which --no-scheduler leaves out")
+	if s.noScheduler && (len(s.inlay.Plugins) > 0 || s.inlay.Policy+s.config+s.reclaim != "") {
+		return errors.New("--plugin, --policy, --scheduler-config and --quota-reclaim are for the scheduler, which --no-scheduler leaves out")
+	}
+	gates, err := s.managerGates()
+	if err != nil {
+		return err
 	}
 	if err := makeWay(s.kubeconfig); err != nil {
 		return fmt.Errorf("--write-kubeconfig: %w", err)
@@ -96,6 +134,15 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	if _, err = w.CreateNodes(ctx, cluster.Client, display.Step); err == nil {
 		err = w.CreatePods(ctx, cluster.Client, scheduler.DefaultName, display.Step)
 	}
+	// The profile has been checked already, so its objects are spared the webhooks.
+	var manager *process.Child
+	if err == nil {
+		display.Begin("starting the manager", 0)
+		if manager, err = contest.StartManager(cluster, gates); err == nil {
+			defer manager.Stop()
+			manager.Watch(cancel)
+		}
+	}
 	if <-checked; ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil {
@@ -104,8 +151,7 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 
 	if !s.noScheduler {
 		display.Begin("starting the scheduler", 0)
-		s.inlay.Aliases, s.inlay.NoEvents = []string{corev1.DefaultSchedulerName}, !w.Events
-		child, err := contest.StartInlay(cluster, s.inlay, true)
+		child, err := s.startScheduler(cluster, w)
 		if err != nil {
 			return err
 		}
@@ -121,6 +167,10 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 		}
 		child.Follow(log)
 	}
+	if err := contest.AwaitWebhooks(ctx, cluster); err != nil {
+		return err
+	}
+	manager.Follow(log)
 
 	if err := publish(cluster.Kubeconfig, s.kubeconfig); err != nil {
 		return err

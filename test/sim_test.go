@@ -164,7 +164,7 @@ func TestAUsersDayInTheSimulator(t *testing.T) {
 	})
 
 	// A terminal sends Ctrl-C to the whole group.
-	require.Len(t, s.children(), 3)
+	require.Len(t, s.children(), 4)
 	require.NoError(t, syscall.Kill(-s.Process.Pid, syscall.SIGINT))
 	require.NoError(t, s.Wait())
 	require.Empty(t, s.children())

@@ -12,6 +12,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
 	"github.com/inlay-scheduler/inlay/bench/internal/process"
+	"github.com/inlay-scheduler/inlay/host/manager"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/recorder"
 )
@@ -61,7 +62,7 @@ func runRival(ctx context.Context, name string, client kubernetes.Interface, wit
 
 const rivalCommand = "rival"
 
-// Commands returns the hidden commands in which contestants run as processes of their own.
+// Commands returns the hidden commands in which contestants and the manager run as processes of their own.
 func Commands() []*cobra.Command {
 	withEvents := false
 	rival := &cobra.Command{
@@ -75,7 +76,7 @@ func Commands() []*cobra.Command {
 		},
 	}
 	rival.Flags().BoolVar(&withEvents, "events", false, "")
-	commands := []*cobra.Command{rival, scheduler.NewCommand()}
+	commands := []*cobra.Command{rival, scheduler.NewCommand(), manager.NewCommand()}
 	for _, command := range commands {
 		command.Hidden = true
 		command.PreRun = func(*cobra.Command, []string) { process.ExitWithParent(func() {}) }
@@ -83,8 +84,8 @@ func Commands() []*cobra.Command {
 	return commands
 }
 
-// StartInlay runs the real scheduler command against a cluster.
-func StartInlay(cluster *controlplane.Cluster, options scheduler.Options, leaderElect bool) (*process.Child, error) {
+// StartInlay runs the real scheduler command against a cluster. Extra arguments override the others.
+func StartInlay(cluster *controlplane.Cluster, options scheduler.Options, leaderElect bool, extra ...string) (*process.Child, error) {
 	args := []string{
 		"scheduler", "--kubeconfig=" + cluster.Kubeconfig, "--secure-port=0", "--metrics-bind-address=" + options.MetricsAddress,
 		"--policy=" + options.Policy, "--plugin-cache-dir=" + options.CacheDir, "--scheduler-alias=" + strings.Join(options.Aliases, ","),
@@ -93,5 +94,5 @@ func StartInlay(cluster *controlplane.Cluster, options scheduler.Options, leader
 	for _, plugin := range options.Plugins {
 		args = append(args, "--plugin="+plugin)
 	}
-	return process.Start("the scheduler", args...)
+	return process.Start("the scheduler", append(args, extra...)...)
 }

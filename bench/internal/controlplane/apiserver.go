@@ -88,8 +88,13 @@ func prepareAPIServer(ctx context.Context, etcd string) (func(context.Context) e
 	return func(ctx context.Context) error { return app.Run(ctx, completed) }, utilerrors.NewAggregate(completed.Validate())
 }
 
+// LoopbackCertificate returns a fresh certificate, followed by its own authority, and its key.
+func LoopbackCertificate() (certificate, key []byte, err error) {
+	return cert.GenerateSelfSignedCertKey(loopback, nil, []string{"localhost"})
+}
+
 func writeCredentials(address string) error {
-	certificate, key, err := cert.GenerateSelfSignedCertKey(loopback, nil, []string{"localhost"})
+	certificate, key, err := LoopbackCertificate()
 	if err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
-// Package controlplane is a cluster in one child process: etcd, the real kube-apiserver, KWOK and the stock
-// controllers. All its state is in one private folder.
+// Package controlplane is a cluster in one child process: etcd, the real kube-apiserver, Inlay's CRDs, KWOK and
+// the stock controllers. All its state is in one private folder.
 package controlplane
 
 import (
@@ -15,11 +15,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/process"
+	"github.com/inlay-scheduler/inlay/internal/crds"
 	"github.com/inlay-scheduler/inlay/internal/simnode"
 )
 
@@ -46,7 +48,8 @@ type Options struct {
 
 // A Cluster is a running control plane.
 type Cluster struct {
-	Client kubernetes.Interface
+	Client  kubernetes.Interface
+	Dynamic dynamic.Interface
 	// Kubeconfig is a file's path.
 	Kubeconfig string
 	// Dir is removed with the cluster.
@@ -76,8 +79,12 @@ func Start(ctx context.Context, cancel context.CancelCauseFunc, options Options)
 		_, err := os.Stat(c.Kubeconfig)
 		return err == nil
 	})
+	var config *rest.Config
 	if err == nil {
-		_, c.Client, err = Connect(c.Kubeconfig)
+		config, c.Client, err = Connect(c.Kubeconfig)
+	}
+	if err == nil {
+		c.Dynamic, err = dynamic.NewForConfig(config)
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.Stop())
@@ -162,6 +169,10 @@ func complete(ctx context.Context, options Options) error {
 		return client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() == nil
 	})
 	if err != nil {
+		return err
+	}
+	// The garbage collector follows at once the kinds that are served when it starts.
+	if err := crds.Install(ctx, config); err != nil {
 		return err
 	}
 	if err := startControllers(ctx, config, client, options.Controllers); err != nil {

@@ -1,0 +1,187 @@
+// Package quotahook is the admission of ElasticQuotas, and of the pods that go into them.
+package quotahook
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/hami"
+)
+
+type quota = elasticquota.ElasticQuota
+
+// A Cache gives all quotas, with labels and namespaces that are a moment old.
+type Cache interface {
+	Cached(context.Context) (*elasticquota.Index, error)
+}
+
+// A Checker answers the API server.
+type Checker struct {
+	Store   Cache
+	Live    client.Reader
+	Writer  client.Writer
+	Gates   elasticquota.Gates
+	Vendors hami.Vendors
+
+	// admitting holds a mutex for each of a few groups of quotas, so that a burst of pods does not race for one annotation.
+	admitting [64]sync.Mutex
+}
+
+// Hooks returns the webhooks, at Koordinator's paths.
+func (c *Checker) Hooks() []hooks.Hook {
+	const quotaPath = "-scheduling-sigs-k8s-io-v1alpha1-elasticquota"
+	type operations = []registrationv1.OperationType
+	const create, update, remove = registrationv1.Create, registrationv1.Update, registrationv1.Delete
+	pods := corev1.SchemeGroupVersion.WithResource("pods")
+	all := []hooks.Hook{
+		{
+			Name: "quota-defaults.inlay.dev", Path: "/mutate" + quotaPath, Mutating: true,
+			Resource: elasticquota.Resource, Operations: operations{create}, Handler: mutating(c.defaultQuota),
+		},
+		{
+			Name: "quota.inlay.dev", Path: "/validate" + quotaPath,
+			Resource: elasticquota.Resource, Operations: operations{create, update, remove}, When: quotaEdited, Handler: validating(c.checkQuota),
+		},
+		{
+			Name: "pod-quota.inlay.dev", Path: "/validate-pod", Writes: c.Gates.Admission,
+			Resource: pods, Operations: operations{create, update}, When: c.podNeedsCheck, Handler: validating(c.checkPod),
+		},
+	}
+	if c.Gates.MultiQuotaTree {
+		all = append(all, hooks.Hook{
+			Name: "pod-tree.inlay.dev", Path: "/mutate-pod", Mutating: true,
+			Resource: pods, Operations: operations{create}, When: c.podMayBeInTree, Handler: mutating(c.confinePod),
+		})
+	}
+	return all
+}
+
+// A change has no old object when one is created, and no new one when one is deleted.
+type change[T any] struct {
+	old, new *T
+	dryRun   bool
+}
+
+// A failure is an error that is not the request's fault. Every other error is a refusal.
+type failure struct{ error }
+
+func failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure{err}
+}
+
+func respond(err error) admission.Response {
+	switch err.(type) { //nolint:errorlint // A failure is never wrapped.
+	case nil:
+		return admission.Allowed("")
+	case failure:
+		return admission.Errored(http.StatusInternalServerError, fmt.Errorf("the check could not be made; try again: %w", err))
+	}
+	return admission.Denied(err.Error())
+}
+
+func decode[T any](raw []byte) (object *T, err error) {
+	if len(raw) > 0 {
+		err = json.Unmarshal(raw, &object)
+	}
+	return object, err
+}
+
+func validating[T any](check func(context.Context, change[T]) error) admission.HandlerFunc {
+	return func(ctx context.Context, request admission.Request) admission.Response {
+		c := change[T]{dryRun: request.DryRun != nil && *request.DryRun}
+		var err error
+		if c.new, err = decode[T](request.Object.Raw); err == nil {
+			c.old, err = decode[T](request.OldObject.Raw)
+		}
+		if err != nil || c.old == nil && c.new == nil {
+			return admission.Errored(http.StatusBadRequest, fmt.Errorf("the request has no readable object: %w", err))
+		}
+		return respond(check(ctx, c))
+	}
+}
+
+// mutating compares the object with itself as decoded, so fields that this program does not know are left alone.
+func mutating[T any](mutate func(context.Context, *T) error) admission.HandlerFunc {
+	return func(ctx context.Context, request admission.Request) admission.Response {
+		object, err := decode[T](request.Object.Raw)
+		if err != nil || object == nil {
+			return admission.Errored(http.StatusBadRequest, fmt.Errorf("the request has no readable object: %w", err))
+		}
+		before, _ := json.Marshal(object) // What was decoded encodes.
+		if err := mutate(ctx, object); err != nil {
+			return respond(err)
+		}
+		after, _ := json.Marshal(object)
+		return admission.PatchResponseFromRaw(before, after)
+	}
+}
+
+// differs is CEL for a change to one of some labels or annotations.
+func differs(field string, keys ...string) string {
+	return fmt.Sprintf("%s.exists(k, object.metadata.?%s[?k].orValue('') != oldObject.metadata.?%[2]s[?k].orValue(''))", celList(keys), field)
+}
+
+func celList(items []string) string {
+	quoted := make([]string, len(items))
+	for i, item := range items {
+		quoted[i] = strconv.Quote(item)
+	}
+	return "[" + strings.Join(quoted, ", ") + "]"
+}
+
+// quotaEdited leaves out the scheduler's status patches, which so pass even while no manager runs.
+func quotaEdited(context.Context) (string, error) {
+	return "request.operation != 'UPDATE' || object.?spec.orValue({}) != oldObject.?spec.orValue({}) || " +
+		differs("labels", placeLabels...) + " || " + differs("annotations", slices.Concat(resourceAnnotations, stringAnnotations)...), nil
+}
+
+func (c *Checker) podNeedsCheck(ctx context.Context) (string, error) {
+	created, err := c.podMayBeIn(ctx, func(q *quota) bool { return c.Gates.Admission || q.IsParent() && !c.Gates.ParentQuotaSubmitPod })
+	return "request.operation == 'UPDATE' ? " + differs("labels", elasticquota.NameLabel, elasticquota.PreemptibleLabel) + " : " + created, err
+}
+
+func (c *Checker) podMayBeInTree(ctx context.Context) (string, error) {
+	return c.podMayBeIn(ctx, func(q *quota) bool { return q.Tree() != "" })
+}
+
+// podMayBeIn is CEL for the pods that name any quota, or whose namespace leads to one that matters. The others
+// cost no call, and can be created while no manager runs.
+func (c *Checker) podMayBeIn(ctx context.Context, matters func(*quota) bool) (string, error) {
+	// An expression may have 100,000 characters.
+	const mostNamespaces = 1000
+	index, err := c.Store.Cached(ctx)
+	if err != nil {
+		return "", err
+	}
+	namespaces := map[string]bool{}
+	for _, q := range index.ByName {
+		for _, namespace := range append(q.Namespaces(), q.Namespace) {
+			if matters(q) && !elasticquota.IsBuiltIn(q.Name) && index.Find(namespace, "") == q.Name && len(validation.IsDNS1123Label(namespace)) == 0 {
+				namespaces[namespace] = true
+			}
+		}
+	}
+	bound := "request.namespace in " + celList(slices.Sorted(maps.Keys(namespaces)))
+	if len(namespaces) > mostNamespaces {
+		bound = "request.namespace != 'kube-system'"
+	}
+	return fmt.Sprintf("object.metadata.?labels[?%q].orValue('') != '' || %s", elasticquota.NameLabel, bound), nil
+}

@@ -1,0 +1,175 @@
+package quotahook
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	lists "k8s.io/apiserver/pkg/quota/v1"
+	podresources "k8s.io/component-helpers/resource"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/inlay-scheduler/inlay/host/manager/internal/quotas"
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+)
+
+// quotaOf returns nil for a pod without a stored quota. It trusts the cache only for an answer that lets the pod in.
+func (c *Checker) quotaOf(ctx context.Context, pod *corev1.Pod) (*quota, error) {
+	index, err := c.Store.Cached(ctx)
+	if err != nil {
+		return nil, failed(err)
+	}
+	label, stored := pod.Labels[elasticquota.NameLabel], quotas.Read(ctx, c.Live)
+	q := index.ByName[cmp.Or(label, index.Of(pod))]
+	switch {
+	case label != "" && (q == nil || c.takesNoPods(q)):
+		q = stored.One(label)
+	case q != nil && c.takesNoPods(q):
+		index = elasticquota.NewIndex(stored.All(), c.Gates)
+		q = index.ByName[index.Of(pod)]
+	}
+	return q, failed(stored.Err())
+}
+
+func (c *Checker) takesNoPods(q *quota) bool { return q.IsParent() && !c.Gates.ParentQuotaSubmitPod }
+
+func (c *Checker) checkPod(ctx context.Context, change change[corev1.Pod]) error {
+	pod, old := change.new, change.old
+	switch {
+	case pod == nil:
+		return nil
+	case old != nil && elasticquota.Preemptible(old) != elasticquota.Preemptible(pod):
+		return fmt.Errorf("label %s cannot change; create a new pod instead", elasticquota.PreemptibleLabel)
+	case old != nil && old.Labels[elasticquota.NameLabel] == pod.Labels[elasticquota.NameLabel]:
+		return nil
+	}
+	q, err := c.quotaOf(ctx, pod)
+	label := pod.Labels[elasticquota.NameLabel]
+	switch {
+	case err != nil:
+		return err
+	case q != nil && c.takesNoPods(q):
+		return fmt.Errorf("the pod would be in quota %s, which holds quotas rather than pods; name one of its children in label %s", q.Name, elasticquota.NameLabel)
+	case !c.Gates.Admission || old != nil && !c.Gates.AdmissionOnUpdate:
+		return nil
+	case q == nil && label != "" && !elasticquota.IsBuiltIn(label):
+		return fmt.Errorf("label %s names quota %s, which does not exist", elasticquota.NameLabel, label)
+	case q == nil || elasticquota.IsBuiltIn(q.Name):
+		return nil
+	}
+	if old != nil {
+		if was, err := c.quotaOf(ctx, old); err != nil || was != nil && was.Name == q.Name {
+			return err
+		}
+	}
+	return c.admit(ctx, client.ObjectKeyFromObject(q), c.request(pod), change.dryRun)
+}
+
+// request knows no cards, so a share that is given in MiB counts only by its cores until the scheduler has seen it.
+func (c *Checker) request(pod *corev1.Pod) corev1.ResourceList {
+	const milliPerPercent = 10
+	pod = pod.DeepCopy()
+	requests, _ := c.Vendors.Requests(pod) // The scheduler tells the user of a bad request.
+	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	for _, request := range requests {
+		milli := int64(request.Count) * milliPerPercent * int64(max(request.MemoryPercent, request.CorePercent))
+		resources := &containers[request.Row].Resources
+		resources.Requests = lists.Add(resources.Requests, corev1.ResourceList{elasticquota.GPUMilli: elasticquota.Quantity(elasticquota.GPUMilli, milli)})
+	}
+	pod.Spec.InitContainers, pod.Spec.Containers = containers[:len(pod.Spec.InitContainers)], containers[len(pod.Spec.InitContainers):]
+	return lists.RemoveZeros(podresources.PodRequests(pod, podresources.PodResourcesOptions{ExcludeOverhead: c.Gates.IgnorePodOverhead}))
+}
+
+// admit counts a pod in its quota's child-request at once, since the scheduler takes up to a second to.
+func (c *Checker) admit(ctx context.Context, key client.ObjectKey, request corev1.ResourceList, dryRun bool) error {
+	turn := &c.admitting[crc32.ChecksumIEEE([]byte(key.Name))%uint32(len(c.admitting))]
+	turn.Lock()
+	defer turn.Unlock()
+	for {
+		q := &quota{}
+		if err := c.Live.Get(ctx, key, q); err != nil {
+			return failed(err)
+		}
+		// A malformed annotation counts as absent, as it does for the scheduler.
+		asked, _ := q.Resources(elasticquota.ChildRequestKey)
+		limit, _ := q.Resources(elasticquota.AdmissionKey)
+		if limit == nil {
+			limit = q.Max()
+		}
+		counted := lists.Mask(request, names(q.Max()))
+		total := lists.Add(asked, counted)
+		for _, name := range names(counted) {
+			if amount, sum, most := counted[name], total[name], limit[name]; has(limit, name) && sum.Cmp(most) > 0 {
+				return fmt.Errorf("quota %s admits pods that ask for %s %s in all, and this pod's %s would make %s", q.Name, &most, name, &amount, &sum)
+			}
+		}
+		if dryRun || len(counted) == 0 {
+			return nil
+		}
+		raised := q.DeepCopy()
+		text, _ := json.Marshal(total) // Quantities always encode.
+		metav1.SetMetaDataAnnotation(&raised.ObjectMeta, elasticquota.ChildRequestKey, string(text))
+		if err := c.Writer.Patch(ctx, raised, client.MergeFromWithOptions(q, client.MergeFromWithOptimisticLock{})); !errors.IsConflict(err) {
+			return failed(err)
+		}
+	}
+}
+
+// confinePod keeps a pod of a profile's tree on that profile's nodes.
+func (c *Checker) confinePod(ctx context.Context, pod *corev1.Pod) error {
+	q, err := c.quotaOf(ctx, pod)
+	if err != nil || q == nil || q.Tree() == "" {
+		return err
+	}
+	var profiles elasticquota.ElasticQuotaProfileList
+	// A list that is certain to be current makes the pod wait, so it is the second choice.
+	recent := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+	for _, freshness := range []*client.ListOptions{recent, {}} {
+		if err := c.Live.List(ctx, &profiles, client.MatchingLabels{elasticquota.TreeLabel: q.Tree()}, freshness); err != nil {
+			return failed(err)
+		}
+		if len(profiles.Items) > 0 {
+			addAffinity(pod, nodeRequirements(profiles.Items[0].Spec.NodeSelector))
+			break
+		}
+	}
+	return nil
+}
+
+func nodeRequirements(selector *metav1.LabelSelector) (all []corev1.NodeSelectorRequirement) {
+	if selector == nil {
+		return nil
+	}
+	for _, key := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
+		all = append(all, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{selector.MatchLabels[key]}})
+	}
+	for _, e := range selector.MatchExpressions {
+		all = append(all, corev1.NodeSelectorRequirement{Key: e.Key, Operator: corev1.NodeSelectorOperator(e.Operator), Values: e.Values})
+	}
+	return all
+}
+
+// addAffinity adds to every term, since a node need match only one.
+func addAffinity(pod *corev1.Pod, requirements []corev1.NodeSelectorRequirement) {
+	if len(requirements) == 0 {
+		return
+	}
+	pod.Spec.Affinity = cmp.Or(pod.Spec.Affinity, &corev1.Affinity{})
+	nodes := cmp.Or(pod.Spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})
+	required := cmp.Or(nodes.RequiredDuringSchedulingIgnoredDuringExecution, &corev1.NodeSelector{})
+	pod.Spec.Affinity.NodeAffinity, nodes.RequiredDuringSchedulingIgnoredDuringExecution = nodes, required
+	if len(required.NodeSelectorTerms) == 0 {
+		required.NodeSelectorTerms = make([]corev1.NodeSelectorTerm, 1)
+	}
+	for i := range required.NodeSelectorTerms {
+		term := &required.NodeSelectorTerms[i]
+		term.MatchExpressions = append(term.MatchExpressions, requirements...)
+	}
+}

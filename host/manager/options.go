@@ -1,0 +1,78 @@
+// Package manager serves Inlay's admission webhooks and runs its controllers. [NewCommand] is the daemon; [Run] is
+// the same on a connection of the caller's.
+package manager
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+)
+
+// Options configures a manager. The zero value runs the controllers and serves nothing.
+type Options struct {
+	// FeatureGates are Koordinator's quota gates, written as "A=true,B=false".
+	FeatureGates string
+	// DeviceConfigFile is HAMi's device configuration, the same as the scheduler's.
+	DeviceConfigFile string
+
+	// WebhookAddress serves the webhooks with tls.crt and tls.key of CertDir, which are read again when they change.
+	WebhookAddress, CertDir string
+	// With WebhookURL, or WebhookService as "namespace/name", the manager registers its webhooks there. Port 0 in
+	// the URL stands for the port that it listens on.
+	WebhookURL, WebhookService string
+
+	// LeaderElect runs the controllers only while holding a lease in LeaseNamespace. Every replica serves webhooks.
+	LeaderElect    bool
+	LeaseNamespace string
+
+	// MetricsAddress serves /metrics, and ProbeAddress /healthz and /readyz.
+	MetricsAddress, ProbeAddress string
+}
+
+// NewCommand returns "manager". It runs until its context ends.
+func NewCommand() *cobra.Command {
+	var options Options
+	var gates elasticquota.Gates
+	loader := clientcmd.NewDefaultClientConfigLoadingRules()
+	command := &cobra.Command{
+		Use:   "manager",
+		Short: "Serve the admission webhooks and keep the quotas of profiles",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			// As for the scheduler, a home folder's kubeconfig is never used unasked.
+			if os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
+				loader.Precedence = nil
+			}
+			config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loader, nil).ClientConfig()
+			if clientcmd.IsEmptyConfig(err) {
+				return fmt.Errorf("there is no cluster to manage; give --kubeconfig, set %s, or run in a pod", clientcmd.RecommendedConfigPathEnvVar)
+			} else if err != nil {
+				return err
+			}
+			// Webhooks read while a user waits. The API server's own fairness protects it.
+			config.QPS = -1
+			log.SetLogger(klog.Background())
+			options.FeatureGates = gates.String()
+			return Run(command.Context(), config, options)
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&loader.ExplicitPath, "kubeconfig", "", "The kubeconfig file. Without it: $KUBECONFIG, or the pod's service account.")
+	flags.Var(&gates, "feature-gates", fmt.Sprintf("Quota gates as NAME=true, the same as the scheduler's. All default to false: %v", elasticquota.GateNames()))
+	flags.StringVar(&options.DeviceConfigFile, "device-config-file", "", "HAMi's device configuration: resource names, defaults and further vendors.")
+	flags.StringVar(&options.WebhookAddress, "webhook-bind-address", ":9443", "Where to serve the webhooks; empty for nowhere.")
+	flags.StringVar(&options.CertDir, "cert-dir", "/etc/inlay/certs", "The folder with the webhooks' tls.crt and tls.key, and ca.crt unless they are self-signed.")
+	flags.StringVar(&options.WebhookURL, "webhook-url", "", "Register the webhooks at this https URL. Port 0 stands for the one listened on.")
+	flags.StringVar(&options.WebhookService, "webhook-service", "", "Register the webhooks at port 443 of this Service, as NAMESPACE/NAME.")
+	flags.BoolVar(&options.LeaderElect, "leader-elect", true, "Run the controllers only while holding the lease "+name+".")
+	flags.StringVar(&options.LeaseNamespace, "leader-elect-resource-namespace", defaultLeaseNamespace, "The namespace of that lease.")
+	flags.StringVar(&options.MetricsAddress, "metrics-bind-address", ":8080", "Where to serve /metrics, unauthenticated; empty for nowhere.")
+	flags.StringVar(&options.ProbeAddress, "health-probe-bind-address", ":8081", "Where to serve /healthz and /readyz; empty for nowhere.")
+	return command
+}

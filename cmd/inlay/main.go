@@ -5,12 +5,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/inlay-scheduler/inlay/host/agent"
+	"github.com/inlay-scheduler/inlay/host/manager"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/cli"
 )
 
 func main() {
 	root := &cobra.Command{Use: "inlay", Short: "A scheduler for shared GPU clusters"}
-	root.AddCommand(scheduler.NewCommand(), agent.NewCommand())
+	root.AddCommand(scheduler.NewCommand(), manager.NewCommand(), agent.NewCommand())
 	cli.Main(root)
 }

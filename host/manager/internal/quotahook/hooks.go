@@ -2,8 +2,10 @@
 package quotahook
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -97,6 +99,10 @@ func respond(err error) admission.Response {
 	return admission.Denied(err.Error())
 }
 
+func unreadable(cause error) admission.Response {
+	return admission.Errored(http.StatusBadRequest, fmt.Errorf("the request's object cannot be read: %w", cmp.Or(cause, errors.New("there is none"))))
+}
+
 func decode[T any](raw []byte) (object *T, err error) {
 	if len(raw) > 0 {
 		err = json.Unmarshal(raw, &object)
@@ -112,7 +118,7 @@ func validating[T any](check func(context.Context, change[T]) error) admission.H
 			c.old, err = decode[T](request.OldObject.Raw)
 		}
 		if err != nil || c.old == nil && c.new == nil {
-			return admission.Errored(http.StatusBadRequest, fmt.Errorf("the request has no readable object: %w", err))
+			return unreadable(err)
 		}
 		return respond(check(ctx, c))
 	}
@@ -123,7 +129,7 @@ func mutating[T any](mutate func(context.Context, *T) error) admission.HandlerFu
 	return func(ctx context.Context, request admission.Request) admission.Response {
 		object, err := decode[T](request.Object.Raw)
 		if err != nil || object == nil {
-			return admission.Errored(http.StatusBadRequest, fmt.Errorf("the request has no readable object: %w", err))
+			return unreadable(err)
 		}
 		before, _ := json.Marshal(object) // What was decoded encodes.
 		if err := mutate(ctx, object); err != nil {

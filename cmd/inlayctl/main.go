@@ -6,10 +6,12 @@ import (
 
 	"github.com/inlay-scheduler/inlay/bench"
 	"github.com/inlay-scheduler/inlay/internal/cli"
+	"github.com/inlay-scheduler/inlay/internal/quotatree"
 )
 
 func main() {
 	root := &cobra.Command{Use: "inlayctl", Short: "Simulate and benchmark shared GPU clusters"}
 	root.AddCommand(bench.Commands()...)
+	root.AddCommand(quotatree.NewCommand())
 	cli.Main(root)
 }

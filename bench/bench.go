@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -49,7 +50,7 @@ func benchCommand() *cobra.Command {
 	flags.StringVar(&b.nodes, "nodes", "", "a trace's node list as CSV, in place of a profile")
 	flags.StringVar(&b.pods, "pods", "", "a trace's pod list as CSV")
 	flags.StringVar((*string)(&b.Engine), "engine", string(contest.KWOK), "kwok, the real API server, or memory")
-	flags.StringSliceVar(&b.Rivals, "against", nil, "kube-scheduler, bind-only or both")
+	flags.StringSliceVar(&b.Rivals, "against", nil, "any of kube-scheduler, bind-only and inlay-without-quotas")
 	flags.IntVar(&b.Rounds, "rounds", 0, "how often each scheduler runs (default 3 with --against, else 1)")
 	flags.StringVar(&b.Inlay.Policy, "policy", "", policyNames)
 	flags.BoolVar(&b.json, "json", false, "print one JSON document")
@@ -92,6 +93,9 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	if len(b.Workload.Nodes) == 0 || len(b.Workload.Pods) == 0 {
 		return fmt.Errorf("profile %s has no nodes or no pods, so there is nothing to time", b.Workload.Name)
 	}
+	if len(b.Workload.Quotas) == 0 && slices.Contains(b.Rivals, contest.WithoutQuotas) {
+		return fmt.Errorf("%s has no quotas, so %s would be the same run; try --profile quota-1k", b.Workload.Name, contest.WithoutQuotas)
+	}
 	if err := contest.Preflight(ctx, b.Inlay); err != nil {
 		return err
 	}
@@ -119,8 +123,12 @@ func (r benchReport) writeTable(out io.Writer) error {
 		events = "on"
 	}
 	inlay := r.Runs[0]
-	fmt.Fprintf(out, "\n%s on the %s engine: %d nodes, %d pods; events %s, hand-over %s; median of %d\n\n",
-		r.Workload, r.Engine, inlay.Nodes, inlay.Pods, events, r.HandOver, len(inlay.Rounds))
+	quotas := ""
+	if inlay.Quotas > 0 {
+		quotas = fmt.Sprintf(", %d quotas (%d with a status by the end)", inlay.Quotas, inlay.QuotasWritten)
+	}
+	fmt.Fprintf(out, "\n%s on the %s engine: %d nodes, %d pods%s; events %s, hand-over %s; median of %d\n\n",
+		r.Workload, r.Engine, inlay.Nodes, inlay.Pods, quotas, events, r.HandOver, len(inlay.Rounds))
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "SCHEDULER\tBOUND\tPODS/S\tINLAY IS\tSTART\tCPU\tPEAK MEMORY\tVIOLATIONS")
 	known := func(format string, value float64) string {

@@ -31,17 +31,20 @@ type simulation struct {
 	noScheduler         bool
 	inlay               scheduler.Options
 	// These reach the daemons as they were written.
-	config, reclaim string
-	gates           []string
+	gates, schedulerFlags []string
 }
 
 func simCommand() *cobra.Command {
 	var s simulation
 	command := &cobra.Command{
-		Use:   "sim",
-		Short: "Run a simulated GPU cluster with Inlay until interrupted",
-		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
+		Use:     "sim [flags] [-- SCHEDULER FLAGS]",
+		Short:   "Run a simulated GPU cluster with Inlay until interrupted",
+		Example: "  inlayctl sim --profile empty -- --config scheduler.yaml --quota-reclaim preview",
+		RunE: func(command *cobra.Command, args []string) error {
+			if len(args) > 0 && command.ArgsLenAtDash() != 0 {
+				return fmt.Errorf("sim takes no argument such as %.60q; name a profile with --profile, and put the scheduler's flags after --", args[0])
+			}
+			s.schedulerFlags = args
 			ctx := command.Context()
 			return withScratch(ctx, &s.inlay, func() error {
 				// An interruption is how a simulation is meant to end.
@@ -58,9 +61,7 @@ func simCommand() *cobra.Command {
 	flags.BoolVar(&s.noScheduler, "no-scheduler", false, "run no scheduler, so that you can start your own")
 	flags.StringVar(&s.inlay.Policy, "policy", "", policyNames)
 	flags.StringVar(&s.inlay.MetricsAddress, "metrics-bind-address", "", "where to serve HAMi's gauges")
-	flags.StringVar(&s.config, "scheduler-config", "", "a KubeSchedulerConfiguration file, as for the scheduler's --config")
 	flags.StringSliceVar(&s.gates, "feature-gates", nil, "gates for the scheduler and the manager, as NAME=true")
-	flags.StringVar(&s.reclaim, "quota-reclaim", "", "whether a quota under its min takes lent capacity back: off, preview or on (default on)")
 	addPluginFlag(flags, &s.inlay)
 	return command
 }
@@ -79,15 +80,16 @@ func (s *simulation) managerGates() (string, error) {
 }
 
 func (s *simulation) startScheduler(cluster *controlplane.Cluster, w *workload.Workload) (*process.Child, error) {
-	// The lease tells when the scheduler is ready, so a configuration file must not move it.
-	args := []string{"--leader-elect-resource-name=" + scheduler.DefaultName, "--leader-elect-resource-namespace=" + metav1.NamespaceSystem}
-	for flag, value := range map[string]string{"--config=": s.config, "--quota-reclaim=": s.reclaim, "--feature-gates=": strings.Join(s.gates, ",")} {
-		if value != "" {
-			args = append(args, flag+value)
-		}
+	var args []string
+	if len(s.gates) > 0 {
+		args = append(args, "--feature-gates="+strings.Join(s.gates, ","))
 	}
+	// The lease tells when the scheduler is ready, so neither a flag nor a configuration file may move it.
+	args = slices.Concat(args, s.schedulerFlags, []string{
+		"--leader-elect", "--leader-elect-resource-name=" + scheduler.DefaultName, "--leader-elect-resource-namespace=" + metav1.NamespaceSystem,
+	})
 	s.inlay.Aliases, s.inlay.NoEvents = []string{corev1.DefaultSchedulerName}, !w.Events
-	return contest.StartInlay(cluster, s.inlay, true, args...)
+	return contest.StartInlay(cluster, s.inlay, args...)
 }
 
 func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
@@ -96,8 +98,8 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.noScheduler && (len(s.inlay.Plugins) > 0 || s.inlay.Policy+s.config+s.reclaim != "") {
-		return errors.New("--plugin, --policy, --scheduler-config and --quota-reclaim are for the scheduler, which --no-scheduler leaves out")
+	if s.noScheduler && (len(s.inlay.Plugins)+len(s.schedulerFlags) > 0 || s.inlay.Policy != "") {
+		return errors.New("--plugin, --policy and the flags after -- are for the scheduler, which --no-scheduler leaves out")
 	}
 	gates, err := s.managerGates()
 	if err != nil {
@@ -130,9 +132,12 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
 
-	display.Begin("creating nodes and pods", len(w.Nodes)+len(w.Pods))
+	display.Begin("creating nodes and pods", len(w.Nodes)+len(w.Pods)+len(w.Quotas))
 	if _, err = w.CreateNodes(ctx, cluster.Client, display.Step); err == nil {
 		err = w.CreatePods(ctx, cluster.Client, scheduler.DefaultName, display.Step)
+	}
+	if err == nil {
+		_, err = w.CreateQuotas(ctx, cluster.Dynamic, display.Step)
 	}
 	// The profile has been checked already, so its objects are spared the webhooks.
 	var manager *process.Child

@@ -97,6 +97,10 @@ func TestBadInputGetsOneMessage(t *testing.T) {
 		"pods.csv: the file is not WebAssembly":                     {"bench", "--plugin", pods},
 		`--against has "volcano"`:                                   {"bench", "--against", "volcano"},
 		"there is nothing to time":                                  {"bench", "--profile", "empty"},
+		"has no quotas, so inlay-without-quotas would be the same":  {"bench", "--against", "inlay-without-quotas"},
+		`sim takes no argument such as "demo"`:                      {"sim", "demo"},
+		"gate MultiQuotaTree is \"yes\"":                            {"sim", "--feature-gates", "MultiQuotaTree=yes"},
+		"no cluster is configured; give --kubeconfig":               {"quota"},
 		"exists and is not a simulation's kubeconfig":               {"sim", "--write-kubeconfig", precious},
 	} {
 		stdout, stderr, err := inlayctl(t, args...)

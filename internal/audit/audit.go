@@ -40,12 +40,17 @@ type amounts map[string]int64
 type node struct {
 	limits, used amounts
 	cards        map[string]card
+	// registered holds the keys of the registrations that the node has.
+	registered map[string]bool
 }
 
 type placement struct {
 	node  *node
 	name  string
 	holds amounts
+
+	quotas  []*quota
+	charged amounts
 }
 
 // An Auditor follows pods through time, and so also finds an excess that has ended since.
@@ -56,20 +61,24 @@ type Auditor struct {
 	nodes      map[string]*node
 	placed     map[types.UID]*placement
 	namesCards bool
+	// quotas are kept by name, and by the namespaces bound to them.
+	quotas, namespaces map[string]*quota
 }
 
 // New returns an auditor for a cluster. With namesCards, a pod must name the cards that it asks for; without,
 // only the nodes' resources are counted, as for a scheduler that hands out whole cards.
 func New(nodes []*corev1.Node, namesCards bool) *Auditor {
 	a := &Auditor{nodes: map[string]*node{}, placed: map[types.UID]*placement{}, namesCards: namesCards}
+	a.quotas, a.namespaces = map[string]*quota{}, map[string]*quota{}
 	for _, object := range nodes {
-		n := &node{limits: amounts{}, used: amounts{}, cards: map[string]card{}}
+		n := &node{limits: amounts{}, used: amounts{}, cards: map[string]card{}, registered: map[string]bool{}}
 		for name, quantity := range object.Status.Allocatable {
 			n.limits[string(name)] = quantity.ScaledValue(scale(name))
 		}
 		for _, v := range vendors {
 			var cards []card
 			if value := object.Annotations[v.register]; value != "" {
+				n.registered[v.register] = true
 				if err := json.Unmarshal([]byte(value), &cards); err != nil {
 					a.report("node %s: %s: %v", object.Name, v.register, err)
 				}
@@ -101,7 +110,12 @@ func (a *Auditor) Observe(pod *corev1.Pod, deleted bool) {
 		for thing, amount := range p.holds {
 			p.node.used[thing] -= amount
 		}
-		p.holds = nil
+		for _, q := range p.quotas {
+			for thing, amount := range p.charged {
+				q.used[thing] -= amount
+			}
+		}
+		p.holds, p.charged = nil, nil
 	}
 }
 
@@ -113,15 +127,14 @@ func (a *Auditor) place(pod *corev1.Pod) *placement {
 		return p
 	}
 	p.holds = amounts{"pods": 1}
-	running := amounts{}
+	running, takes, taken := amounts{}, amounts{}, amounts{}
 	for row, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		lasting := row >= len(pod.Spec.InitContainers) || container.RestartPolicy != nil
-		for thing, amount := range a.needs(pod, &container, row, p.node) {
-			if p.holds[thing] = max(p.holds[thing], running[thing]+amount); lasting {
-				running[thing] += amount
-			}
-		}
+		ofNode, ofQuota := a.needs(pod, &container, row, p.node)
+		p.holds.raise(running, ofNode, lasting)
+		takes.raise(taken, ofQuota, lasting)
 	}
+	a.charge(pod, p, takes)
 	for thing, amount := range p.holds {
 		if p.node.used[thing] += amount; amount > 0 && p.node.used[thing] > p.node.limits[thing] {
 			a.report("pod %s takes %s on node %s to %d of %d", pod.Name, thing, p.name, p.node.used[thing], p.node.limits[thing])
@@ -130,7 +143,17 @@ func (a *Auditor) place(pod *corev1.Pod) *placement {
 	return p
 }
 
-func (a *Auditor) needs(pod *corev1.Pod, container *corev1.Container, row int, n *node) amounts {
+// raise keeps a pod's peak, as one more container starts beside those that are running.
+func (peak amounts) raise(running, container amounts, lasting bool) {
+	for thing, amount := range container {
+		if peak[thing] = max(peak[thing], running[thing]+amount); lasting {
+			running[thing] += amount
+		}
+	}
+}
+
+// needs returns what a container holds of its node, and what that comes to in a quota's resources.
+func (a *Auditor) needs(pod *corev1.Pod, container *corev1.Container, row int, n *node) (needs, ofQuota amounts) {
 	value := func(name corev1.ResourceName) (int64, bool) {
 		quantity, ok := container.Resources.Requests[name]
 		if !ok {
@@ -138,15 +161,29 @@ func (a *Auditor) needs(pod *corev1.Pod, container *corev1.Container, row int, n
 		}
 		return quantity.ScaledValue(scale(name)), ok
 	}
-	needs := amounts{}
+	needs, ofQuota = amounts{}, amounts{}
+	for _, list := range []corev1.ResourceList{container.Resources.Limits, container.Resources.Requests} {
+		for name := range list {
+			ofQuota[string(name)], _ = value(name)
+		}
+	}
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
 		needs[string(name)], _ = value(name)
 	}
 	for _, v := range vendors {
 		count, _ := value(v.count)
-		if needs[string(v.count)] = count; count == 0 || !a.namesCards {
+		if needs[string(v.count)] = count; count == 0 {
 			continue
 		}
+		// A vendor's plain device plugin registers nothing, and hands out whole cards.
+		if !a.namesCards || !n.registered[v.register] {
+			if memory, _ := value(v.memory); memory > 0 && a.namesCards {
+				a.report("pod %s asks for a share on a node that has only whole cards", pod.Name)
+			}
+			ofQuota[gpuMilli] += 1000 * count
+			continue
+		}
+		ofQuota[string(v.memory)], ofQuota[string(v.cores)] = 0, 0
 		var entries []string
 		if rows := strings.Split(pod.Annotations[v.allocated], ";"); row < len(rows) {
 			entries = strings.FieldsFunc(rows[row], func(r rune) bool { return r == ':' })
@@ -166,9 +203,17 @@ func (a *Auditor) needs(pod *corev1.Pod, container *corev1.Container, row int, n
 				a.report("pod %s asks for %d MiB and %d cores, and has %q", pod.Name, memory, cores, entry)
 			}
 			needs["slots of card "+c.ID], needs["memory of card "+c.ID], needs["cores of card "+c.ID] = 1, memory, cores
+			allCores := int64(100)
+			if v.computeUnits {
+				allCores = max(1, c.Devcore)
+			}
+			// Rounded down, so that no way of rounding is taken for an excess.
+			ofQuota[gpuMilli] += max(1000*memory/max(1, c.Devmem), 1000*cores/allCores)
+			ofQuota[string(v.memory)] += memory
+			ofQuota[string(v.cores)] += 100 * cores / allCores
 		}
 	}
-	return needs
+	return needs, ofQuota
 }
 
 // expected is what a container must get of a card, under the default device configuration.

@@ -11,11 +11,15 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/audit"
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
 // A Contest is a workload and who runs it.
@@ -37,6 +41,9 @@ type Run struct {
 	Bound         int     `json:"bound"`
 	Finished      int     `json:"finished"`
 	PodsPerSecond float64 `json:"podsPerSecond"`
+	// QuotasWritten is how many of the Quotas showed their use in their status by the end: the least of any round.
+	Quotas        int `json:"quotas,omitempty"`
+	QuotasWritten int `json:"quotasWritten,omitempty"`
 	// Violations counts those of all rounds, and Examples has the first few.
 	Violations int      `json:"violations"`
 	Examples   []string `json:"violationExamples,omitempty"`
@@ -74,8 +81,15 @@ func (c Contest) Run(ctx context.Context) ([]Run, error) {
 
 func (c Contest) once(ctx context.Context, name, label string) (run Run, err error) {
 	w, schedulerName := c.Workload, scheduler.DefaultName
-	if name == KubeScheduler {
+	program := name
+	if name != Inlay {
+		w = w.WithoutQuotas()
+	}
+	switch name {
+	case KubeScheduler:
 		w, schedulerName = w.WholeCards(), corev1.DefaultSchedulerName
+	case WithoutQuotas:
+		program = Inlay
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -93,12 +107,16 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 		err = errors.Join(err, arena.stop())
 	}()
 
-	c.Display.Begin(label+": creating nodes and pods", len(w.Nodes)+len(w.Pods))
+	c.Display.Begin(label+": creating nodes and pods", len(w.Nodes)+len(w.Pods)+len(w.Quotas))
 	nodes, err := w.CreateNodes(ctx, arena.client, c.Display.Step)
 	if err != nil {
 		return run, err
 	}
 	if err := w.CreatePods(ctx, arena.client, schedulerName, c.Display.Step); err != nil {
+		return run, err
+	}
+	quotas, err := w.CreateQuotas(ctx, arena.custom, c.Display.Step)
+	if err != nil {
 		return run, err
 	}
 	feed, err := OpenFeed(ctx, arena.client)
@@ -109,11 +127,15 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 
 	c.Display.Begin(label+": scheduling", len(w.Pods))
 	started := time.Now()
-	stop, err := arena.enter(name, c.Inlay)
+	stop, err := arena.enter(program, c.Inlay)
 	if err != nil {
 		return run, err
 	}
 	seen, err := observe(ctx, feed, len(w.Pods), c.Display.Step)
+	written := 0
+	if err == nil && len(quotas) > 0 {
+		written, err = quotasWritten(ctx, arena.custom)
+	}
 	if cause := context.Cause(ctx); cause != nil {
 		err = cause
 	}
@@ -124,11 +146,13 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	}
 
 	auditor := audit.New(nodes, name != KubeScheduler)
+	auditor.AddQuotas(quotas)
 	for _, change := range seen.changes {
 		auditor.Observe(change.Pod, change.Deleted)
 	}
 	run = Run{
 		Scheduler: name, Nodes: len(nodes), Pods: len(w.Pods), Bound: seen.bound, Finished: seen.finished,
+		Quotas: len(quotas), QuotasWritten: written,
 		Violations: len(auditor.Violations), Examples: auditor.Violations,
 		CPUSeconds: usage.CPU.Seconds(), PeakMemoryMiB: usage.PeakMiB,
 	}
@@ -141,6 +165,19 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	return run, nil
 }
 
+func quotasWritten(ctx context.Context, client dynamic.Interface) (written int, err error) {
+	list, err := client.Resource(elasticquota.Resource).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return 0, err
+	}
+	for _, q := range list.Items {
+		if used, _, _ := unstructured.NestedMap(q.Object, "status", "used"); len(used) > 0 && !elasticquota.IsBuiltIn(q.GetName()) {
+			written++
+		}
+	}
+	return written, nil
+}
+
 func combine(rounds []Run) Run {
 	const mostExamples = 5
 	run := rounds[0]
@@ -148,6 +185,7 @@ func combine(rounds []Run) Run {
 	for _, r := range rounds {
 		run.Rounds = append(run.Rounds, r.PodsPerSecond)
 		run.Bound, run.Finished = min(run.Bound, r.Bound), min(run.Finished, r.Finished)
+		run.QuotasWritten = min(run.QuotasWritten, r.QuotasWritten)
 		run.PeakMemoryMiB = max(run.PeakMemoryMiB, r.PeakMemoryMiB)
 		run.Violations += r.Violations
 		run.Examples = append(run.Examples, r.Examples[:min(len(r.Examples), mostExamples-len(run.Examples))]...)

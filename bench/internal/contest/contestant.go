@@ -22,13 +22,15 @@ const (
 	Inlay         = "inlay"
 	KubeScheduler = "kube-scheduler"
 	BindOnly      = "bind-only"
+	// WithoutQuotas is Inlay on a cluster that has no quota objects.
+	WithoutQuotas = "inlay-without-quotas"
 )
 
 // CheckRivals refuses a name that Inlay cannot be run against.
 func CheckRivals(names []string) error {
 	for i, name := range names {
-		if name != KubeScheduler && name != BindOnly || slices.Contains(names[:i], name) {
-			return fmt.Errorf("--against has %q; write %s, %s or both, each once", name, KubeScheduler, BindOnly)
+		if !slices.Contains([]string{KubeScheduler, BindOnly, WithoutQuotas}, name) || slices.Contains(names[:i], name) {
+			return fmt.Errorf("--against has %q; write any of %s, %s and %s, each once", name, KubeScheduler, BindOnly, WithoutQuotas)
 		}
 	}
 	return nil
@@ -85,11 +87,11 @@ func Commands() []*cobra.Command {
 }
 
 // StartInlay runs the real scheduler command against a cluster. Extra arguments override the others.
-func StartInlay(cluster *controlplane.Cluster, options scheduler.Options, leaderElect bool, extra ...string) (*process.Child, error) {
+func StartInlay(cluster *controlplane.Cluster, options scheduler.Options, extra ...string) (*process.Child, error) {
 	args := []string{
 		"scheduler", "--kubeconfig=" + cluster.Kubeconfig, "--secure-port=0", "--metrics-bind-address=" + options.MetricsAddress,
 		"--policy=" + options.Policy, "--plugin-cache-dir=" + options.CacheDir, "--scheduler-alias=" + strings.Join(options.Aliases, ","),
-		fmt.Sprint("--no-events=", options.NoEvents), fmt.Sprint("--leader-elect=", leaderElect),
+		fmt.Sprint("--no-events=", options.NoEvents), "--leader-elect=false",
 	}
 	for _, plugin := range options.Plugins {
 		args = append(args, "--plugin="+plugin)

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
@@ -34,6 +35,7 @@ const (
 // An arena is a fresh cluster.
 type arena struct {
 	client kubernetes.Interface
+	custom dynamic.Interface
 	// enter starts a contestant. The function that it returns waits for it to end, after the context has.
 	enter func(name string, options scheduler.Options) (func() process.Usage, error)
 	stop  func() error
@@ -56,7 +58,7 @@ func (e Engine) start(ctx context.Context, cancel context.CancelCauseFunc, w *wo
 	enter := func(name string, options scheduler.Options) (_ func() process.Usage, err error) {
 		var child *process.Child
 		if name == Inlay {
-			child, err = StartInlay(cluster, options, false)
+			child, err = StartInlay(cluster, options)
 		} else {
 			child, err = process.Start(name, rivalCommand, name, cluster.Kubeconfig, fmt.Sprint("--events=", w.Events))
 		}
@@ -66,7 +68,7 @@ func (e Engine) start(ctx context.Context, cancel context.CancelCauseFunc, w *wo
 		child.Watch(cancel)
 		return child.Stop, nil
 	}
-	return &arena{client: cluster.Client, enter: enter, stop: cluster.Stop}, nil
+	return &arena{client: cluster.Client, custom: cluster.Dynamic, enter: enter, stop: cluster.Stop}, nil
 }
 
 func startMemory(ctx context.Context, cancel context.CancelCauseFunc, w *workload.Workload) *arena {
@@ -94,13 +96,14 @@ func startMemory(ctx context.Context, cancel context.CancelCauseFunc, w *workloa
 	enter := func(name string, options scheduler.Options) (func() process.Usage, error) {
 		run(func() error {
 			if name == Inlay {
+				options.CustomResources = client.Dynamic()
 				return scheduler.Run(ctx, client, options)
 			}
 			return runRival(ctx, name, client, w.Events)
 		})
 		return func() process.Usage { running.Wait(); return process.Usage{} }, nil
 	}
-	return &arena{client: client, enter: enter, stop: func() error { return nil }}
+	return &arena{client: client, custom: client.Dynamic(), enter: enter, stop: func() error { return nil }}
 }
 
 // finishLater does what KWOK would for a pod that ends by itself.

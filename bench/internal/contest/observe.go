@@ -83,7 +83,8 @@ func (f *Feed) Next(ctx context.Context, patience time.Duration) (Change, error)
 	return Change{}, context.Cause(ctx)
 }
 
-// Refused reports whether the scheduler has found no node for a pod. If it failed instead, that is the error.
+// Refused reports whether the scheduler has found no node, or no room in its quota, for a pod. If it failed
+// instead, that is the error.
 func Refused(pod *corev1.Pod) (bool, error) {
 	_, condition := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled)
 	if pod.Spec.NodeName != "" || condition == nil || condition.Status != corev1.ConditionFalse {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	"github.com/inlay-scheduler/inlay/internal/input"
 	"github.com/inlay-scheduler/inlay/internal/simnode"
@@ -54,6 +55,12 @@ type profileReader struct {
 	*Workload
 	vendors hami.Vendors
 	groups  []string
+
+	quotaGroups map[string]*quotaGroup
+	// leaves holds, by the name of each quota and each group of them, the quotas there that take pods.
+	leaves map[string][]string
+	// afterQuotas puts pods in their quotas, which may come later in the file.
+	afterQuotas []func()
 }
 
 func parseProfile(name string, data []byte) (*Workload, error) {
@@ -62,6 +69,7 @@ func parseProfile(name string, data []byte) (*Workload, error) {
 		return nil, err
 	}
 	r := profileReader{Workload: &Workload{Name: name, HandOver: hami.HandOverNone}, vendors: hami.DefaultVendors()}
+	r.quotaGroups, r.leaves = map[string]*quotaGroup{}, map[string][]string{}
 	seed := int64(1)
 	root.Read(input.Fields{
 		"version": func(v input.Value) {
@@ -77,9 +85,13 @@ func parseProfile(name string, data []byte) (*Workload, error) {
 				v.Fail("handOver is %.20q; write none, agent or hami", v.Text())
 			}
 		},
-		"nodes": func(v input.Value) { v.OneOrMore(r.readNodes) },
-		"pods":  func(v input.Value) { v.OneOrMore(r.readPods) },
+		"nodes":  func(v input.Value) { v.OneOrMore(r.readNodes) },
+		"pods":   func(v input.Value) { v.OneOrMore(r.readPods) },
+		"quotas": func(v input.Value) { r.addQuotas(readQuotaGroups(v, 1), elasticquota.Root, "") },
 	})
+	for i := 0; i < len(r.afterQuotas) && root.Err() == nil; i++ {
+		r.afterQuotas[i]()
+	}
 	if err := root.Err(); err != nil {
 		return nil, err
 	}
@@ -207,6 +219,10 @@ func (r *profileReader) readPods(group input.Value) {
 		"cards":         choice(true, between(1, maxNodeCards), func(p *Pod, n int64) { p.Cards = n }),
 		"cardMemoryMiB": choice(true, between(1, 1<<24), func(p *Pod, n int64) { p.CardMemoryMiB = n }),
 		"cardCores":     choice(true, between(1, 100), func(p *Pod, n int64) { p.CardCores = n }),
+		"quota": func(list input.Value) {
+			first := len(r.Pods)
+			r.afterQuotas = append(r.afterQuotas, func() { r.spread(r.Pods[first:first+int(count)], list) })
+		},
 		"models": func(list input.Value) {
 			wantsCards = true
 			list.OneOrMore(func(v input.Value) { base.Models = append(base.Models, hami.List(v.Text())...) })

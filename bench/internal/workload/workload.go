@@ -1,4 +1,4 @@
-// Package workload reads profiles and traces, and turns them into nodes and pods.
+// Package workload reads profiles and traces, and turns them into nodes, quotas and pods.
 package workload
 
 import (
@@ -14,14 +14,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	"github.com/inlay-scheduler/inlay/internal/simnode"
 )
 
 // Limits on a profile or trace.
 const (
-	MaxNodes = 100_000
-	MaxPods  = 1_000_000
+	MaxNodes  = 100_000
+	MaxPods   = 1_000_000
+	MaxQuotas = 100_000
 
 	maxNodeCards = 64
 	maxCPUMilli  = 1_000_000_000
@@ -37,6 +39,8 @@ type Workload struct {
 	Events   bool
 	HandOver hami.HandOver
 	Nodes    []simnode.Spec
+	// Quotas has each parent before its children.
+	Quotas []*elasticquota.ElasticQuota
 	// Pods is in the order of arrival, which is that of their names.
 	Pods []Pod
 }
@@ -53,6 +57,8 @@ type Pod struct {
 
 	// RunFor is 0 for a pod that never finishes.
 	RunFor time.Duration
+	// Quota is "" for a pod that names none.
+	Quota string
 }
 
 // Finishes reports whether any pod ends by itself.
@@ -96,6 +102,9 @@ func (p Pod) Object(schedulerName string) *corev1.Pod {
 		if len(p.Models) > 0 {
 			pod.Annotations[v.UseTypeKey] = strings.Join(p.Models, ",")
 		}
+	}
+	if p.Quota != "" {
+		pod.Labels = map[string]string{elasticquota.NameLabel: p.Quota}
 	}
 	if p.RunFor > 0 {
 		pod.Annotations[RunForKey] = p.RunFor.String()

@@ -1,0 +1,147 @@
+//go:build linux
+
+package node
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/inlay-scheduler/inlay/internal/hami"
+	. "github.com/inlay-scheduler/inlay/internal/testkit"
+)
+
+const cardCount = 12
+
+// pods returns the pods with these numbers. No two containers have the same share.
+func (f family) pods(from, to int) (pods []*corev1.Pod) {
+	for i := from; i < to; i++ {
+		share := func(container int) Want { return f.want(1, int64(1000+100*i+container), int64(5+(7*i+3*container)%20)) }
+		pod := Pod(fmt.Sprint("pod-", i), share(0))
+		switch i % 10 {
+		case 1:
+			pod = Pod(pod.Name, share(0), share(1))
+		case 4:
+			pod = Pod(pod.Name, share(0), Want{}, share(1))
+		case 6:
+			pod.Spec.InitContainers = []corev1.Container{share(1).Sidecar("sidecar")}
+		case 8:
+			pod.Spec.InitContainers = []corev1.Container{share(1).Container("init")}
+			pod.Spec.InitContainers[0].Command = []string{"sh", "-c", look}
+		}
+		pods = append(pods, pod)
+	}
+	return pods
+}
+
+// awaitCards waits until the agent, the kubelet and so the scheduler agree on that many healthy cards.
+func (f family) awaitCards(t *testing.T, n *rig, agent *daemon, healthy int) {
+	agent.await(t, fmt.Sprint(healthy, " cards are offered"), func() bool {
+		cards := slices.DeleteFunc(f.cards(t, n), func(c hami.Card) bool { return !c.Healthy })
+		return len(cards) == healthy && f.names().Allocatable(n.node(t)) == int64(healthy)*int64(f.names().Slots)
+	})
+}
+
+func TestEachContainerSeesItsOwnCardAndLimits(t *testing.T) {
+	n := theNode(t)
+	require.NoError(t, os.MkdirAll(filepath.Dir(library), 0o755))
+	require.NoError(t, os.WriteFile(library, nil, 0o644))
+	for _, f := range families {
+		t.Run(f.card, func(t *testing.T) { f.run(t, n) })
+	}
+}
+
+func (f family) run(t *testing.T, n *rig) {
+	began := time.Now()
+	step := func(what string) { t.Logf("%5.1f s: %s", time.Since(began).Seconds(), what) }
+	agent := n.startAgent(t, "--fake-card", f.card, "--fake-count", fmt.Sprint(cardCount), "--fake-script", write(t, "script.yaml", []byte("steps: []")))
+	f.awaitCards(t, n, agent, cardCount)
+
+	step("twenty pods at once")
+	n.create(t, f.pods(0, 20)...)
+	first := n.awaitRunning(t)
+	f.verify(t, n, first)
+
+	step("the agent is killed")
+	agent.kill()
+	n.kubelet.await(t, "the kubelet misses the agent", func() bool { return f.names().Allocatable(n.node(t)) == 0 })
+	n.create(t, f.pods(20, 22)...)
+	agent.restart(t)
+	n.awaitRunning(t)
+
+	step("the kubelet is killed")
+	n.kubelet.kill()
+	agent.await(t, "the agent misses the kubelet", func() bool { return !f.cards(t, n)[0].Healthy })
+	n.create(t, f.pods(22, 25)...)
+	n.kubelet.restart(t)
+	all := n.awaitRunning(t)
+	f.verify(t, n, all)
+	for _, was := range first {
+		now := all[slices.IndexFunc(all, func(pod corev1.Pod) bool { return pod.UID == was.UID })]
+		require.Equal(t, containerID(&was, "a"), containerID(&now, "a"), "%s was restarted", was.Name)
+	}
+
+	step("a card fails")
+	f.awaitCards(t, n, agent, cardCount)
+	f.failCard(t, n, all)
+
+	step("the pods are deleted")
+	n.deleteAll(t)
+	agent.await(t, "the pods' files are removed", func() bool {
+		left, _ := filepath.Glob("/var/lib/inlay/vgpu/*/*_*")
+		copies, _ := filepath.Glob("/var/lib/inlay/vdev/*")
+		grants, err := os.ReadFile("/var/lib/inlay/grants.json")
+		return err == nil && len(left)+len(copies) == 0 && !strings.Contains(string(grants), "podUID")
+	})
+	agent.kill()
+	n.kubelet.await(t, "the kubelet misses the agent", func() bool { return f.names().Allocatable(n.node(t)) == 0 })
+}
+
+// failCard fails the card that has the fewest containers but some, and asks for that very card.
+func (f family) failCard(t *testing.T, n *rig, pods []corev1.Pod) {
+	v, cards := f.names(), f.cards(t, n)
+	var victim hami.Card
+	var tenant string
+	fewest := int(v.Slots)
+	for _, card := range cards {
+		count, name := 0, ""
+		for _, pod := range pods {
+			// The last row is never that of an init container, which has given its card back.
+			rows := strings.Split(pod.Annotations[v.AllocatedKey], ";")
+			if count += strings.Count(pod.Annotations[v.AllocatedKey], card.ID); strings.HasPrefix(rows[len(rows)-2], card.ID) {
+				name = pod.Name
+			}
+		}
+		if victim.ID == "" || name != "" && count <= fewest {
+			victim, tenant, fewest = card, name, count
+		}
+	}
+
+	failed := time.Now()
+	write(t, "script.yaml", fmt.Appendf(nil, "steps: [{cards: %d, fault: lost}]", victim.Index))
+	eventually(t, "the card is registered as unhealthy", func() bool { return !f.cards(t, n)[victim.Index].Healthy })
+	late := Pod("late", f.want(1, 500, 2))
+	late.Annotations[v.UseIDKey] = victim.ID
+	n.create(t, late)
+	eventually(t, "the scheduler refuses the card", func() bool {
+		pod, err := n.Client.CoreV1().Pods(late.Namespace).Get(t.Context(), late.Name, metav1.GetOptions{})
+		require.NoError(t, err)
+		require.Empty(t, pod.Spec.NodeName)
+		return len(pod.Status.Conditions) > 0 && strings.Contains(pod.Status.Conditions[0].Message, "CardNotHealth")
+	})
+	t.Logf("a pod was refused the card %.1f s after it failed; the bound is 5 s", time.Since(failed).Seconds())
+
+	eventually(t, tenant+" hears of the failure", func() bool {
+		events, err := n.Client.CoreV1().Events(metav1.NamespaceDefault).List(t.Context(), metav1.ListOptions{FieldSelector: "reason=DeviceUnhealthy,involvedObject.name=" + tenant})
+		require.NoError(t, err)
+		return slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, victim.ID) })
+	})
+}

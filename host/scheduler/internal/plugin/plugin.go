@@ -204,12 +204,13 @@ func (p *Plugin) Bind(ctx context.Context, state fwk.CycleState, _ *corev1.Pod, 
 	return fwk.AsStatus(err)
 }
 
-// EventsToRegister leaves out changes to nodes and placed pods: the framework could retry a pod before the
+// EventsToRegister leaves out most changes to nodes and placed pods: the framework could retry a pod before the
 // ledger has seen them, so the waker handles those.
-func (*Plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
+func (p *Plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	return []fwk.ClusterEventWithHint{
 		{Event: fwk.ClusterEvent{Resource: fwk.TargetPod, ActionType: fwk.Update}, QueueingHintFn: afterOwnUpdate},
 		{Event: fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete}, QueueingHintFn: afterDeletion},
+		{Event: fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add | fwk.UpdateNodeAllocatable}, QueueingHintFn: p.afterAllocatableChange},
 	}, nil
 }
 

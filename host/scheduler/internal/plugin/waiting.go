@@ -23,6 +23,8 @@ func (p *Plugin) AfterFailure(original scheduler.FailureHandlerFn) scheduler.Fai
 		// A refusal by Inlay is always handled in the scheduling goroutine, before the next attempt begins.
 		if errors.As(status.AsError(), &failure) && failure.Diagnosis.UnschedulablePlugins.Has(Name) {
 			a = p.latest.Load()
+		} else if failure != nil {
+			p.standInForFit(failure)
 		}
 		original(ctx, profile, info, status, nominating, start)
 		if nominating.Mode() == fwk.ModeOverride && nominating.NominatedNodeName != pod.Status.NominatedNodeName {

@@ -24,6 +24,8 @@ func (a *agent) report(ctx context.Context) {
 	log := klog.FromContext(ctx)
 	publisher := &publish.Publisher{Nodes: a.client.CoreV1().Nodes(), NoLabels: a.options.NoLabels}
 	alerter := &alert.Alerter{Events: a.events, Tenants: a.tenants}
+	// A registration, and a mark on a pod, both ask the scheduler for more pods.
+	<-a.plugins.Tried()
 	var again <-chan time.Time
 	for delay := firstRetry; ; {
 		select {

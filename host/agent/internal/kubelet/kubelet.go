@@ -48,6 +48,7 @@ type Plugins struct {
 	changed   func()
 	woken     chan struct{}
 	lost      atomic.Bool
+	tried     chan struct{}
 
 	mu      sync.Mutex
 	plugins map[corev1.ResourceName]*plugin
@@ -55,7 +56,10 @@ type Plugins struct {
 
 // New returns plugins for the kubelet with that root folder. They call changed when Lost has.
 func New(root string, allocator Allocator, changed func()) *Plugins {
-	return &Plugins{root: root, allocator: allocator, changed: changed, woken: make(chan struct{}, 1), plugins: map[corev1.ResourceName]*plugin{}}
+	return &Plugins{
+		root: root, allocator: allocator, changed: changed,
+		woken: make(chan struct{}, 1), tried: make(chan struct{}), plugins: map[corev1.ResourceName]*plugin{},
+	}
 }
 
 func (ps *Plugins) pluginDir() string { return filepath.Join(ps.root, "device-plugins") }
@@ -69,6 +73,9 @@ func (ps *Plugins) wake() {
 
 // Lost reports whether a kubelet that was there is gone.
 func (ps *Plugins) Lost() bool { return ps.lost.Load() }
+
+// Tried is closed once Run has made its first attempt to register.
+func (ps *Plugins) Tried() <-chan struct{} { return ps.tried }
 
 // Offer replaces the slots of all resources.
 func (ps *Plugins) Offer(offers map[corev1.ResourceName][]*pluginapi.Device) {
@@ -109,6 +116,7 @@ func (ps *Plugins) Run(ctx context.Context) {
 		}
 	}()
 	var seen, failing bool
+	tried := sync.OnceFunc(func() { close(ps.tried) })
 	for delay := firstRetry; ; {
 		if watcher != nil && len(watcher.WatchList()) == 0 {
 			_ = watcher.Add(ps.pluginDir()) // If the folder is not there yet, connect says so.
@@ -125,6 +133,7 @@ func (ps *Plugins) Run(ctx context.Context) {
 		if seen = seen || reached; ps.lost.Swap(seen && !reached) != (seen && !reached) {
 			ps.changed()
 		}
+		tried()
 		if len(failures) > 0 && !failing && ctx.Err() == nil {
 			log.Error(errors.Join(failures...), "Not registered with the kubelet; trying again until it answers. Is --kubelet-dir right?")
 		}

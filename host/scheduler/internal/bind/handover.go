@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
@@ -39,6 +40,8 @@ type queue struct {
 	turn    chan struct{}
 	changed chan struct{}
 	users   int
+	// last is the pod that was bound last. It belongs to the turn's holder.
+	last *corev1.Pod
 }
 
 // Changed tells the pod whose turn it is on a node that the node, or a pod on it, has changed.
@@ -50,10 +53,24 @@ func (h *HandOver) Changed(node string) {
 		case q.changed <- struct{}{}:
 		default:
 		}
+		h.prune(node, q)
 	}
 }
 
-// join counts users into or out of a node's queue, which exists only while it has some.
+// prune drops a queue without users, once its last pod has been marked or its node is gone.
+func (h *HandOver) prune(node string, q *queue) {
+	if q.users > 0 {
+		return
+	}
+	if _, err := h.Nodes.Get(node); err == nil && q.last != nil {
+		if pod := h.cached(q.last); pod == nil || pod.Annotations[hami.BindPhaseKey] == hami.PhaseAllocating {
+			return
+		}
+	}
+	delete(h.queues, node)
+}
+
+// join counts users into or out of a node's queue.
 func (h *HandOver) join(node string, users int) *queue {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -65,9 +82,8 @@ func (h *HandOver) join(node string, users int) *queue {
 		q = &queue{turn: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
 		h.queues[node] = q
 	}
-	if q.users += users; q.users == 0 {
-		delete(h.queues, node)
-	}
+	q.users += users
+	h.prune(node, q)
 	return q
 }
 
@@ -94,9 +110,14 @@ func (h *HandOver) Bind(ctx context.Context, pod *ledger.Pod, node *corev1.Node)
 		return h.underLock(ctx, q, pod.Object, node.Name, write)
 	}
 
-	err := h.await(ctx, q, pod.Object, node.Name, func(*corev1.Node) (bool, error) { return !h.allocating(node.Name), nil })
+	err := h.await(ctx, q, pod.Object, node.Name, func(*corev1.Node) (bool, error) {
+		if err := h.checkCards(pod, node.Name); err != nil {
+			return false, err
+		}
+		return !h.allocating(node.Name) && !h.failedUnmarked(ctx, q.last), nil
+	})
 	if err == nil {
-		err = write()
+		q.last, err = pod.Object, write()
 	}
 	// The next pod looks for this one in the cache, so keep the turn until it shows there.
 	for deadline := h.Now().Add(h.Timeout); err == nil && ctx.Err() == nil && h.Now().Before(deadline); {
@@ -148,4 +169,35 @@ func (h *HandOver) allocating(name string) bool {
 		}
 	}
 	return false
+}
+
+// checkCards refuses a card that has gone out of use while its pod waited.
+func (h *HandOver) checkCards(pod *ledger.Pod, name string) error {
+	node := h.Ledger.Node(name)
+	for i, request := range pod.Requests {
+		for _, share := range pod.Allocation[i] {
+			if node == nil {
+				return errors.New("the node was deleted while the pod waited for it")
+			}
+			if at := node.Find(request.Vendor, share.CardID); at < 0 || node.Cards[at].Unavailable != "" {
+				return fmt.Errorf("card %s went out of use while the pod waited for its node", share.CardID)
+			}
+		}
+	}
+	return nil
+}
+
+// failedUnmarked reports whether the kubelet has failed a pod without the agent's having marked it. The agent is
+// then probably dead, and the next pod would fail too. The cache has no failed pods.
+func (h *HandOver) failedUnmarked(ctx context.Context, pod *corev1.Pod) bool {
+	if pod == nil || h.cached(pod) != nil {
+		return false
+	}
+	var now *corev1.Pod
+	err := h.Writer.do(ctx, func(ctx context.Context) (err error) {
+		now, err = h.Writer.client.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
+		return err
+	})
+	return err == nil && now.UID == pod.UID && now.Status.Phase == corev1.PodFailed &&
+		now.Annotations[hami.BindPhaseKey] == hami.PhaseAllocating && h.Now().Sub(hami.BindTime(now)) < h.Timeout
 }

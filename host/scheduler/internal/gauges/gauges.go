@@ -117,7 +117,7 @@ func percent(cores int32, card *abi.Card) int64 {
 
 func (c *collector) collectCards(out chan<- prometheus.Metric, node *ledger.Node) {
 	for i, card := range node.Cards {
-		if card.WholeOnly {
+		if card.Id == "" {
 			continue
 		}
 		labels := []string{node.Object.Name, card.Id, strconv.Itoa(int(node.Index(i))), card.Model}

@@ -29,7 +29,7 @@ const (
 	criSocket        = "/run/containerd/containerd.sock"
 	scratch          = "/run/rig"
 
-	patience = 20 * time.Second
+	patience = 2 * time.Minute
 )
 
 var (

@@ -19,6 +19,15 @@ tasks:
     cmds:
       - go test -timeout 30m ./...
 
+  test-node:
+    desc: Run the agent on a real kubelet, which needs root and the programs of .ci/node-tools
+    deps: [build]
+    env:
+      INLAY_BIN: "{{.ROOT_DIR}}/bin"
+      INLAY_TEST_NODE: "1"
+    cmds:
+      - go test -count 1 -v -timeout 20m ./test/node
+
   test-race:
     desc: Run the concurrent packages' tests under the race detector, which needs a C compiler
     deps: [plugins]

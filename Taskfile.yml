@@ -81,6 +81,7 @@ tasks:
       FUZZTIME: '{{.FUZZTIME | default "20s"}}'
     cmds:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzInstrument ./internal/sandbox/meter
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzQuotaDecoder ./plugins-wasm/sdk/go
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAnnotations ./internal/hami
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload
 

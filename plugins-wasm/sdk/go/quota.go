@@ -84,7 +84,7 @@ func (s *server) keep(request []byte, answer *abi.Answer) error {
 		return errors.New("this plugin does not have the quota role")
 	}
 	var query abi.QuotaQuery
-	if err := query.UnmarshalVTUnsafe(slices.Clone(request)); err != nil {
+	if err := s.decoder.query(slices.Clone(request), &query); err != nil {
 		return err
 	}
 	if query.Changes != nil {

@@ -20,6 +20,8 @@ type server struct {
 	epoch  uint64
 	nodes  []*Node
 	placed map[uint64]*PlacedPod
+
+	decoder quotaDecoder
 }
 
 func newServer(manifest *Manifest, plugin Scorer, keeper QuotaKeeper) server {

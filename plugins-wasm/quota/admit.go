@@ -1,6 +1,10 @@
 package main
 
-import sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
+import (
+	"strings"
+
+	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
+)
 
 // A supposition remembers a share's totals from before a claim's with and without.
 type supposition struct {
@@ -28,7 +32,8 @@ func (p *plugin) shift(pod *sdk.QuotaPod, apply func(total, value int64) int64) 
 			if !s.supposed {
 				p.undo = append(p.undo, supposition{s, s.total})
 			}
-			s.supposed, s.gaps.heldKnown = true, false
+			s.supposed = true
+			s.gaps.forgetHeld()
 			s.total[used] = apply(s.total[used], a.Value)
 			if !pod.Leaving {
 				s.total[staying] = apply(s.total[staying], a.Value)
@@ -43,7 +48,8 @@ func (p *plugin) shift(pod *sdk.QuotaPod, apply func(total, value int64) int64) 
 func (p *plugin) forget() {
 	for i := range p.undo {
 		s := p.undo[i].share
-		s.total, s.supposed, s.gaps.heldKnown = p.undo[i].total, false, false
+		s.total, s.supposed = p.undo[i].total, false
+		s.gaps.forgetHeld()
 	}
 	p.undo = p.undo[:0]
 }
@@ -55,6 +61,16 @@ type ask struct {
 }
 
 func (a ask) need() int64 { return plus(a.share.total[used], a.value) }
+
+// passesMin reports whether the ask is too much for a pod that can never be taken.
+func (a ask) passesMin() bool {
+	return a.share.hasMin && plus(a.share.total[nonPreemptibleUsed], a.value) > a.share.min
+}
+
+// isDevice reports whether the ask is for an extended resource, and not one that Kubernetes defines.
+func (a ask) isDevice() bool {
+	return strings.Contains(a.share.resource, "/") && !strings.Contains(a.share.resource, "kubernetes.io/")
+}
 
 // asks appends what a quota counts of a pod.
 func (q *quota) asks(asks []ask, pod *sdk.QuotaPod) []ask {
@@ -109,7 +125,7 @@ func (p *plugin) admit(q *quota, claim *sdk.Claim) (admission sdk.Admission) {
 		if own && claim.Pod.NonPreemptible {
 			exceeded = exceeded[:0]
 			for _, a := range asks {
-				if a.share.hasMin && plus(a.share.total[nonPreemptibleUsed], a.value) > a.share.min {
+				if a.passesMin() {
 					exceeded, admission.Refusal = append(exceeded, a), sdk.RefusalLimit
 				}
 			}
@@ -133,8 +149,9 @@ func (p *plugin) check(a ask) sdk.Refusal {
 	case need > s.ceiling():
 		return sdk.RefusalLimit
 	}
+	// New nodes reach a share only through ancestors that still want more and may have it.
 	for above := s.parent; above != nil && !above.quota.isTop; above = above.parent {
-		if p.runtime(above) >= above.ceiling() {
+		if most := min(above.ceiling(), above.total[demand]); need > above.ceiling() || p.runtimeUpTo(above, most) >= most {
 			return sdk.RefusalLimit
 		}
 	}

@@ -1,8 +1,11 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )
@@ -20,7 +23,25 @@ func (p *plugin) Configure(text []byte, _ *sdk.Manifest) error {
 	if len(text) == 0 {
 		return nil
 	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	return decoder.Decode(&p.config)
+	settings := map[string]*bool{
+		"enableRuntimeQuota":            &p.config.EnableRuntimeQuota,
+		"enableMinQuotaScale":           &p.config.EnableMinQuotaScale,
+		"enableCheckParentQuota":        &p.config.EnableCheckParentQuota,
+		"disableDefaultQuotaPreemption": &p.config.DisableDefaultQuotaPreemption,
+		"guaranteeUsage":                &p.config.GuaranteeUsage,
+		"lendUnusableShares":            &p.config.LendUnusableShares,
+	}
+	var given map[string]json.RawMessage
+	if err := json.Unmarshal(text, &given); err != nil {
+		return fmt.Errorf("the configuration is not a JSON object: %w", err)
+	}
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		if settings[key] == nil {
+			return fmt.Errorf("%.40q is not a setting; write %s", key, strings.Join(slices.Sorted(maps.Keys(settings)), ", "))
+		}
+		if json.Unmarshal(given[key], settings[key]) != nil {
+			return fmt.Errorf("%s is %.40s; write true or false", key, given[key])
+		}
+	}
+	return nil
 }

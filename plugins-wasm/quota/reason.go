@@ -6,10 +6,12 @@ import (
 	"strings"
 )
 
+const usualReasonBytes = 512
+
 // explainRuntime words a refusal by the runtime of q or of the ancestor that asks have climbed to.
 func (p *plugin) explainRuntime(q *quota, asks, exceeded []ask) string {
 	refuser := exceeded[0].share.quota
-	text := append(make([]byte, 0, 256), "Insufficient quotas, "...)
+	text := append(make([]byte, 0, usualReasonBytes), "Insufficient quotas, "...)
 	if refuser == q {
 		text = append(append(text, "quotaName: "...), q.name...)
 	} else {
@@ -29,16 +31,14 @@ func (p *plugin) explainRuntime(q *quota, asks, exceeded []ask) string {
 	text = appendList(text, ", used: ", refuser, func(s *share) (int64, bool) { return s.total[used], s.total[used] > 0 })
 	text = appendRequest(text, refuser, asks, exceeded)
 	for _, a := range exceeded {
-		if need := a.need(); need <= min(a.share.min, a.share.max) {
-			text = p.appendScaling(text, a.share)
-		}
+		text = p.appendScaling(text, a)
 	}
 	return string(text)
 }
 
 // explainMin words the refusal of a non-preemptible pod.
 func explainMin(q *quota, asks, exceeded []ask) string {
-	text := append(make([]byte, 0, 256), "Insufficient non-preemptible quotas, quotaName: "+q.name...)
+	text := append(make([]byte, 0, usualReasonBytes), "Insufficient non-preemptible quotas, quotaName: "+q.name...)
 	text = appendList(text, ", min: ", q, func(s *share) (int64, bool) { return s.min, s.hasMin })
 	text = appendList(text, ", nonPreemptibleUsed: ", q, func(s *share) (int64, bool) {
 		return s.total[nonPreemptibleUsed], s.total[nonPreemptibleUsed] > 0
@@ -46,11 +46,14 @@ func explainMin(q *quota, asks, exceeded []ask) string {
 	return string(appendRequest(text, q, asks, exceeded))
 }
 
-// appendScaling names each min on a share's path that was scaled down, and why.
-func (p *plugin) appendScaling(text []byte, s *share) []byte {
-	for ; s.parent != nil; s = s.parent {
+// appendScaling names the lowest min on a share's path that would have covered the ask had it not been scaled down,
+// and each scaled one above it.
+func (p *plugin) appendScaling(text []byte, a ask) []byte {
+	matters := false
+	for s := a.share; s.parent != nil && a.need() <= a.share.max; s = s.parent {
 		p.stakeOut(s.parent)
-		if s.stake.scaledMin == s.min {
+		need := ask{s, a.value}.need()
+		if matters = matters || s.stake.scaledMin < need && need <= s.min; !matters || s.stake.scaledMin == s.min {
 			continue
 		}
 		owner := s.parent.quota.name
@@ -122,11 +125,6 @@ func appendQuantity(text []byte, resource string, value int64) []byte {
 }
 
 func inBytes(resource string) bool {
-	return resource == "memory" || resource == "ephemeral-storage" || resource == "kubernetes.io/batch-memory" ||
-		strings.HasPrefix(resource, "hugepages-")
-}
-
-// isDevice reports whether a resource is other than those that every node has.
-func isDevice(resource string) bool {
-	return resource != "cpu" && resource != "kubernetes.io/batch-cpu" && !inBytes(resource)
+	return resource == "memory" || resource == "ephemeral-storage" || strings.HasPrefix(resource, "hugepages-") ||
+		strings.HasPrefix(resource, "kubernetes.io/") && strings.HasSuffix(resource, "-memory")
 }

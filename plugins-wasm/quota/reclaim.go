@@ -7,25 +7,8 @@ import (
 )
 
 func (p *plugin) reclaim(eviction *sdk.Eviction) (victims sdk.Victims) {
-	q := p.quotas[eviction.Claim.Pod.Quota]
-	if q == nil || q.unshared {
-		return victims
-	}
-	p.suppose(eviction.Claim)
-	asks := q.asks(nil, eviction.Claim.Pod)
-	if len(eviction.Candidates)+len(eviction.Lacking) == 0 {
-		victims.Entitled = slices.ContainsFunc(asks, p.isOwed)
-		p.forget()
-		return victims
-	}
-	r := reclamation{plugin: p, claimant: q, lacking: eviction.Lacking, reach: q, taken: map[*share]int64{}}
-	asks = slices.DeleteFunc(asks, func(a ask) bool { return !slices.Contains(r.lacking, a.share.resource) })
-	for more := true; more && p.withinFloors(asks); more = climb(asks) {
-		r.reach = r.reach.parent
-	}
-	// Only pods that really run can keep a victim's quota at its floor.
-	p.forget()
-	if victims.Entitled = r.reach != q; !victims.Entitled {
+	r := p.entitlement(eviction)
+	if victims.Entitled = r != nil; r == nil {
 		return victims
 	}
 	for _, i := range leastImportantFirst(eviction.Candidates) {
@@ -40,13 +23,72 @@ func (p *plugin) reclaim(eviction *sdk.Eviction) (victims sdk.Victims) {
 	return victims
 }
 
-// isOwed reports whether an ask is within its floor while somebody that it could take from is above theirs.
-func (p *plugin) isOwed(a ask) bool {
-	for s := a.share; s.parent != nil && plus(s.total[used], a.value) <= p.assured(s); s = s.parent {
-		if s == a.share && p.hasBorrower(s) || p.hasBorrower(s.parent) {
+// A reclamation picks the victims for one claim on one node.
+type reclamation struct {
+	plugin   *plugin
+	claimant *quota
+	// wanted names the resources of which the node, or a quota above the claimant, has too little.
+	wanted []string
+	// These list the ancestors among whose other descendants the claimant may take, for either kind of resource.
+	forDevices, forOthers []*quota
+	taken                 map[*share]int64
+}
+
+// entitlement returns nil if the claim's quota has nothing to take back. What the claim supposes holds only here:
+// pods that do not run yet cannot keep a victim's quota at its floor.
+func (p *plugin) entitlement(eviction *sdk.Eviction) *reclamation {
+	pod := eviction.Claim.Pod
+	q := p.quotas[pod.Quota]
+	if q == nil || q.unshared {
+		return nil
+	}
+	p.suppose(eviction.Claim)
+	defer p.forget()
+	asks := q.asks(nil, pod)
+	if slices.ContainsFunc(asks, func(a ask) bool { return p.check(a) != sdk.RefusalNone || pod.NonPreemptible && a.passesMin() }) {
+		return nil
+	}
+	r := &reclamation{plugin: p, claimant: q, wanted: slices.Clip(eviction.Lacking)}
+	if len(eviction.Candidates)+len(eviction.Lacking) == 0 {
+		if !slices.ContainsFunc(asks, p.isOwed) {
+			return nil
+		}
+		return r
+	}
+	var devices, others []ask
+	for _, a := range asks {
+		if p.isRefusedAbove(a) {
+			r.wanted = append(r.wanted, a.share.resource)
+		}
+		switch {
+		case !slices.Contains(r.wanted, a.share.resource):
+		case a.isDevice():
+			devices = append(devices, a)
+		default:
+			others = append(others, a)
+		}
+	}
+	r.forDevices, r.forOthers, r.taken = p.debtors(devices), p.debtors(others), map[*share]int64{}
+	// A min for CPU gives no right to somebody's card.
+	if len(r.forDevices) == 0 && (len(devices) > 0 || len(r.forOthers) == 0) {
+		return nil
+	}
+	return r
+}
+
+func (p *plugin) isRefusedAbove(a ask) bool {
+	for asks := []ask{a}; p.config.EnableCheckParentQuota && climb(asks); {
+		if p.check(asks[0]) != sdk.RefusalNone {
 			return true
 		}
-		if s.parent.pods().used > 0 && s.parent.total[used] > p.assured(s.parent) {
+	}
+	return false
+}
+
+// isOwed reports whether an ask is within the floor of its share or an ancestor while a sibling of that one borrows.
+func (p *plugin) isOwed(a ask) bool {
+	for ; a.share.parent != nil; a.share = a.share.parent {
+		if a.need() <= p.assured(a.share) && p.hasBorrower(a.share.parent) {
 			return true
 		}
 	}
@@ -54,63 +96,62 @@ func (p *plugin) isOwed(a ask) bool {
 }
 
 func (p *plugin) hasBorrower(s *share) bool {
+	if s.pods().used > 0 && s.total[used] > p.assured(s) {
+		return true
+	}
 	scaledTo := p.assuredScaling(s)
 	return slices.ContainsFunc(s.children, func(child *share) bool { return child.total[used] > child.floor(child.minScaledTo(scaledTo)) })
 }
 
-// withinFloors judges asks for lacking resources. Several resources stand for the same cards, so a min for one of
-// them speaks for those that have none.
-func (p *plugin) withinFloors(asks []ask) bool {
-	var statedDevice, unstatedDevice bool
+// debtors returns the parent of each quota, from the asking one upwards, whose floors cover the asks. So a team
+// without a min can still take back its department's.
+func (p *plugin) debtors(asks []ask) (parents []*quota) {
+	for more := len(asks) > 0; more; more = climb(asks) {
+		if p.withinFloors(asks) {
+			parents = append(parents, asks[0].share.parent.quota)
+		}
+	}
+	return parents
+}
+
+// withinFloors lets a min for one resource speak for those that have none: several resources stand for the same cards.
+func (p *plugin) withinFloors(asks []ask) (within bool) {
 	for _, a := range asks {
-		within, device := a.need() <= p.assured(a.share), isDevice(a.share.resource)
-		switch {
-		case within:
-			statedDevice = statedDevice || device
-		case device && !a.share.hasMin:
-			unstatedDevice = true
-		default:
+		if a.need() <= p.assured(a.share) {
+			within = true
+		} else if a.share.hasMin {
 			return false
 		}
 	}
-	return len(asks) > 0 && (statedDevice || !unstatedDevice)
-}
-
-// A reclamation picks the victims for one claim on one node.
-type reclamation struct {
-	plugin   *plugin
-	claimant *quota
-	lacking  []string
-	// reach is the highest ancestor under which the claimant may take: all between the two are within their floors.
-	reach *quota
-	taken map[*share]int64
+	return within
 }
 
 // consider reports whether a pod may be taken alone, and together with those taken so far. If so, it is taken.
 func (r *reclamation) consider(pod *sdk.QuotaPod) (alone, together bool) {
 	q := r.plugin.quotas[pod.Quota]
 	switch {
-	case q == r.claimant:
+	case q == r.claimant || pod.NonPreemptible:
 		return false, false
 	case pod.Leaving:
 		return true, true
-	case q == nil || q.unshared || pod.NonPreemptible:
+	case q == nil || q.unshared:
 		return false, false
 	}
-	common := r.commonAncestor(q)
-	if common == nil {
+	common, losses := commonAncestor(q, r.claimant), q.asks(nil, pod)
+	isWanted := func(a ask) bool { return slices.Contains(r.wanted, a.share.resource) }
+	var guarded func(ask) bool
+	switch {
+	// A pod on borrowed cards is a borrower, however little of its quota's CPU and memory is in use.
+	case slices.Contains(r.forDevices, common) && slices.ContainsFunc(losses, func(a ask) bool { return a.isDevice() && isWanted(a) }):
+		guarded = ask.isDevice
+	case slices.Contains(r.forOthers, common) && slices.ContainsFunc(losses, func(a ask) bool { return !a.isDevice() && isWanted(a) }):
+		guarded = func(a ask) bool { return a.isDevice() || isWanted(a) }
+	default:
 		return false, false
 	}
-	var losses []ask
-	helps := false
 	together = true
-	for _, a := range q.asks(nil, pod) {
-		lacking := slices.Contains(r.lacking, a.share.resource)
-		if !lacking && !isDevice(a.share.resource) {
-			continue
-		}
-		helps = helps || lacking
-		for s := a.share; ; s = s.parent {
+	for _, a := range losses {
+		for s := a.share; guarded(a); s = s.parent {
 			borrowed := minus(s.total[staying], r.plugin.assured(s))
 			if a.value > borrowed {
 				return false, false
@@ -120,24 +161,21 @@ func (r *reclamation) consider(pod *sdk.QuotaPod) (alone, together bool) {
 				break
 			}
 		}
-		losses = append(losses, a)
 	}
-	if helps && together {
-		for _, a := range losses {
-			for s := a.share; s != nil; s = s.parent {
-				r.taken[s] = plus(r.taken[s], a.value)
-			}
+	for _, a := range losses {
+		for s := a.share; together && s != nil; s = s.parent {
+			r.taken[s] = plus(r.taken[s], a.value)
 		}
 	}
-	return helps, helps && together
+	return true, together
 }
 
-// commonAncestor returns the lowest quota that is or holds both q and the claimant, if it is within reach.
-func (r *reclamation) commonAncestor(q *quota) *quota {
-	for ; q != nil && !q.unshared; q = q.parent {
-		for above := r.claimant; above != r.reach.parent; above = above.parent {
-			if above == q {
-				return q
+// commonAncestor returns the lowest quota that is or holds both, or nil if they are in different trees.
+func commonAncestor(a, b *quota) *quota {
+	for ; a != nil; a = a.parent {
+		for above := b; above != nil; above = above.parent {
+			if above == a {
+				return a
 			}
 		}
 	}

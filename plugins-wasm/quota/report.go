@@ -7,8 +7,14 @@ import (
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )
 
-// mostResources is the longest list that the host takes. Pods of the default quota may ask for anything.
-const mostResources = 256
+const (
+	// mostResources is the longest list that the host takes. Pods of the default quota may ask for anything.
+	mostResources = 256
+	// mostReportBytes keeps an answer below the host's 16 MiB. What does not fit waits for the next report.
+	mostReportBytes = 14 << 20
+	// framingBytes is the most that a name's tags and lengths, and a number, add to it.
+	framingBytes = 16
+)
 
 // A snapshot holds a share's part of a status, in the order of lists. The zero snapshot lists nothing.
 type snapshot struct {
@@ -33,6 +39,9 @@ func (p *plugin) snapshot(s *share) snapshot {
 		runtime = p.runtime(s)
 		scaledMin = s.stake.scaledMin
 	}
+	if !s.hasMax {
+		runtime = 0
+	}
 	return snapshot{hasRuntime: s.hasMax && s.parent != nil, hasMin: s.hasMin, values: [...]int64{
 		runtime, scaledMin, s.request, s.childRequest, s.total[used], s.total[nonPreemptibleRequest], s.total[nonPreemptibleUsed],
 		s.total[guaranteed], s.allocated,
@@ -44,7 +53,12 @@ func (p *plugin) Report() (statuses []*sdk.QuotaStatus) {
 		return nil
 	}
 	p.unreported = false
+	room := mostReportBytes
 	for _, q := range p.quotas {
+		if room < 0 {
+			p.unreported = true
+			break
+		}
 		changed, over := !q.everReported, false
 		for _, s := range q.shares {
 			if now := p.snapshot(s); now != s.reported {
@@ -54,16 +68,21 @@ func (p *plugin) Report() (statuses []*sdk.QuotaStatus) {
 		}
 		if changed || over != q.reportedOver {
 			q.everReported, q.reportedOver = true, over
-			statuses = append(statuses, q.status())
+			status, bytes := q.status()
+			statuses, room = append(statuses, status), room-bytes
+		}
+		for _, s := range slices.Backward(q.shares) {
+			s.prune()
 		}
 	}
 	slices.SortFunc(statuses, func(a, b *sdk.QuotaStatus) int { return strings.Compare(a.Quota, b.Quota) })
 	return statuses
 }
 
-// status cuts all its lists from two allocations.
-func (q *quota) status() *sdk.QuotaStatus {
-	status, count := &sdk.QuotaStatus{Quota: q.name, Over: q.reportedOver}, 0
+// status also returns a bound on its encoded size. It cuts all its lists from two allocations.
+func (q *quota) status() (status *sdk.QuotaStatus, bytes int) {
+	status, bytes = &sdk.QuotaStatus{Quota: q.name, Over: q.reportedOver}, len(q.name)+framingBytes
+	count := 0
 	for _, s := range q.shares {
 		for i := range s.reported.values {
 			if s.reported.lists(i) {
@@ -78,10 +97,12 @@ func (q *quota) status() *sdk.QuotaStatus {
 			if s.reported.lists(i) && n < mostResources {
 				amounts[n].Resource, amounts[n].Value = s.resource, s.reported.values[i]
 				pointers[n] = &amounts[n]
-				n++
+				n, bytes = n+1, bytes+len(s.resource)+framingBytes
 			}
 		}
-		*list, amounts, pointers = pointers[:n:n], amounts[n:], pointers[n:]
+		if n > 0 {
+			*list, amounts, pointers = pointers[:n:n], amounts[n:], pointers[n:]
+		}
 	}
-	return status
+	return status, bytes
 }

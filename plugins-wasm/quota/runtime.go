@@ -91,7 +91,7 @@ func (p *plugin) stakeOut(s *share) (pool int64) {
 	d, total := &s.division, p.runtime(s)
 	if scaledTo := p.scaling(s, total); !d.staked || scaledTo != d.scaledTo {
 		*d = division{mins: d.mins, staked: true, scaledTo: scaledTo}
-		s.gaps.heldKnown = false
+		s.gaps.forgetHeld()
 		for _, child := range s.children {
 			child.stake.scaledMin = child.minScaledTo(scaledTo)
 			child.bid()
@@ -114,7 +114,8 @@ func (p *plugin) settle(s *share, pool int64) {
 		}
 	}
 	p.divider.divide(s.children, pool, d.weights)
-	d.settled, d.pool, s.disordered, s.gaps.heldKnown = true, pool, false, false
+	d.settled, d.pool, s.disordered = true, pool, false
+	s.gaps.forgetHeld()
 }
 
 // runtime returns what a share may use now.

@@ -1,5 +1,10 @@
 package main
 
+import (
+	"cmp"
+	"slices"
+)
+
 // The figures that a share passes to its parent, which adds them up.
 const (
 	demand = iota
@@ -36,10 +41,11 @@ type share struct {
 	// supposed is set while total holds what a claim supposes.
 	supposed bool
 
-	// Above a tree's quotas, offered is what the tree has, and paid is what unshared quotas use of it.
+	// Above a tree's quotas, offered is what the tree has, and paid is what so many unshared quotas use of it.
 	offered   int64
 	isOffered bool
 	paid      wide
+	payers    int
 
 	stake    stake
 	division division
@@ -59,15 +65,23 @@ type usage struct {
 
 func (s *share) counted() bool { return s.hasMax || s.quota.unshared }
 
+var noPods usage
+
 // pods returns what is counted of the quota's own pods.
-func (s *share) pods() usage {
+func (s *share) pods() *usage {
 	if s.counted() {
-		return s.own
+		return &s.own
 	}
-	return usage{}
+	return &noPods
 }
 
-func (u usage) staying() int64 { return minus(u.used, u.leaving) }
+func (u *usage) staying() int64 { return minus(u.used, u.leaving) }
+
+// differs is != without the loop over bytes that Wasm makes of it.
+func (u *usage) differs(v *usage) bool {
+	return u.request != v.request || u.used != v.used || u.leaving != v.leaving || u.smallestWaiting != v.smallestWaiting ||
+		u.nonPreemptibleRequest != v.nonPreemptibleRequest || u.nonPreemptibleUsed != v.nonPreemptibleUsed
+}
 
 // ceiling is the most that the share's runtime could be in a cluster of any size.
 func (s *share) ceiling() int64 {
@@ -77,53 +91,61 @@ func (s *share) ceiling() int64 {
 	return s.max
 }
 
-// refresh brings the totals of a share and its ancestors up to date.
+// refresh brings the totals of a share and its ancestors up to date. It runs at every level for every pod, and
+// calls are dear in Wasm, so what it calls is small enough to be inlined.
 func (s *share) refresh() {
 	for ; s != nil; s = s.parent {
-		before := s.total
-		s.addUp()
-		s.pass(&before, &s.total)
-	}
-}
+		pods, total := s.pods(), &s.total
+		oldUsed, oldDemand, oldGuaranteed := total[used], total[demand], total[guaranteed]
+		s.set(used, plus(pods.used, s.below[used].clamped()))
+		s.set(nonPreemptibleRequest, plus(pods.nonPreemptibleRequest, s.below[nonPreemptibleRequest].clamped()))
+		s.set(nonPreemptibleUsed, plus(pods.nonPreemptibleUsed, s.below[nonPreemptibleUsed].clamped()))
+		s.set(staying, plus(pods.staying(), s.below[staying].clamped()))
+		if s.quota.guarantees {
+			s.allocated = plus(pods.used, s.below[guaranteed].clamped())
+			s.set(guaranteed, max(s.allocated, s.min))
+		}
+		s.childRequest = plus(pods.request, s.below[demand].clamped())
+		s.request = s.childRequest
+		kept := plus(pods.staying(), s.below[reserved].clamped())
+		if s.quota.keepsMin {
+			s.request, kept = max(s.request, s.min), max(kept, s.min, total[guaranteed])
+		}
+		s.set(reserved, kept)
+		s.set(demand, min(s.request, s.max))
 
-func (s *share) addUp() {
-	pods, total := s.pods(), &s.total
-	total[used] = plus(pods.used, s.below[used].clamped())
-	total[nonPreemptibleRequest] = plus(pods.nonPreemptibleRequest, s.below[nonPreemptibleRequest].clamped())
-	total[nonPreemptibleUsed] = plus(pods.nonPreemptibleUsed, s.below[nonPreemptibleUsed].clamped())
-	total[staying] = plus(pods.staying(), s.below[staying].clamped())
-	total[reserved] = plus(pods.staying(), s.below[reserved].clamped())
-	s.childRequest = plus(pods.request, s.below[demand].clamped())
-	s.request = s.childRequest
-	if s.quota.guarantees {
-		s.allocated = plus(pods.used, s.below[guaranteed].clamped())
-		total[guaranteed] = max(s.allocated, s.min)
-	}
-	if s.quota.keepsMin {
-		s.request = max(s.request, s.min)
-		total[reserved] = max(total[reserved], s.min, total[guaranteed])
-	}
-	total[demand] = min(s.request, s.max)
-	s.gaps.stepKnown = false
-}
-
-// pass tells whoever adds up the share's totals that they have changed.
-func (s *share) pass(before, after *[figures]int64) {
-	if s.payer != nil {
-		s.payer.paid.add(after[used] - before[used])
-	}
-	parent := s.parent
-	if parent == nil {
-		return
-	}
-	for i := range figures {
-		if change := after[i] - before[i]; change != 0 {
-			parent.below[i].add(change)
+		s.gaps.stepKnown = false
+		s.gaps.forgetHeld()
+		if s.payer != nil {
+			s.payer.paid.add(total[used] - oldUsed)
+		}
+		if s.parent != nil && (total[demand] != oldDemand || total[guaranteed] != oldGuaranteed) {
+			s.parent.division.restake(s)
 		}
 	}
-	parent.gaps.heldKnown = false
-	if before[demand] != after[demand] || before[guaranteed] != after[guaranteed] {
-		parent.division.restake(s)
+}
+
+func (s *share) set(figure int, value int64) {
+	if s.parent != nil {
+		s.parent.below[figure].add(value - s.total[figure])
+	}
+	s.total[figure] = value
+}
+
+// pass adds the share's totals to whoever adds them up, or with a sign of -1 takes them out.
+func (s *share) pass(sign int64) {
+	if s.payer != nil {
+		s.payer.paid.add(sign * s.total[used])
+		s.payer.payers += int(sign)
+		return
+	}
+	if s.parent != nil {
+		for figure, value := range s.total {
+			s.parent.below[figure].add(sign * value)
+		}
+		s.parent.division.regroup(sign * s.min)
+		s.parent.disordered = true
+		s.parent.refresh()
 	}
 }
 
@@ -134,24 +156,30 @@ func (s *share) attach() {
 		s.payer = above
 	} else {
 		s.parent, s.position = above, len(above.children)
-		above.children, above.disordered = append(above.children, s), true
-		above.division.regroup(s.min)
+		above.children = append(above.children, s)
 	}
-	s.pass(&[figures]int64{}, &s.total)
-	s.parent.refresh()
+	s.pass(1)
 }
 
 func (s *share) detach() {
-	parent := s.parent
-	if parent != nil {
+	if parent := s.parent; parent != nil {
 		last := len(parent.children) - 1
 		moved := parent.children[last]
 		parent.children[s.position], moved.position = moved, s.position
-		parent.children[last] = nil
-		parent.children, parent.disordered = parent.children[:last], true
-		parent.division.regroup(-s.min)
+		parent.children = slices.Delete(parent.children, last, last+1)
 	}
-	s.pass(&s.total, &[figures]int64{})
+	s.pass(-1)
 	s.parent, s.payer = nil, nil
-	parent.refresh()
+}
+
+// prune drops a share that stands for nothing, and then any above it. Pods may name any resource, so without this
+// the instance would grow for ever.
+func (s *share) prune() {
+	for s != nil && len(s.children)+s.payers == 0 && !s.isOffered &&
+		s.limits == (limits{max: unlimited}) && s.own == (usage{}) && s.reported == (snapshot{}) {
+		above := cmp.Or(s.parent, s.payer)
+		s.detach()
+		i, _ := s.quota.search(s.resource)
+		s.quota.shares, s = slices.Delete(s.quota.shares, i, i+1), above
+	}
 }

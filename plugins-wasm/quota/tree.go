@@ -110,7 +110,7 @@ func (q *quota) set(settings *sdk.Quota, guaranteeUsage bool) {
 		q.share(a.Resource).weight = max(a.Value, 0)
 	}
 	for _, s := range q.shares {
-		s.addUp()
+		s.refresh()
 	}
 }
 
@@ -134,7 +134,7 @@ func (q *quota) use(u *sdk.Usage) {
 		q.share(a.Resource).incoming.smallestWaiting = max(a.Value, 0)
 	}
 	for _, s := range q.shares {
-		changed := s.counted() && s.own != s.incoming
+		changed := s.counted() && s.own.differs(&s.incoming)
 		s.own, s.incoming = s.incoming, usage{}
 		if changed {
 			s.refresh()

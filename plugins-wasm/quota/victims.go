@@ -24,7 +24,8 @@ func (p *plugin) Victims(eviction *sdk.Eviction) sdk.Victims {
 	}
 }
 
-// leastImportantFirst returns the positions of pods: lower priority first, and then later start.
+// leastImportantFirst returns the positions of pods: those that are going anyway, then by lower priority, then by
+// later start.
 func leastImportantFirst(pods []*sdk.QuotaPod) []uint32 {
 	order := make([]uint32, len(pods))
 	for i := range order {
@@ -33,6 +34,10 @@ func leastImportantFirst(pods []*sdk.QuotaPod) []uint32 {
 	slices.SortFunc(order, func(i, j uint32) int {
 		a, b := pods[i], pods[j]
 		switch {
+		case a.Leaving && !b.Leaving:
+			return -1
+		case b.Leaving && !a.Leaving:
+			return 1
 		case a.Priority != b.Priority:
 			return cmp.Compare(a.Priority, b.Priority)
 		case a.StartTime != b.StartTime:

@@ -47,11 +47,18 @@ func (w wide) sub(v wide) wide {
 
 // portion returns ⌊amount × part / whole⌋ and the remainder. part is at most whole, which is not 0.
 func portion(amount, part int64, whole wide) (int64, wide) {
-	// Wasm has no 128-bit instructions, and cards are counted in small numbers.
-	if (amount|part)>>32 == 0 && whole.high == 0 {
-		product := uint64(amount) * uint64(part)
-		quotient := product / whole.low
-		return int64(quotient), wide{low: product - quotient*whole.low}
+	// Wasm has no 128-bit instructions. A small estimate is off by one at most, which the low bits show.
+	if divisor := int64(whole.low); whole.high == 0 && whole.low < 1<<62 {
+		if estimate := float64(amount) * float64(part) / float64(divisor); estimate < 1<<49 {
+			quotient := int64(estimate)
+			remainder := amount*part - quotient*divisor
+			if remainder < 0 {
+				quotient, remainder = quotient-1, remainder+divisor
+			} else if remainder >= divisor {
+				quotient, remainder = quotient+1, remainder-divisor
+			}
+			return quotient, wide{low: uint64(remainder)}
+		}
 	}
 	high, low := bits.Mul64(uint64(amount), uint64(part))
 	if whole.high == 0 {

@@ -29,6 +29,9 @@ var ErrAbsent = errors.New("no cards found")
 // DefaultTimeout is how long a backend waits for the driver to answer about one card, unless told otherwise.
 const DefaultTimeout = 3 * time.Second
 
+// NoLibrary, given in place of a library's path, makes a backend that can do without it read sysfs alone.
+const NoLibrary = "none"
+
 // Vendor is a maker of devices, spelt as in HAMi's annotations.
 type Vendor string
 
@@ -57,7 +60,8 @@ type Device struct {
 	Healthy      bool
 	// Fault says why the device is not healthy.
 	Fault string
-	// Links holds the connections that are faster than going through the CPU, by the peer's ID.
+	// Links holds the connections that are faster than going through the CPU, by the peer's ID. A backend may
+	// hand out the same map again, so do not change it.
 	Links map[string]Link
 
 	// Address is the card's PCI address, such as "0000:43:00.0". The partitions of a card share it.

@@ -8,7 +8,8 @@ import (
 
 // A Meter is a backend that measures what its devices are doing. All the backends here are.
 type Meter interface {
-	// Usage returns the readings by device ID. A device that does not answer has none, which reads as unknown.
+	// Usage returns the readings by ID of the devices last listed. One that does not answer has none, which reads
+	// as unknown.
 	Usage(ctx context.Context) (map[string]Usage, error)
 }
 

@@ -11,7 +11,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/hal/amd"
+	"github.com/inlay-scheduler/inlay/hal/dcu"
 	"github.com/inlay-scheduler/inlay/hal/fake"
+	"github.com/inlay-scheduler/inlay/hal/nvidia"
 )
 
 const (
@@ -32,6 +35,7 @@ type Options struct {
 	Timeout   time.Duration
 
 	AMDLibrary, DCULibraries, NVIDIALibrary string
+	IgnoredXIDs                             []uint
 
 	FakeCard, FakeScript string
 	FakeCount            int
@@ -46,9 +50,10 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Backend, "backend", "auto", "the hardware to read: auto, amd, dcu, nvidia or fake")
 	flags.StringVar(&o.SysfsRoot, "sysfs-root", "/sys", "the `folder` that stands for /sys")
 	flags.DurationVar(&o.Timeout, "driver-timeout", hal.DefaultTimeout, "how long the driver may take to answer before its card counts as unhealthy")
-	flags.StringVar(&o.AMDLibrary, "amd-library", "", "the `path` of libamd_smi.so, tried before the usual places")
-	flags.StringVar(&o.DCULibraries, "dcu-libraries", "", "the `folder` with Hygon's librocm_smi64.so and libhydmi.so, tried before the usual places")
+	flags.StringVar(&o.AMDLibrary, "amd-library", "", "the `path` of libamd_smi.so, tried before the usual places, or none to read sysfs alone")
+	flags.StringVar(&o.DCULibraries, "dcu-libraries", "", "the `folder` with Hygon's librocm_smi64.so and libhydmi.so, tried before the usual places, or none to read sysfs alone")
 	flags.StringVar(&o.NVIDIALibrary, "nvidia-library", "", "the `path` of libnvidia-ml.so.1, tried before the usual places")
+	flags.UintSliceVar(&o.IgnoredXIDs, "nvidia-ignore-xids", nvidia.ApplicationXIDs(), "the XID `errors` that leave an NVIDIA card healthy; 0 for none")
 	flags.StringVar(&o.FakeCard, "fake-card", defaultFakeCard, "the `card` that the fake backend imitates")
 	flags.IntVar(&o.FakeCount, "fake-count", 0, "the number of fake cards (default: the usual number for the card)")
 	flags.StringVar(&o.FakeScript, "fake-script", "", "a YAML `file` of load and faults for the fake cards, followed as it changes")
@@ -56,10 +61,32 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 
 // Open returns the chosen backend. Its error lists every path that was tried, and why each failed.
 func (o Options) Open(ctx context.Context) (Backend, error) {
-	if o.Backend == "fake" {
-		return o.openFake()
+	if o.Timeout < 0 {
+		return nil, fmt.Errorf("--driver-timeout is %v; use a positive time such as %v", o.Timeout, hal.DefaultTimeout)
 	}
-	return nil, fmt.Errorf("backend %.40q is unknown; use auto, amd, dcu, nvidia or fake", o.Backend)
+	if info, err := os.Stat(o.SysfsRoot); o.SysfsRoot != "" && o.Backend != "fake" && (err != nil || !info.IsDir()) {
+		return nil, fmt.Errorf("--sysfs-root %q is not a folder; name the one that stands for /sys", o.SysfsRoot)
+	}
+	var backend hal.Backend
+	var err error
+	switch o.Backend {
+	case "", "auto":
+		return o.openAll(ctx)
+	case "fake":
+		return o.openFake()
+	case "amd":
+		backend, err = amd.Open(ctx, amd.Options{SysfsRoot: o.SysfsRoot, Library: o.AMDLibrary, Timeout: o.Timeout})
+	case "dcu":
+		backend, err = dcu.Open(ctx, dcu.Options{SysfsRoot: o.SysfsRoot, Libraries: o.DCULibraries, Timeout: o.Timeout})
+	case "nvidia":
+		backend, err = nvidia.Open(ctx, nvidia.Options{SysfsRoot: o.SysfsRoot, Library: o.NVIDIALibrary, Timeout: o.Timeout, IgnoredXIDs: o.IgnoredXIDs})
+	default:
+		err = fmt.Errorf("backend %.40q is unknown; use auto, amd, dcu, nvidia or fake", o.Backend)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return backend.(Backend), nil
 }
 
 func (o Options) openFake() (Backend, error) {

@@ -121,6 +121,21 @@ func Each[T any](ctx context.Context, ls *Lines, subjects []string, f func(i int
 	return answers
 }
 
+// Idle reports whether no call is running on any line.
+func (ls *Lines) Idle() bool {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, line := range ls.lines {
+		line.mu.Lock()
+		running := line.running
+		line.mu.Unlock()
+		if running != nil {
+			return false
+		}
+	}
+	return true
+}
+
 func (ls *Lines) line(subject string) *Line {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()

@@ -32,7 +32,7 @@ linters:
         hal:
           files: ["**/hal/**", "!$test"]
           list-mode: strict
-          allow: [$gostd, github.com/inlay-scheduler/inlay/hal]
+          allow: [$gostd, github.com/inlay-scheduler/inlay/hal, github.com/ebitengine/purego, github.com/NVIDIA/go-nvml]
         sandbox:
           files: ["**/internal/sandbox/**"]
           deny:

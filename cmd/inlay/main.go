@@ -8,10 +8,11 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/cli"
+	"github.com/inlay-scheduler/inlay/internal/devices"
 )
 
 func main() {
 	root := &cobra.Command{Use: "inlay", Short: "A scheduler for shared GPU clusters"}
-	root.AddCommand(scheduler.NewCommand(), manager.NewCommand(), agent.NewCommand())
+	root.AddCommand(scheduler.NewCommand(), manager.NewCommand(), agent.NewCommand(), devices.NewCommand())
 	cli.Main(root)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	. "github.com/inlay-scheduler/inlay/internal/testkit"
@@ -43,7 +44,7 @@ func (f family) pods(from, to int) (pods []*corev1.Pod) {
 }
 
 // awaitCards waits until the agent, the kubelet and so the scheduler agree on that many healthy cards.
-func (f family) awaitCards(t *testing.T, n *rig, agent *daemon, healthy int) {
+func (f family) awaitCards(t testing.TB, n *rig, agent *daemon, healthy int) {
 	agent.await(t, fmt.Sprint(healthy, " cards are offered"), func() bool {
 		cards := slices.DeleteFunc(f.cards(t, n), func(c hami.Card) bool { return !c.Healthy })
 		return len(cards) == healthy && f.names().Allocatable(n.node(t)) == int64(healthy)*int64(f.names().Slots)
@@ -72,7 +73,7 @@ func (f family) run(t *testing.T, n *rig) {
 
 	step("the agent is killed")
 	agent.kill()
-	n.kubelet.await(t, "the kubelet misses the agent", func() bool { return f.names().Allocatable(n.node(t)) == 0 })
+	n.awaitNoCards(t)
 	n.create(t, f.pods(20, 22)...)
 	agent.restart(t)
 	n.awaitRunning(t)
@@ -101,8 +102,42 @@ func (f family) run(t *testing.T, n *rig) {
 		grants, err := os.ReadFile("/var/lib/inlay/grants.json")
 		return err == nil && len(left)+len(copies) == 0 && !strings.Contains(string(grants), "podUID")
 	})
-	agent.kill()
-	n.kubelet.await(t, "the kubelet misses the agent", func() bool { return f.names().Allocatable(n.node(t)) == 0 })
+}
+
+// The pod that is being handed over at that moment may fail, since the kubelet does not wait for a plugin.
+func TestAKillAmidTwentyPodsCostsAtMostOne(t *testing.T) {
+	n, f := theNode(t), families[0]
+	for _, name := range []string{"agent", "kubelet"} {
+		t.Run(name, func(t *testing.T) {
+			agent := n.startAgent(t, "--fake-card", f.card, "--fake-count", fmt.Sprint(cardCount))
+			f.awaitCards(t, n, agent, cardCount)
+			victim := map[string]*daemon{"agent": agent, "kubelet": n.kubelet}[name]
+			changes, err := n.Client.CoreV1().Pods(metav1.NamespaceDefault).Watch(t.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName, TimeoutSeconds: new(int64(patience.Seconds()))})
+			require.NoError(t, err)
+			defer changes.Stop()
+			n.create(t, f.pods(0, 20)...)
+			for bound := 0; bound < 8; {
+				change, open := <-changes.ResultChan()
+				require.True(t, open, "only %d pods were bound", bound)
+				if change.Type == watch.Added {
+					bound++
+				}
+			}
+			victim.kill()
+			eventually(t, "the loss is reported", func() bool { return f.names().Allocatable(n.node(t)) == 0 || !f.cards(t, n)[0].Healthy })
+			t.Logf("%d pods were bound before the restart", len(slices.DeleteFunc(n.pods(t), func(pod corev1.Pod) bool { return pod.Spec.NodeName == "" })))
+			victim.restart(t)
+
+			var pods []corev1.Pod
+			eventually(t, "each pod runs or fails", func() bool {
+				pods = slices.DeleteFunc(n.pods(t), func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodFailed })
+				return !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !isReady(pod) })
+			})
+			t.Logf("%d pods run", len(pods))
+			require.GreaterOrEqual(t, len(pods), 19)
+			f.verify(t, n, pods)
+		})
+	}
 }
 
 // failCard fails the card that has the fewest containers but some, and asks for that very card.

@@ -93,7 +93,7 @@ func number(t *testing.T, text string) int {
 
 func (f family) names() *hami.Vendor { return hami.DefaultVendors().Find(string(f.vendor)) }
 
-func (f family) cards(t *testing.T, n *rig) []hami.Card {
+func (f family) cards(t testing.TB, n *rig) []hami.Card {
 	cards, _ := hami.DecodeCards(n.node(t).Annotations[f.names().RegisterKey]) // There are none before the agent starts.
 	return cards
 }

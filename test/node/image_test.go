@@ -24,7 +24,7 @@ type entry struct {
 	content    []byte
 }
 
-func archive(t *testing.T, entries ...entry) []byte {
+func archive(t testing.TB, entries ...entry) []byte {
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)
 	for _, e := range entries {
@@ -40,7 +40,7 @@ func archive(t *testing.T, entries ...entry) []byte {
 	return out.Bytes()
 }
 
-func importImage(t *testing.T) {
+func importImage(t testing.TB) {
 	path, err := exec.LookPath("busybox")
 	require.NoError(t, err)
 	program, err := os.ReadFile(path)

@@ -18,7 +18,7 @@ import (
 )
 
 // create makes pods fit for the node, and creates them at once. When the test ends, all pods are deleted.
-func (n *rig) create(t *testing.T, pods ...*corev1.Pod) {
+func (n *rig) create(t testing.TB, pods ...*corev1.Pod) {
 	t.Helper()
 	t.Cleanup(func() { n.deleteAll(t) })
 	var group errgroup.Group
@@ -37,7 +37,7 @@ func (n *rig) create(t *testing.T, pods ...*corev1.Pod) {
 }
 
 // deleteAll returns once no container runs.
-func (n *rig) deleteAll(t *testing.T) {
+func (n *rig) deleteAll(t testing.TB) {
 	t.Helper()
 	ctx := context.WithoutCancel(t.Context())
 	require.NoError(t, n.Client.CoreV1().Pods(metav1.NamespaceDefault).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
@@ -48,7 +48,7 @@ func (n *rig) deleteAll(t *testing.T) {
 	})
 }
 
-func (n *rig) pods(t *testing.T) []corev1.Pod {
+func (n *rig) pods(t testing.TB) []corev1.Pod {
 	t.Helper()
 	list, err := n.Client.CoreV1().Pods(metav1.NamespaceDefault).List(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)
@@ -61,7 +61,7 @@ func isReady(pod corev1.Pod) bool {
 }
 
 // awaitRunning returns all pods once their containers run. None may fail.
-func (n *rig) awaitRunning(t *testing.T) (pods []corev1.Pod) {
+func (n *rig) awaitRunning(t testing.TB) (pods []corev1.Pod) {
 	t.Helper()
 	defer func() {
 		for _, pod := range slices.DeleteFunc(slices.Clone(pods), isReady) {
@@ -88,7 +88,7 @@ func containerID(pod *corev1.Pod, container string) string {
 }
 
 // exec runs a shell script in a running container, and returns its output.
-func (n *rig) exec(t *testing.T, pod *corev1.Pod, container, script string) string {
+func (n *rig) exec(t testing.TB, pod *corev1.Pod, container, script string) string {
 	t.Helper()
 	result, err := n.CRI.ExecSync(t.Context(), &cri.ExecSyncRequest{ContainerId: containerID(pod, container), Cmd: []string{"sh", "-c", script}})
 	require.NoError(t, err, "%s/%s", pod.Name, container)

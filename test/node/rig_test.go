@@ -5,10 +5,12 @@ package node
 import (
 	"bytes"
 	"cmp"
+	"context"
 	_ "embed"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -21,6 +23,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
 // These are private to the namespaces, so every program can keep its usual paths.
@@ -56,7 +60,7 @@ var shared struct {
 }
 
 // theNode returns the rig that all tests share, one at a time.
-func theNode(t *testing.T) *rig {
+func theNode(t testing.TB) *rig {
 	t.Helper()
 	if os.Getenv(cgroupVariable) == "" {
 		t.Skip("run `make test-node` as root")
@@ -74,7 +78,7 @@ func theNode(t *testing.T) *rig {
 	return shared.rig
 }
 
-func startRig(t *testing.T) *rig {
+func startRig(t testing.TB) *rig {
 	n := &rig{Kubeconfig: scratch + "/kubeconfig", CgroupRoot: os.Getenv(cgroupVariable)}
 	require.NoError(t, os.Mkdir(scratch, 0o700))
 	sim := start(t, binary("inlayctl"), "sim", "--profile", "empty", "--write-kubeconfig", n.Kubeconfig)
@@ -101,25 +105,34 @@ func startRig(t *testing.T) *rig {
 	return n
 }
 
-func (n *rig) node(t *testing.T) *corev1.Node {
+func (n *rig) node(t testing.TB) *corev1.Node {
 	t.Helper()
-	node, err := n.Client.CoreV1().Nodes().Get(t.Context(), nodeName, metav1.GetOptions{})
+	node, err := n.Client.CoreV1().Nodes().Get(context.WithoutCancel(t.Context()), nodeName, metav1.GetOptions{}) // Clean-ups call this too.
 	require.NoError(t, err)
 	return node
 }
 
 // startAgent runs an agent with fake cards until the test ends. Its state is in /var/lib/inlay.
-func (n *rig) startAgent(t *testing.T, flags ...string) *daemon {
+func (n *rig) startAgent(t testing.TB, flags ...string) *daemon {
 	t.Helper()
 	agent := start(t, binary("inlay"), append([]string{"agent", "--backend", "fake", "--kubeconfig", n.Kubeconfig, "--node-name", nodeName}, flags...)...)
-	t.Cleanup(agent.kill)
+	t.Cleanup(func() { agent.kill(); n.awaitNoCards(t) })
 	return agent
+}
+
+// awaitNoCards waits for the kubelet to report that the agent has gone.
+func (n *rig) awaitNoCards(t testing.TB) {
+	t.Helper()
+	n.kubelet.await(t, "the kubelet misses the agent", func() bool {
+		node := n.node(t)
+		return !slices.ContainsFunc(hami.DefaultVendors(), func(v *hami.Vendor) bool { return v.Allocatable(node) > 0 })
+	})
 }
 
 func binary(name string) string { return filepath.Join(os.Getenv("INLAY_BIN"), name) }
 
 // write replaces a scratch file at once, and returns its path.
-func write(t *testing.T, name string, content []byte) string {
+func write(t testing.TB, name string, content []byte) string {
 	t.Helper()
 	path := filepath.Join(scratch, name)
 	require.NoError(t, os.WriteFile(path+".new", content, 0o600))
@@ -127,7 +140,7 @@ func write(t *testing.T, name string, content []byte) string {
 	return path
 }
 
-func eventually(t *testing.T, what string, condition func() bool) {
+func eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); !condition(); time.Sleep(100 * time.Millisecond) {
 		require.False(t, time.Now().After(deadline), "never happened: %s", what)
@@ -140,14 +153,14 @@ type daemon struct {
 	ended chan struct{}
 }
 
-func start(t *testing.T, program string, args ...string) *daemon {
+func start(t testing.TB, program string, args ...string) *daemon {
 	t.Helper()
 	d := &daemon{Cmd: exec.Command(program, args...)}
 	d.restart(t)
 	return d
 }
 
-func (d *daemon) restart(t *testing.T) {
+func (d *daemon) restart(t testing.TB) {
 	t.Helper()
 	log, err := os.OpenFile("/var/log/"+filepath.Base(d.Path)+".log", os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	require.NoError(t, err)
@@ -166,7 +179,7 @@ func (d *daemon) kill() {
 }
 
 // await is like eventually, but gives up once the process has ended.
-func (d *daemon) await(t *testing.T, what string, condition func() bool) {
+func (d *daemon) await(t testing.TB, what string, condition func() bool) {
 	t.Helper()
 	eventually(t, what, func() bool {
 		select {
@@ -178,7 +191,7 @@ func (d *daemon) await(t *testing.T, what string, condition func() bool) {
 	})
 }
 
-func (d *daemon) awaitFile(t *testing.T, path string) {
+func (d *daemon) awaitFile(t testing.TB, path string) {
 	t.Helper()
 	d.await(t, path+" appears", func() bool {
 		_, err := os.Stat(path)
@@ -187,7 +200,7 @@ func (d *daemon) awaitFile(t *testing.T, path string) {
 }
 
 // showLogs prints the end of each log, or copies them whole to $INLAY_TEST_NODE_LOGS.
-func showLogs(t *testing.T) {
+func showLogs(t testing.TB) {
 	const lines = 30
 	paths, _ := filepath.Glob("/var/log/*.log")
 	for _, path := range paths {

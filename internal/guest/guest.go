@@ -234,9 +234,9 @@ func (p *Plugin) call(op abi.Op, request message, items int) (*abi.Answer, error
 		return nil, err
 	}
 	p.Stats.MemoryBytes.Store(int64(p.instance.MemoryBytes()))
-	answer := &abi.Answer{}
-	if err := answer.UnmarshalVT(encoded); err != nil {
-		return nil, fmt.Errorf("its answer is not an Answer message: %w", err)
+	answer, err := decode(encoded)
+	if err != nil {
+		return nil, err
 	}
 	if answer.Epoch != p.guestEpoch {
 		p.guestEpoch = answer.Epoch

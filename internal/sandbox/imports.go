@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"math"
+	"time"
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
@@ -96,7 +98,7 @@ func randomGet(c hostCall) uint64 {
 
 // pollOneoff fires every subscription at once. A sleep moves the module's clock, and costs fuel instead of time.
 func pollOneoff(c hostCall) uint64 {
-	const subscriptionBytes, eventBytes, clock = 48, 32, 0
+	const subscriptionBytes, eventBytes, clock, nanosecondsPerFuel = 48, 32, 0, 10
 	count := c.arg(2)
 	subscriptions, events := c.memory(c.arg(0), count*subscriptionBytes), c.memory(c.arg(1), count*eventBytes)
 	for i := range count {
@@ -109,7 +111,11 @@ func pollOneoff(c hostCall) uint64 {
 			continue
 		}
 		timeout := binary.LittleEndian.Uint64(subscription[24:])
-		c.spend(Fuel(timeout / 10))
+		if c.granted+Fuel(timeout/nanosecondsPerFuel) > c.budget() {
+			length := time.Duration(min(timeout, math.MaxInt64)).Round(time.Millisecond)
+			panic(&Fault{Cause: ErrFuel, Detail: fmt.Sprintf("it tried to sleep for %v; a plugin must not wait", length)})
+		}
+		c.spend(Fuel(timeout / nanosecondsPerFuel))
 		c.nanoseconds += timeout
 	}
 	c.putU32(c.arg(3), uint32(count))

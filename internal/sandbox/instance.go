@@ -94,14 +94,14 @@ func (m *Module) Instantiate(ctx context.Context, log func(line string)) (*Insta
 	allocator := experimental.MemoryAllocatorFunc(func(_, _ uint64) experimental.LinearMemory { return in.memory })
 	module, err := m.runtime.engine.InstantiateModule(experimental.WithMemoryAllocator(in.ctx, allocator), m.compiled, config)
 	if err != nil {
-		return nil, in.fail(err)
+		return nil, in.failToStart(err)
 	}
 	in.module = module
 	in.buffer, in.call = module.ExportedFunction(abi.ExportBuffer), module.ExportedFunction(abi.ExportCall)
 	in.counter = module.ExportedGlobal(meter.CounterExport).(api.MutableGlobal)
 	if initialize := module.ExportedFunction(initializeExport); initialize != nil {
 		if _, err := initialize.Call(in.ctx); err != nil {
-			return nil, in.fail(err)
+			return nil, in.failToStart(err)
 		}
 	}
 	if err := module.ExportedFunction(abi.ExportVersion).CallWithStack(in.ctx, in.stack[:]); err != nil {
@@ -161,13 +161,23 @@ func (in *Instance) Close() {
 	in.memory.Free()
 }
 
-// spend takes fuel from the budget, and unwinds the call once that is gone. The budget grows with the guest's
-// memory because the guest's collector bills whichever call it interrupts.
+// budget grows with the guest's memory because the guest's collector bills whichever call it interrupts.
+func (in *Instance) budget() Fuel { return baseFuel + in.allowance + Fuel(in.MemoryBytes()) }
+
+// spend takes fuel from the budget, and unwinds the call once that is gone.
 func (in *Instance) spend(amount Fuel) {
-	budget := baseFuel + in.allowance + Fuel(in.MemoryBytes())
-	if in.granted += amount; in.granted > budget {
-		panic(&Fault{Cause: ErrFuel, Detail: fmt.Sprintf("the call's budget was %d units; look for an endless loop", budget)})
+	if in.granted += amount; in.granted <= in.budget() {
+		return
 	}
+	hint := "look for an endless loop"
+	if in.output.lines > floodLines {
+		hint = fmt.Sprintf("it flooded the log with %d lines", in.output.lines)
+	}
+	panic(&Fault{Cause: ErrFuel, Detail: fmt.Sprintf("the call's budget was %d units; %s", in.budget(), hint)})
+}
+
+func (in *Instance) failToStart(err error) error {
+	return fmt.Errorf("while the module started, %w", in.fail(err))
 }
 
 func (in *Instance) fail(err error) *Fault {

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bytes"
+	"fmt"
 	"strings"
 	"time"
 
@@ -12,6 +13,7 @@ const (
 	maxLineBytes  = 1024
 	maxQuoteBytes = 200
 	linesPerBurst = 100
+	floodLines    = 5 * linesPerBurst
 	lineInterval  = 100 * time.Millisecond
 )
 
@@ -22,13 +24,15 @@ type output struct {
 	line    []byte
 	// quote is what a Fault repeats: the start of the call's output, or of its panic message.
 	quote []byte
+	// lines counts the call's lines, and dropped those since the last that was logged.
+	lines, dropped int
 }
 
 func newOutput(log func(string)) output {
 	return output{log: log, limiter: rate.NewLimiter(rate.Every(lineInterval), linesPerBurst)}
 }
 
-func (o *output) beginCall() { o.quote = o.quote[:0] }
+func (o *output) beginCall() { o.quote, o.lines = o.quote[:0], 0 }
 
 func (o *output) write(text []byte) {
 	for len(text) > 0 {
@@ -48,8 +52,15 @@ func (o *output) endLine() {
 	if len(o.quote) == 0 || bytes.HasPrefix(o.line, []byte("panic: ")) || bytes.HasPrefix(o.line, []byte("fatal error: ")) {
 		o.quote = append(o.quote[:0], o.line[:min(len(o.line), maxQuoteBytes)]...)
 	}
-	if o.limiter.Allow() {
-		o.log(strings.ToValidUTF8(string(o.line), "\uFFFD"))
+	if o.lines++; o.limiter.Allow() {
+		line := strings.ToValidUTF8(string(o.line), "\uFFFD")
+		if o.dropped > 0 {
+			line = fmt.Sprintf("(%d lines dropped) %s", o.dropped, line)
+		}
+		o.log(line)
+		o.dropped = 0
+	} else {
+		o.dropped++
 	}
 	o.line = o.line[:0]
 }

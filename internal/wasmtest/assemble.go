@@ -53,6 +53,8 @@ type Module struct {
 	Start bool
 	// Pages is the initial memory; 0 means 1. Table is the size of a table of functions.
 	Pages, Table int
+	// Data is the start of the memory.
+	Data []byte
 	// Rename replaces the names of exports.
 	Rename map[string]string
 }
@@ -90,7 +92,8 @@ func (m Module) Bytes() []byte {
 		Section(5, append([]byte{0}, Uint(max(m.Pages, 1))...)),
 		Section(7, export("memory", 2, 0), export(abi.ExportVersion, 0, first), export(abi.ExportBuffer, 0, first+1), export(abi.ExportCall, 0, first+2)),
 		start,
-		Section(10, body(0, m.Version, 0x41, abi.Version), body(0, m.Buffer, 0x41, 0), body(m.CallLocals, m.Call, 0x42, 0), body(0, m.Helper)))
+		Section(10, body(0, m.Version, 0x41, abi.Version), body(0, m.Buffer, 0x41, 0), body(m.CallLocals, m.Call, 0x42, 0), body(0, m.Helper)),
+		Section(11, slices.Concat([]byte{0}, I32(0), []byte{0x0b}, Sized(m.Data))))
 }
 
 // I32 encodes i32.const.

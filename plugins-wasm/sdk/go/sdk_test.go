@@ -55,3 +55,26 @@ func TestMemoFollowsTheNode(t *testing.T) {
 	first, second := &Node{Slot: 2}, &Node{Slot: 2}
 	require.Equal(t, []int{1, 1, 2}, []int{memo.Get(first, count), memo.Get(first, count), memo.Get(second, count)})
 }
+
+// forgetful counts pods, but never calls Invalidate.
+type forgetful struct{ pods int }
+
+func (f *forgetful) PodPlaced(*PlacedPod)  { f.pods++ }
+func (f *forgetful) PodRemoved(*PlacedPod) { f.pods-- }
+func (f *forgetful) Score(_ *Pod, node *Node) Verdict {
+	return Score(f.pods + node.LabelInt("listed", 0) + node.LabelInt("unlisted", 0) + len(node.Name))
+}
+
+func TestTheTestHostHidesAndCachesAsTheSchedulerDoes(t *testing.T) {
+	host, err := NewTestHost(Manifest{NodeLabels: []string{"listed"}}, &forgetful{}, "")
+	require.NoError(t, err)
+	node := &Node{Name: "hidden", Labels: []*Pair{{Key: "listed", Value: "10"}, {Key: "unlisted", Value: "200"}}}
+	require.Equal(t, Score(10), host.Score(&Pod{}, node))
+	host.Place(&PlacedPod{Id: 1})
+	require.Equal(t, Score(10), host.Score(&Pod{Name: "same-shape"}, node))
+	Invalidate()
+	require.Equal(t, Score(11), host.Score(&Pod{}, node))
+
+	_, err = NewTestHost(Manifest{}, roomiest{}, "{}")
+	require.ErrorContains(t, err, "takes no configuration")
+}

@@ -1,0 +1,119 @@
+// Probe shows the conformance suite what the Go SDK passes to a plugin. docs/abi.md says what a probe must do.
+package main
+
+import (
+	"errors"
+	"hash/fnv"
+	"slices"
+	"strconv"
+	"strings"
+
+	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
+)
+
+// The suite overwrites the last letter in the module, so that one module serves for every role.
+var role = "probe-role=?"
+
+func init() {
+	manifest, p := sdk.Manifest{Name: "probe", Version: "1", PodLabels: []string{"do"}}, &probe{}
+	switch role[len(role)-1] {
+	case 'd':
+		sdk.Register(manifest, device{p})
+	case 'q':
+		sdk.RegisterQuota(manifest, p)
+	default:
+		sdk.Register(manifest, p)
+	}
+}
+
+func main() {}
+
+type probe struct {
+	// told has a digest for each record that the plugin has been told of.
+	told     []string
+	statuses []*sdk.QuotaStatus
+	hoard    [][]byte
+}
+
+func digest(message interface{ MarshalVT() ([]byte, error) }) string {
+	encoded, _ := message.MarshalVT()
+	hash := fnv.New32a()
+	hash.Write(encoded)
+	return strconv.FormatUint(uint64(hash.Sum32()), 16)
+}
+
+func (p *probe) Configure(config []byte, manifest *sdk.Manifest) error {
+	if string(config) == "false" {
+		return errors.New("refused")
+	}
+	manifest.Uncacheable = string(config) == "true"
+	return nil
+}
+
+func (p *probe) PodPlaced(pod *sdk.PlacedPod)  { p.told = append(p.told, "+"+digest(pod)) }
+func (p *probe) PodRemoved(pod *sdk.PlacedPod) { p.told = append(p.told, "-"+digest(pod)) }
+
+func (p *probe) LearnMix(shapes []*sdk.Shape) {
+	for _, shape := range shapes {
+		p.told = append(p.told, digest(shape))
+	}
+}
+
+func (p *probe) Score(pod *sdk.Pod, node *sdk.Node) sdk.Verdict {
+	switch pod.Label("do") {
+	case "digest":
+		return sdk.Refuse(digest(pod) + " " + digest(node))
+	case "recall":
+		return sdk.Refuse(strings.Join(p.told, " "))
+	case "link":
+		return sdk.Score(int(node.Link(0, 1)))
+	case "invalidate":
+		sdk.Invalidate()
+	case "log":
+		sdk.Log(pod.Name)
+	case "panic":
+		panic(pod.Name)
+	case "hoard":
+		for {
+			p.hoard = append(p.hoard, make([]byte, 100<<20))
+		}
+	}
+	if node.Name != "" {
+		return sdk.Refuse(node.Name)
+	}
+	return sdk.Score(float64(node.CpuMilli-pod.CpuMilli) / 2)
+}
+
+type device struct{ *probe }
+
+func (device) Assign(pod *sdk.Pod, node *sdk.Node) []int {
+	return sdk.Pick(pod, node, func(_ *sdk.Request, card *sdk.Card) float64 { return float64(card.UsedMemoryMib) })
+}
+
+func (p *probe) Update(changes *sdk.QuotaChanges) {
+	p.told = append(p.told, digest(changes))
+	for _, u := range changes.Usage {
+		p.statuses = append(p.statuses, &sdk.QuotaStatus{Quota: u.Quota, Used: u.Used, Over: true})
+	}
+}
+
+func (p *probe) Admit(claim *sdk.Claim) sdk.Admission {
+	if claim.Pod.Priority == 0 {
+		return sdk.Admission{}
+	}
+	return sdk.Admission{Refusal: sdk.RefusalLimit, Reason: strings.Join(append(slices.Clone(p.told), digest(claim)), " ")}
+}
+
+func (p *probe) Victims(eviction *sdk.Eviction) (victims sdk.Victims) {
+	p.told = append(p.told, digest(eviction))
+	for i := range slices.Backward(eviction.Candidates) {
+		victims.Eligible = append(victims.Eligible, uint32(i))
+	}
+	victims.Chosen, victims.Entitled = victims.Eligible[:min(1, len(victims.Eligible))], eviction.Purpose == sdk.PurposeReclaim
+	return victims
+}
+
+func (p *probe) Report() (statuses []*sdk.QuotaStatus) {
+	statuses, p.statuses = p.statuses, nil
+	return statuses
+}

@@ -1,0 +1,104 @@
+//! Probe shows the conformance suite what the Rust SDK passes to a plugin. docs/abi.md says what a probe must do.
+
+use std::hint::black_box;
+
+use inlay_sdk::*;
+
+// The suite overwrites the last letter in the module, so that one module serves for every role.
+static ROLE: &[u8] = b"probe-role=?";
+
+inlay_sdk::register!(match black_box(ROLE).last() {
+    Some(b'd') => Server::device(Probe::default()),
+    Some(b'q') => Server::quota(Probe::default()),
+    _ => Server::score(Probe::default()),
+});
+
+#[derive(Default)]
+struct Probe {
+    /// A digest for each record that the plugin has been told of.
+    told: Vec<String>,
+    statuses: Vec<QuotaStatus>,
+}
+
+fn digest(message: &impl Message) -> String {
+    let fnv1a = |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(16_777_619);
+    format!("{:x}", message.encode().iter().fold(2_166_136_261, fnv1a))
+}
+
+impl Plugin for Probe {
+    fn manifest(&self) -> Manifest {
+        let (name, version, pod_labels) = ("probe".into(), "1".into(), vec!["do".into()]);
+        let mix = black_box(ROLE).last() != Some(&b'q');
+        Manifest { name, version, pod_labels, mix, placed_pods: true, ..Manifest::default() }
+    }
+
+    fn configure(&mut self, config: &Json, manifest: &mut Manifest) -> Result<(), String> {
+        manifest.uncacheable = *config == Json::Bool(true);
+        if *config == Json::Bool(false) { Err("refused".into()) } else { Ok(()) }
+    }
+
+    fn pod_placed(&mut self, pod: &PlacedPod) {
+        self.told.push(format!("+{}", digest(pod)));
+    }
+
+    fn pod_removed(&mut self, pod: &PlacedPod) {
+        self.told.push(format!("-{}", digest(pod)));
+    }
+
+    fn learn_mix(&mut self, shapes: &[Shape]) {
+        self.told.extend(shapes.iter().map(digest));
+    }
+}
+
+impl Scorer for Probe {
+    fn score(&mut self, pod: &Pod, node: &Node) -> Verdict {
+        match pod.label("do").unwrap_or_default() {
+            "digest" => return Verdict::refuse(format!("{} {}", digest(pod), digest(node))),
+            "recall" => return Verdict::refuse(self.told.join(" ")),
+            "link" => return Verdict::score(node.link(0, 1) as i32),
+            "invalidate" => invalidate(),
+            "log" => log(&pod.name),
+            "panic" => panic!("{}", pod.name),
+            "hoard" => loop {
+                self.told.push(black_box(String::with_capacity(100 << 20)));
+            },
+            _ => {}
+        }
+        if !node.name.is_empty() {
+            return Verdict::refuse(node.name.clone());
+        }
+        Verdict::score((node.cpu_milli - pod.cpu_milli) as f64 / 2.0)
+    }
+}
+
+impl Assigner for Probe {
+    fn assign(&mut self, pod: &Pod, node: &Node) -> Option<Vec<usize>> {
+        pick(pod, node, |_, card| card.used_memory_mib as f64)
+    }
+}
+
+impl QuotaKeeper for Probe {
+    fn update(&mut self, changes: QuotaChanges) {
+        self.told.push(digest(&changes));
+        let status = |u: Usage| QuotaStatus { quota: u.quota, used: u.used, over: true, ..QuotaStatus::default() };
+        self.statuses.extend(changes.usage.into_iter().map(status));
+    }
+
+    fn admit(&mut self, claim: &Claim) -> Admission {
+        if claim.pod.priority == 0 {
+            return Admission::default();
+        }
+        Admission { refusal: Refusal::Limit, reason: [&self.told[..], &[digest(claim)]].concat().join(" ") }
+    }
+
+    fn victims(&mut self, eviction: &Eviction) -> Victims {
+        self.told.push(digest(eviction));
+        let eligible: Vec<u32> = (0..eviction.candidates.len() as u32).rev().collect();
+        let chosen = eligible.iter().copied().take(1).collect();
+        Victims { eligible, chosen, entitled: eviction.purpose == Purpose::Reclaim }
+    }
+
+    fn report(&mut self) -> Vec<QuotaStatus> {
+        std::mem::take(&mut self.statuses)
+    }
+}

@@ -1,0 +1,34 @@
+package abi
+
+// Objection completes "a card which ..." with why it cannot take the request, or returns "". Naming such a card
+// is a fault.
+func (x *Request) Objection(card *Card) string {
+	switch {
+	case card.Vendor != x.Vendor:
+		return "is another vendor's"
+	case card.Unavailable != "":
+		return "is unhealthy, cordoned or in MIG mode"
+	case card.WholeOnly && !x.Whole():
+		return "cannot be shared"
+	case card.UsedSlots >= card.Slots:
+		return "has no free slot"
+	case card.UsedMemoryMib+x.MemoryOn(card) > card.MemoryMib:
+		return "has too little memory free"
+	case card.UsedCores+x.CoresOn(card) > card.Cores, card.Cores > 0 && card.UsedCores >= card.Cores:
+		return "has too few cores free"
+	case card.UsedSlots > 0 && x.ExclusiveOn(card):
+		return "already has a tenant"
+	case !x.AllowsModel(card.Model) || !x.AllowsMode(card.Mode) || !x.AllowsID(card.Id):
+		return "the pod's annotations rule out"
+	}
+	return ""
+}
+
+// With returns a copy of the card that also holds the request.
+func (x *Card) With(request *Request) *Card {
+	card := *x
+	card.UsedSlots++
+	card.UsedMemoryMib += request.MemoryOn(x)
+	card.UsedCores += request.CoresOn(x)
+	return &card
+}

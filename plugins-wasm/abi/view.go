@@ -1,0 +1,56 @@
+package abi
+
+import "slices"
+
+func listed(pairs []*Pair, keys []string) (kept []*Pair) {
+	for _, key := range keys {
+		if i := slices.IndexFunc(pairs, func(pair *Pair) bool { return pair.Key == key }); i >= 0 {
+			kept = append(kept, pairs[i])
+		}
+	}
+	return kept
+}
+
+// PodView returns what a plugin with this manifest is sent of a pod.
+func (x *Manifest) PodView(pod *Pod) *Pod {
+	view := pod.CloneVT()
+	view.Labels, view.Annotations = listed(view.Labels, x.PodLabels), listed(view.Annotations, x.PodAnnotations)
+	if !x.Uncacheable {
+		view.Name = ""
+	}
+	if !x.PodNamespace {
+		view.Namespace = ""
+	}
+	return view
+}
+
+// NodeView returns what a plugin with this manifest is sent of a node, in a question about a pod.
+func (x *Manifest) NodeView(node *Node, pod *Pod) *Node {
+	view := node.CloneVT()
+	view.Labels, view.Annotations = listed(view.Labels, x.NodeLabels), listed(view.Annotations, x.NodeAnnotations)
+	if x.NodeIdentity {
+		return view
+	}
+	view.Name = ""
+	for _, card := range view.Cards {
+		names := func(r *Request) bool {
+			return slices.Contains(r.UseIds, card.Id) || slices.Contains(r.AvoidIds, card.Id)
+		}
+		if !slices.ContainsFunc(pod.GetRequests(), names) {
+			card.Id = ""
+		}
+	}
+	return view
+}
+
+// PlacedView returns what a plugin with this manifest is told of a placed pod.
+func (x *Manifest) PlacedView(placed *PlacedPod) *PlacedPod {
+	view := &PlacedPod{Id: placed.Id, Pod: &Pod{}, GpuMilli: placed.GpuMilli}
+	if placed.Pod != nil {
+		view.Pod = x.PodView(placed.Pod)
+	}
+	if x.NodeIdentity {
+		view.Node = placed.Node
+	}
+	return view
+}

@@ -1,0 +1,77 @@
+use inlay_sdk::*;
+
+#[test]
+fn json_is_read_as_its_standard_says() {
+    let parsed = Json::parse(r#" {"a": [1, -2.5e1, true, null], "\u00e9\ud83d\ude00\n\"é": {}} "#.as_bytes());
+    let list = vec![Json::Number(1.0), Json::Number(-25.0), Json::Bool(true), Json::Null];
+    let entries = vec![("a".into(), Json::Array(list)), ("é😀\n\"é".into(), Json::Object(vec![]))];
+    assert_eq!(parsed, Ok(Json::Object(entries)));
+    for bad in [
+        "",
+        "[1,]",
+        "[,1]",
+        "{\"a\" 1}",
+        "01",
+        "1.",
+        "+1",
+        "1e999",
+        "\"\\x\"",
+        "\"\n\"",
+        "nul",
+        "1 2",
+        &"[".repeat(1 << 20),
+    ] {
+        assert!(Json::parse(bad.as_bytes()).is_err(), "{bad:.20}");
+    }
+}
+
+#[test]
+fn no_damage_to_a_message_or_to_json_causes_a_panic() {
+    let node = Node { slot: 300, cards: vec![Card { numa: -1, links: vec![3], ..Card::default() }], ..Node::default() };
+    let query = Query { nodes: vec![node], slots: vec![300, 1], pod: Pod { name: "é".into(), ..Pod::default() } };
+    assert_eq!(Query::decode(&query.encode()), Ok(query.clone()));
+    let mut refused = 0;
+    for whole in [query.encode(), r#"{"é\u00e9":[-1.5e3,null]}"#.into()] {
+        for (at, byte) in (0..whole.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+            let mut damaged = whole.clone();
+            damaged[at] = byte;
+            for input in [&damaged[..], &damaged[..=at]] {
+                refused += usize::from(Query::decode(input).is_err() & Json::parse(input).is_err());
+            }
+        }
+    }
+    assert!(refused > 1000);
+}
+
+/// It counts pods, but never calls invalidate.
+struct Forgetful(i32);
+
+impl Plugin for Forgetful {
+    fn manifest(&self) -> Manifest {
+        Manifest { node_labels: vec!["listed".into()], placed_pods: true, ..Manifest::default() }
+    }
+
+    fn pod_placed(&mut self, _: &PlacedPod) {
+        self.0 += 1;
+    }
+}
+
+impl Scorer for Forgetful {
+    fn score(&mut self, _: &Pod, node: &Node) -> Verdict {
+        let labels: i32 = ["listed", "unlisted"].iter().filter_map(|key| node.label_as::<i32>(key)).sum();
+        Verdict::score(self.0 + labels + node.name.len() as i32)
+    }
+}
+
+#[test]
+fn the_test_host_hides_and_caches_as_the_scheduler_does() {
+    let (mut host, pod) = (TestHost::new(Forgetful(0), "").unwrap(), Pod::default());
+    let labels = vec![Pair::new("listed", "10"), Pair::new("unlisted", "200")];
+    let node = Node { name: "hidden".into(), labels, ..Node::default() };
+    assert_eq!(host.score(&pod, &node), Verdict::score(10));
+    host.place(PlacedPod::default());
+    assert_eq!(host.score(&pod, &node), Verdict::score(10));
+    invalidate();
+    assert_eq!(host.score(&pod, &node), Verdict::score(11));
+    assert!(TestHost::new(Forgetful(0), "{}").is_err());
+}

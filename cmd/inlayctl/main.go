@@ -1,10 +1,11 @@
-// Inlayctl simulates and benchmarks GPU clusters. It needs no other program.
+// Inlayctl simulates and benchmarks GPU clusters, and makes plugins. Only compiling a plugin needs another program.
 package main
 
 import (
 	"github.com/spf13/cobra"
 
 	"github.com/inlay-scheduler/inlay/bench"
+	"github.com/inlay-scheduler/inlay/internal/author"
 	"github.com/inlay-scheduler/inlay/internal/cli"
 	"github.com/inlay-scheduler/inlay/internal/quotatree"
 )
@@ -12,6 +13,7 @@ import (
 func main() {
 	root := &cobra.Command{Use: "inlayctl", Short: "Simulate and benchmark shared GPU clusters"}
 	root.AddCommand(bench.Commands()...)
+	root.AddCommand(author.Command())
 	root.AddCommand(quotatree.NewCommand())
 	cli.Main(root)
 }

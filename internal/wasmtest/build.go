@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -41,4 +42,14 @@ func CacheDir(t testing.TB) string {
 		return t.TempDir()
 	}
 	return filepath.Join(dir, "inlay", "test-wasm")
+}
+
+// HasRust reports whether there is a Rust compiler that can make modules.
+func HasRust(t testing.TB) bool {
+	t.Helper()
+	dir, err := exec.CommandContext(t.Context(), "rustc", "--print", "target-libdir", "--target", "wasm32-unknown-unknown").Output()
+	if err == nil {
+		_, err = os.Stat(strings.TrimSpace(string(dir)))
+	}
+	return err == nil
 }

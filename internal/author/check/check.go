@@ -1,0 +1,178 @@
+// Package check tests a module against the contract, on a made-up cluster.
+//
+// It asks two instances the same questions. The first reaches the cluster's final state by a detour and is asked along
+// the way. The second is told only the final state, as after a fault or a swap, and is asked in the opposite order.
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
+
+	"github.com/inlay-scheduler/inlay/internal/guest"
+	"github.com/inlay-scheduler/inlay/internal/sandbox"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
+)
+
+// exercises asks each role's questions, through session.call, and gives the answers to session.record.
+var exercises = map[abi.Role]func(*session){
+	abi.Role_ROLE_SCORE:  exerciseScorer,
+	abi.Role_ROLE_DEVICE: exerciseScorer,
+	abi.Role_ROLE_QUOTA:  exerciseKeeper,
+}
+
+// Options configures a check.
+type Options struct {
+	// Config is the plugin's JSON, if any.
+	Config []byte
+	// Values are tried in the plugin's labels and annotations, beside the usual ones.
+	Values []string
+	// Log gets what the plugin prints.
+	Log io.Writer
+}
+
+// Run returns an error if the module does not load. What goes wrong later is in the report.
+func Run(ctx context.Context, runtime *sandbox.Runtime, wasm []byte, options Options) (*Report, error) {
+	if len(options.Values) > mostValues {
+		return nil, fmt.Errorf("--value is given %d times, but the limit is %d", len(options.Values), mostValues)
+	}
+	logger := funcr.New(func(_, line string) { fmt.Fprintln(options.Log, line) }, funcr.Options{LogInfoLevel: new("")})
+	plugin, err := guest.Load(logr.NewContext(ctx, logger), runtime, wasm, guest.Config(options.Config))
+	if err != nil {
+		return nil, err
+	}
+	defer plugin.Release()
+	exercise := exercises[plugin.Role()]
+	if exercise == nil {
+		return nil, fmt.Errorf("there is no check for the %s role", guest.RoleName(plugin.Role()))
+	}
+	report := newReport(plugin, len(wasm))
+	var runs [2]*session
+	for i := range runs {
+		runs[i] = &session{
+			Plugin: plugin, ctx: ctx, report: report, detour: i == 0, answers: map[string]answer{},
+			values: append(slices.Clone(options.Values), usualValues...),
+		}
+		plugin.Pods = runs[i].podChanges
+		exercise(runs[i])
+		plugin.Close()
+	}
+	if !plugin.Manifest.Uncacheable && report.Faults.Count == 0 {
+		for _, question := range slices.Sorted(maps.Keys(runs[1].answers)) {
+			if first, second := runs[0].answers[question].text, runs[1].answers[question].text; first != second {
+				report.RunDifferences.add("%s: %s, but from a new instance %s", question, first, second)
+			}
+		}
+	}
+	return report, context.Cause(ctx)
+}
+
+// A session is one run of an exercise.
+type session struct {
+	*guest.Plugin
+	ctx    context.Context
+	report *Report
+	values []string
+	detour bool
+
+	answers map[string]answer
+	// epoch is the one that held when the last call began.
+	epoch uint64
+	// placed is every pod that has a node, and untold what has changed since the plugin was last told.
+	placed []*abi.PlacedPod
+	untold abi.PodChanges
+}
+
+type answer struct {
+	text  string
+	epoch uint64
+}
+
+// call brings the plugin up to date, measures one call, and reports whether both went well.
+func (s *session) call(operation, about string, ask func() error) bool {
+	const mostFaults = 5
+	if s.report.Faults.Count >= mostFaults || s.ctx.Err() != nil {
+		return false
+	}
+	if !s.measure("update", "while it was told of the mix or of placed pods", s.Prepare) {
+		return false
+	}
+	s.epoch = s.Epoch()
+	return s.measure(operation, about, ask)
+}
+
+func (s *session) measure(operation, about string, work func() error) bool {
+	calls, fuel := s.Stats.Calls.Load(), s.Stats.Fuel.Load()
+	if err := work(); err != nil {
+		s.report.Faults.add("%s: %v", about, errors.Unwrap(err))
+		return false
+	}
+	s.report.count(operation, s.Stats.Calls.Load()-calls, s.Stats.Fuel.Load()-fuel, s.Stats.MemoryBytes.Load())
+	return true
+}
+
+// record keeps the last call's answer, and compares it with the one that the scheduler would have cached.
+func (s *session) record(question, text string) {
+	old, asked := s.answers[question]
+	if asked && old.epoch == s.epoch && old.text != text && !s.Manifest.Uncacheable {
+		s.report.CacheDifferences.add("%s: %s, but the cache has %s", question, text, old.text)
+	}
+	s.answers[question] = answer{text, s.epoch}
+}
+
+// inOrder returns the numbers below n, from the top in the second run.
+func (s *session) inOrder(n int) []int {
+	order := make([]int, n)
+	for i := range order {
+		order[i] = i
+	}
+	if !s.detour {
+		slices.Reverse(order)
+	}
+	return order
+}
+
+// settle places the sample pods. On the detour it places more and takes those away again, and calls ask before each step.
+func (s *session) settle(ask func()) {
+	const copies = 8
+	var staying, leaving []*abi.PlacedPod
+	for i, pod := range s.pods() {
+		for range copies {
+			placed := &abi.PlacedPod{Id: uint64(len(staying) + len(leaving) + 1), Pod: pod, Node: nodeName(i)}
+			for _, request := range pod.Requests {
+				placed.GpuMilli += 10 * int64(request.Count*max(request.CorePercent, 10))
+			}
+			if placed = s.Manifest.PlacedView(placed); placed.Id%copies == 0 {
+				staying = append(staying, placed)
+			} else {
+				leaving = append(leaving, placed)
+			}
+		}
+	}
+	if s.detour {
+		ask()
+		s.placed = slices.Concat(staying, leaving)
+		s.untold.Placed = s.placed
+		ask()
+		for _, pod := range leaving {
+			s.untold.Removed = append(s.untold.Removed, pod.Id)
+		}
+	} else {
+		s.untold.Placed = staying
+	}
+	s.placed = staying
+}
+
+func (s *session) podChanges(all bool) *abi.PodChanges {
+	changes := s.untold
+	if s.untold = (abi.PodChanges{}); all {
+		return &abi.PodChanges{Placed: s.placed}
+	}
+	return &changes
+}

@@ -1,0 +1,146 @@
+package check
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/inlay-scheduler/inlay/internal/guest"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
+)
+
+// A Report is what a check has found.
+type Report struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	Role    string `json:"role"`
+	Digest  string `json:"digest"`
+	Bytes   int    `json:"bytes"`
+	// Manifest is as in inlay.proto.
+	Manifest *abi.Manifest `json:"manifest"`
+
+	Operations []*Operation `json:"operations"`
+	// ScoreRange is the lowest and the highest score, if there was any.
+	ScoreRange []float32 `json:"scoreRange,omitempty"`
+
+	Faults           Findings `json:"faults"`
+	RunDifferences   Findings `json:"runDifferences"`
+	CacheDifferences Findings `json:"cacheDifferences"`
+}
+
+// An Operation is what one kind of call costs.
+type Operation struct {
+	Name     string `json:"name"`
+	Calls    int64  `json:"calls"`
+	MeanFuel int64  `json:"meanFuel"`
+	MostFuel int64  `json:"mostFuel"`
+	// MemoryBytes is the most that the instance had after such a call.
+	MemoryBytes int64 `json:"memoryBytes"`
+
+	fuel int64
+}
+
+// Findings counts problems of one kind, and keeps the first few.
+type Findings struct {
+	Count    int      `json:"count"`
+	Examples []string `json:"examples,omitempty"`
+}
+
+func (f *Findings) add(format string, args ...any) {
+	const mostExamples, longest = 5, 2048
+	example := guest.PlainText(fmt.Sprintf(format, args...), longest)
+	if f.Count++; len(f.Examples) < mostExamples && !slices.Contains(f.Examples, example) {
+		f.Examples = append(f.Examples, example)
+	}
+}
+
+func newReport(plugin *guest.Plugin, bytes int) *Report {
+	m := plugin.Manifest
+	return &Report{
+		Name: m.Name, Version: m.Version, Role: guest.RoleName(plugin.Role()), Digest: plugin.Digest, Bytes: bytes,
+		Manifest: m, Operations: []*Operation{},
+	}
+}
+
+func (r *Report) count(name string, calls, fuel, memoryBytes int64) {
+	if calls == 0 {
+		return
+	}
+	i := slices.IndexFunc(r.Operations, func(o *Operation) bool { return o.Name == name })
+	if i < 0 {
+		i, r.Operations = len(r.Operations), append(r.Operations, &Operation{Name: name})
+	}
+	o := r.Operations[i]
+	o.Calls, o.fuel = o.Calls+calls, o.fuel+fuel
+	o.MeanFuel, o.MostFuel, o.MemoryBytes = o.fuel/o.Calls, max(o.MostFuel, fuel/calls), max(o.MemoryBytes, memoryBytes)
+}
+
+func (r *Report) noteScore(score float32) {
+	if r.ScoreRange == nil {
+		r.ScoreRange = []float32{score, score}
+	}
+	r.ScoreRange[0], r.ScoreRange[1] = min(r.ScoreRange[0], score), max(r.ScoreRange[1], score)
+}
+
+// Err returns nil if the plugin keeps the contract.
+func (r *Report) Err() error {
+	if r.Faults.Count+r.RunDifferences.Count+r.CacheDifferences.Count == 0 {
+		return nil
+	}
+	return fmt.Errorf("the check failed, with %d faults, %d answers that differ between two runs and %d that differ from the cache",
+		r.Faults.Count, r.RunDifferences.Count, r.CacheDifferences.Count)
+}
+
+func (r *Report) reads() (reads []string) {
+	list := func(what string, keys []string) {
+		for _, key := range keys {
+			reads = append(reads, fmt.Sprintf("%s %.320q", what, key))
+		}
+	}
+	flag := func(what string, set bool) {
+		if set {
+			reads = append(reads, what)
+		}
+	}
+	m := r.Manifest
+	list("node label", m.NodeLabels)
+	list("node annotation", m.NodeAnnotations)
+	list("pod label", m.PodLabels)
+	list("pod annotation", m.PodAnnotations)
+	flag("node names and card ids", m.NodeIdentity)
+	flag("namespaces", m.PodNamespace)
+	flag("the mix", m.Mix)
+	flag("placed pods", m.PlacedPods)
+	flag("pod names; it is uncacheable, so its answers were not compared", m.Uncacheable)
+	return reads
+}
+
+// Print writes the report for people.
+func (r *Report) Print(out io.Writer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "Plugin\t%s\nRole\t%s\nModule\t%d KiB, %s\n", strings.TrimSpace(r.Name+" "+r.Version), r.Role, r.Bytes>>10, r.Digest)
+	fmt.Fprintf(w, "Reads\t%s\n", cmp.Or(strings.Join(r.reads(), "\n\t"), "no label or annotation"))
+	if r.ScoreRange != nil {
+		fmt.Fprintf(w, "Scores\t%.4g to %.4g, for %d nodes a call\n", r.ScoreRange[0], r.ScoreRange[1], sampleNodes)
+	}
+	fmt.Fprint(w, "\nCALL\tCOUNT\tMEAN FUEL\tMOST FUEL\tMEMORY\n")
+	for _, o := range r.Operations {
+		fmt.Fprintf(w, "%s\t%d\t%d\t%d\t%.1f MiB\n", o.Name, o.Calls, o.MeanFuel, o.MostFuel, float64(o.MemoryBytes)/(1<<20))
+	}
+	fmt.Fprintln(w)
+	r.Faults.print(w, "Faults", "The scheduler would restart the plugin after each.")
+	r.RunDifferences.print(w, "Answers that differ between two runs", "A restart or a swap would change them. Answer only from what the plugin is told.")
+	r.CacheDifferences.print(w, "Answers that differ from the cache", "Invalidate the cache when answers change, or make the plugin uncacheable.")
+	return w.Flush()
+}
+
+func (f *Findings) print(w io.Writer, title, advice string) {
+	if f.Count == 0 {
+		fmt.Fprintf(w, "%s: none\n", title)
+		return
+	}
+	fmt.Fprintf(w, "%s: %d. %s\n  %s\n", title, f.Count, advice, strings.Join(f.Examples, "\n  "))
+}

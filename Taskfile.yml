@@ -19,6 +19,14 @@ tasks:
     cmds:
       - go test -timeout 30m ./...
 
+  test-rust:
+    desc: Lint and test the Rust SDK, templates and example, which needs cargo and the target wasm32-unknown-unknown
+    cmds:
+      - cargo fmt --check
+      - cargo clippy --locked --all-targets -- -D warnings
+      - cargo clippy --locked --target wasm32-unknown-unknown -- -D warnings
+      - cargo test --locked
+
   test-node:
     desc: Run the agent on a real kubelet, which needs root and the programs of .ci/node-tools
     deps: [build]
@@ -47,11 +55,12 @@ tasks:
       - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/quota internal/builtin/quota.wasm.gz
 
   generate:
-    desc: Regenerate the ABI's Go code and rebuild the built-in modules
+    desc: Regenerate the ABI's Go and Rust code and rebuild the built-in modules
     cmds:
       - >-
         go run -C tools ./protogen ../plugins-wasm/abi/inlay.proto
         paths=source_relative,features=marshal+unmarshal+unmarshal_unsafe+size+clone go tool protoc-gen-go-lite
+      - go run -C tools ./protogen ../plugins-wasm/abi/inlay.proto ../sdk/rust/src/abi.rs go run ./rustgen
       - task: plugins
         vars: {FORCE: -force}
 
@@ -60,7 +69,7 @@ tasks:
     deps: [generate]
     cmds:
       - go mod tidy -diff
-      - git diff --exit-code --stat HEAD -- plugins-wasm/abi/inlay.pb.go internal/builtin/*.gz
+      - git diff --exit-code --stat HEAD -- plugins-wasm/abi/inlay.pb.go plugins-wasm/sdk/rust/src/abi.rs internal/builtin/*.gz
 
   lint:
     desc: Run go vet and golangci-lint, which must be installed
@@ -82,10 +91,11 @@ tasks:
     cmds:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzInstrument ./internal/sandbox/meter
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzQuotaDecoder ./plugins-wasm/sdk/go
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAgainstTheLibrary ./plugins-wasm/abi/internal/wire
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAnnotations ./internal/hami
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload
 
   clean:
     desc: Remove the binaries
     cmds:
-      - rm -rf bin
+      - rm -rf bin target

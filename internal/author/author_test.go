@@ -61,6 +61,9 @@ func offline(t *testing.T, lang string) {
 	}
 	t.Setenv("GOPROXY", "off")
 	t.Setenv("CARGO_NET_OFFLINE", "true")
+	// Optimising is most of a build's time. The tutorial's test builds as users do.
+	t.Setenv("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+	t.Setenv("CARGO_PROFILE_RELEASE_LTO", "false")
 }
 
 func TestEveryScaffoldBuildsOfflineAndPassesTheCheck(t *testing.T) {
@@ -87,9 +90,8 @@ func TestEveryScaffoldBuildsOfflineAndPassesTheCheck(t *testing.T) {
 	}
 }
 
-func TestTheExamplesPassTheCheck(t *testing.T) {
+func TestTheExamplesWithSettingsPassTheCheck(t *testing.T) {
 	for _, example := range []struct{ name, lang, reads string }{
-		{"coolest", "go", `node label "example.com/inlet-celsius"`},
 		{"usercap", "go", `pod label "team"`},
 		{"cheapest", "rust", `node label "team"`},
 	} {
@@ -97,11 +99,8 @@ func TestTheExamplesPassTheCheck(t *testing.T) {
 			offline(t, example.lang)
 			file := filepath.Join(t.TempDir(), "example.wasm")
 			succeeds(t, "build", "../../examples/"+example.name, "-o", file)
-			args := []string{"check", file}
-			if example.name != "coolest" {
-				args = append(args, "--config", write(t, "config.yaml", []byte("\ufefflabel: team\r\n")))
-			}
-			require.Contains(t, succeeds(t, args...), example.reads)
+			config := write(t, "config.yaml", []byte("\ufefflabel: team\r\n"))
+			require.Contains(t, succeeds(t, "check", file, "--config", config), example.reads)
 		})
 	}
 }

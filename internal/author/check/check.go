@@ -157,7 +157,7 @@ func (s *session) settle(ask func()) {
 	}
 	if s.detour {
 		ask()
-		s.placed = slices.Concat(staying, leaving)
+		s.placed = slices.Concat(leaving, staying)
 		s.untold.Placed = s.placed
 		ask()
 		for _, pod := range leaving {

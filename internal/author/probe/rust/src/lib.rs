@@ -1,4 +1,4 @@
-//! Probe shows the conformance suite what the Rust SDK passes to a plugin. docs/abi.md says what a probe must do.
+//! Probe shows the conformance suite what the Rust SDK passes to a plugin. See "Conformance" in docs/abi.md.
 
 use std::hint::black_box;
 

@@ -158,26 +158,12 @@ func (n *Node) Allocate(pod *Pod, positions []uint32) (hami.Allocation, error) {
 
 // objection says why a card cannot take a request on top of extra, or returns "".
 func objection(request *abi.Request, card *abi.Card, extra Use) string {
-	used := useOf(card).plus(extra)
-	switch {
-	case card.Vendor != request.Vendor:
-		return "is another vendor's"
-	case card.Unavailable != "":
-		return "is unhealthy, cordoned or in MIG mode"
-	case card.WholeOnly && !request.Whole():
-		return "cannot be shared"
-	case used.Slots >= card.Slots:
-		return "has no free slot"
-	case used.MemoryMiB+request.MemoryOn(card) > card.MemoryMib:
-		return "has too little memory free"
-	case used.Cores+request.CoresOn(card) > card.Cores, card.Cores > 0 && used.Cores >= card.Cores:
-		return "has too few cores free"
-	case used.Slots > 0 && request.ExclusiveOn(card):
-		return "already has a tenant"
-	case !request.AllowsModel(card.Model) || !request.AllowsMode(card.Mode) || !request.AllowsID(card.Id):
-		return "the pod's annotations rule out"
+	if extra != (Use{}) {
+		fuller, used := *card, useOf(card).plus(extra)
+		fuller.UsedSlots, fuller.UsedCores, fuller.UsedMemoryMib = used.Slots, used.Cores, used.MemoryMiB
+		return request.Objection(&fuller)
 	}
-	return ""
+	return request.Objection(card)
 }
 
 // ShareOf returns how many cards a pod holds. A share counts as the larger of its memory and core fractions.

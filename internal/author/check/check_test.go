@@ -29,6 +29,19 @@ func TestTheBuiltInPluginsPass(t *testing.T) {
 	}
 }
 
+func TestAModuleReadsNoFileOrEnvironmentAndItsCardsAreVerified(t *testing.T) {
+	runtime, err := sandbox.NewRuntime(t.Context(), sandbox.Options{CacheDir: wasmtest.CacheDir(t)})
+	require.NoError(t, err)
+	defer runtime.Close(t.Context())
+	require.FileExists(t, "/etc/passwd", "the module tries to read it")
+	t.Setenv("SECRET", "1")
+	rogue := wasmtest.Compile(t, "internal/wasmtest/rogue")
+	report, err := Run(t.Context(), runtime, rogue, Options{Values: []string{"snoop"}, Log: t.Output()})
+	require.NoError(t, err)
+	require.Contains(t, report.Refusals, "file=false env=0 pod= node= labels=1")
+	require.Contains(t, report.Faults.Examples[0], "it named card")
+}
+
 func TestWrongCardsAreFaults(t *testing.T) {
 	card := func(numa int32) *abi.Card { return &abi.Card{Slots: 10, MemoryMib: 1000, Numa: numa} }
 	node := &abi.Node{Cards: []*abi.Card{card(0), card(0), card(1)}}

@@ -25,6 +25,8 @@ type Report struct {
 	Operations []*Operation `json:"operations"`
 	// ScoreRange is the lowest and the highest score, if there was any.
 	ScoreRange []float32 `json:"scoreRange,omitempty"`
+	// Refusals are the first few reasons for which it refused a node.
+	Refusals []string `json:"refusals,omitempty"`
 
 	Faults           Findings `json:"faults"`
 	RunDifferences   Findings `json:"runDifferences"`
@@ -85,6 +87,15 @@ func (r *Report) noteScore(score float32) {
 	r.ScoreRange[0], r.ScoreRange[1] = min(r.ScoreRange[0], score), max(r.ScoreRange[1], score)
 }
 
+func (r *Report) noteRefusals(reasons []string) {
+	const most = 8
+	for _, reason := range reasons {
+		if len(r.Refusals) < most && !slices.Contains(r.Refusals, reason) {
+			r.Refusals = append(r.Refusals, reason)
+		}
+	}
+}
+
 // Err returns nil if the plugin keeps the contract.
 func (r *Report) Err() error {
 	if r.Faults.Count+r.RunDifferences.Count+r.CacheDifferences.Count == 0 {
@@ -125,6 +136,9 @@ func (r *Report) Print(out io.Writer) error {
 	fmt.Fprintf(w, "Reads\t%s\n", cmp.Or(strings.Join(r.reads(), "\n\t"), "no label or annotation"))
 	if r.ScoreRange != nil {
 		fmt.Fprintf(w, "Scores\t%.4g to %.4g, for %d nodes a call\n", r.ScoreRange[0], r.ScoreRange[1], sampleNodes)
+	}
+	if r.Refusals != nil {
+		fmt.Fprintf(w, "Refuses\t%s\n", strings.Join(r.Refusals, "\n\t"))
 	}
 	fmt.Fprint(w, "\nCALL\tCOUNT\tMEAN FUEL\tMOST FUEL\tMEMORY\n")
 	for _, o := range r.Operations {

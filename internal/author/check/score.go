@@ -50,6 +50,7 @@ func (s *scoring) askAll(assign bool) {
 			scores, err = s.Score(s.query(pod, s.slots))
 			return err
 		})
+		s.report.noteRefusals(scores.GetReasons())
 		for slot := 0; answered && slot < len(s.slots); slot++ {
 			question, refusal := name+" on "+s.names[slot], scores.Refusals[slot]
 			if refusal > 0 {

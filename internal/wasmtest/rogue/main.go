@@ -53,6 +53,9 @@ func (r *rogue) Score(pod *sdk.Pod, node *sdk.Node) sdk.Verdict {
 	case "garble":
 		return sdk.Refuse("100%d sure\n\x1b[31m\xff" + strings.Repeat("x", 1000))
 	case "snoop":
+		if len(node.Cards) == 0 {
+			break
+		}
 		_, err := os.ReadFile("/etc/passwd")
 		return sdk.Refuse(strings.Join([]string{
 			"file=" + strconv.FormatBool(err == nil), "env=" + strconv.Itoa(len(os.Environ())), "pod=" + pod.Name + pod.Namespace,

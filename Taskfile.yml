@@ -40,7 +40,7 @@ tasks:
     desc: Run the concurrent packages' tests under the race detector, which needs a C compiler
     deps: [plugins]
     cmds:
-      - go test -race -timeout 30m ./host/... ./internal/memapi
+      - go test -race -timeout 30m ./hal/... ./host/... ./internal/memapi
 
   bench:
     desc: Time Inlay against kube-scheduler on 5,000 simulated nodes
@@ -93,6 +93,7 @@ tasks:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzQuotaDecoder ./plugins-wasm/sdk/go
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAgainstTheLibrary ./plugins-wasm/abi/internal/wire
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAnnotations ./internal/hami
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzSysfs ./hal
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload
 
   clean:

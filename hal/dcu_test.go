@@ -47,10 +47,19 @@ func TestRelease2_8NeedsDMIForItsUnitsAndDMIMustListTheSameCards(t *testing.T) {
 	}
 }
 
-func TestADCUsIndexIsTheLibrarys(t *testing.T) {
+func TestADCUKeepsTheLibrarysIndexAndSerial(t *testing.T) {
 	r := dcuRig(t, 706, 2)
 	r.lib.Set(0, "bus", "0xff")
-	require.Equal(t, []string{"1 DCU-T1", "0 DCU-T0"}, each(r.open().devices(), func(d hal.Device) string { return fmt.Sprint(d.Index, " ", d.ID) }))
+	r.lib.Set(1, "rsmi_dev_serial_number_get.once", "16")
+	r.sysfs.Write("bus/pci/devices", "0000:ff:00.0/vendor", "0x1d94", hwtest.Address(1)+"/vendor", "0x1d94")
+	s := r.open()
+	numbered := func(d hal.Device) string { return fmt.Sprint(d.Index, " ", d.ID) }
+	require.Equal(t, []string{"1 DCU-T1", "0 DCU-T0"}, each(s.devices(), numbered))
+
+	// A new function on the bus restarts the library, which now fails.
+	r.lib.Set(hwtest.Library, "status", "8")
+	r.sysfs.Write("bus/pci/devices/0000:01:00.0")
+	require.Equal(t, []string{"1 DCU-T1", "0 DCU-T0"}, each(s.devices(), numbered))
 }
 
 func TestNoDCUIsOfferedUnderAnIDThatWillChange(t *testing.T) {

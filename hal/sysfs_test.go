@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/hal/amd"
 	"github.com/inlay-scheduler/inlay/internal/hwtest"
 )
 
@@ -111,4 +112,39 @@ func TestATopologyThatHangsMarksEveryCard(t *testing.T) {
 	s.await("--")
 	free()
 	s.await("++")
+}
+
+func FuzzSysfs(f *testing.F) {
+	f.Add(node(0xa001)+"\nunique_id 18446744073709551615", "type 11\nnode_to 2", "a,b")
+	f.Add(node(0xa000)+"\nsimd_per_cu 0\ndomain 99999999999", "type 2\nnode_to -1", "\x1b[0m\xff")
+	f.Fuzz(func(t *testing.T, properties, link, attribute string) {
+		r := sysfsRig(t, "auto", "MI300X", 1)
+		r.sysfs.AddCard(1, "K100")
+		r.sysfs.Write(hwtest.Nodes+"/99", "properties", properties, "io_links/0/properties", link, "mem_banks/0/properties", link)
+		for i := range 2 {
+			for _, name := range []string{"device", "unique_id", "serial_number", "product_name", "numa_node", "current_compute_partition", "ras/umc_err_count"} {
+				r.sysfs.Write(hwtest.Folder(i), name, attribute)
+			}
+		}
+		s := r.open()
+		seen := map[string]bool{}
+		for _, d := range s.devices() {
+			require.NotRegexp(t, `[,:;\s\pC]`, d.ID)
+			require.NotRegexp(t, `\pC`, d.Model+d.Partition.Compute)
+			require.False(t, seen[d.ID], d.ID)
+			require.GreaterOrEqual(t, min(d.NUMA.Value, d.ComputeUnits.Value, int(d.Memory.Value)), 0)
+			seen[d.ID] = true
+		}
+		require.Len(t, s.usages(), len(seen))
+	})
+}
+
+// BenchmarkPoll is what the agent pays each time it looks at 63 partitions, of which sysfs has only the topology.
+func BenchmarkPoll(b *testing.B) {
+	backend, err := amd.Open(b.Context(), amd.Options{SysfsRoot: hwtest.Capture(b, "mi300x-cpx").Root, Library: hal.NoLibrary})
+	require.NoError(b, err)
+	for b.Loop() {
+		_, err := backend.Devices(b.Context())
+		require.NoError(b, err)
+	}
 }

@@ -133,10 +133,14 @@ func (l *Library) Get(name string, args ...Arg) Buffer {
 
 // Try is Get with the error.
 func (l *Library) Try(name string, args ...Arg) (Buffer, error) {
+	return persist(func(out Buffer) error { return l.Call(name, append(args[:len(args):len(args)], out)...) })
+}
+
+func persist(call func(out Buffer) error) (Buffer, error) {
 	for attempt := 1; ; attempt++ {
 		// Each attempt needs a fresh buffer: some functions add to what is there.
 		out := NewBuffer(0)
-		err := l.Call(name, append(args[:len(args):len(args)], out)...)
+		err := call(out)
 		if err == nil {
 			return out, nil
 		}
@@ -147,13 +151,10 @@ func (l *Library) Try(name string, args ...Arg) (Buffer, error) {
 	}
 }
 
-// Text calls a function whose last arguments are a string and its capacity.
+// Text is like Get for a function whose last arguments are a string and its capacity.
 func (l *Library) Text(name string, subject Word) string {
 	const capacity = 256
-	out := NewBuffer(0)
-	if l.Call(name, subject, out, Word(capacity)) != nil {
-		return ""
-	}
+	out, _ := persist(func(out Buffer) error { return l.Call(name, subject, out, Word(capacity)) })
 	return out.Text(0, capacity)
 }
 

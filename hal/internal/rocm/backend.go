@@ -55,6 +55,7 @@ func (b *backend) Devices(ctx context.Context) ([]hal.Device, error) {
 	}
 	repartitioned, err := b.poll(ctx)
 	if repartitioned {
+		// Without a stamp the topology is read again, and the library restarted.
 		b.topology = &topology{driver: b.topology.driver}
 		_, err = b.poll(ctx)
 	}
@@ -97,10 +98,10 @@ func (b *backend) poll(ctx context.Context) (repartitioned bool, err error) {
 		if b.session != nil && c.trouble == "" {
 			c.trouble = b.ask(ctx, c)
 		}
-		if ctx.Err() != nil {
-			return false, ctx.Err()
-		}
 		repartitioned = repartitioned || old == b.topology && before != Modes{} && before != c.modes()
+	}
+	if ctx.Err() != nil {
+		return repartitioned, ctx.Err()
 	}
 	if !repartitioned {
 		b.settle()

@@ -65,7 +65,8 @@ func (c *card) takeReport(r report) string {
 	switch {
 	case r.parts == nil && !c.folder.present && len(c.nodes) == 0:
 		c.report.Fault = probe.Lost
-	case r.Fault != "" && c.report.parts != nil:
+	case c.report.parts != nil && (r.Fault != "" || r.parts == nil):
+		// The description stays, since a DCU's index says which card a share is cut from.
 		c.report.Fault = r.Fault
 	default:
 		c.report = r

@@ -18,6 +18,7 @@ tasks:
       INLAY_BIN: "{{.ROOT_DIR}}/bin"
     cmds:
       - go test -timeout 30m ./...
+      - CGO_ENABLED=0 go test ./hal/nvidia
 
   test-rust:
     desc: Lint and test the Rust SDK, templates and example, which needs cargo and the target wasm32-unknown-unknown

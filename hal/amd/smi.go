@@ -26,7 +26,6 @@ type smi struct {
 	*clib.Library
 	version version
 	layout  *layout
-	started bool
 }
 
 func load(path string) (rocm.Library, error) {
@@ -52,19 +51,7 @@ func (s *smi) Version() string {
 	return "AMD SMI " + s.version.String()
 }
 
-func (s *smi) Restart() error {
-	s.Stop()
-	err := s.Call("init", initGPUs)
-	s.started = err == nil
-	return err
-}
-
-func (s *smi) Stop() {
-	if s.started {
-		_ = s.Call("shut_down")
-	}
-	s.started = false
-}
+func (s *smi) Restart() error { return s.Start(initGPUs) }
 
 func (s *smi) List() ([]rocm.Handle, error) {
 	sockets, err := s.handles("get_socket_handles")

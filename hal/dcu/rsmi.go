@@ -47,7 +47,6 @@ type rsmi struct {
 	dmi     *clib.Library
 	dmiPath string
 	count   uint64
-	started bool
 }
 
 func load(path string, dmiPaths []string) (rocm.Library, error) {
@@ -76,19 +75,7 @@ func (r *rsmi) Version() string {
 	return "with " + r.dmiPath
 }
 
-func (r *rsmi) Restart() error {
-	r.Stop()
-	err := r.Call("init", clib.Word(0))
-	r.started = err == nil
-	return err
-}
-
-func (r *rsmi) Stop() {
-	if r.started {
-		_ = r.Call("shut_down")
-	}
-	r.started = false
-}
+func (r *rsmi) Restart() error { return r.Start(0) }
 
 func (r *rsmi) List() ([]rocm.Handle, error) {
 	count, err := r.Try("num_monitor_devices")

@@ -71,6 +71,7 @@ type Library struct {
 	prefix   string
 	statuses map[uint32]Meaning
 	symbols  map[string]uintptr
+	started  bool
 }
 
 // Open loads a library whose functions start with the prefix. It is never unloaded, since a call may hang in it.
@@ -84,6 +85,22 @@ func Open(path, prefix string, statuses map[uint32]Meaning) (*Library, error) {
 		return nil, err
 	}
 	return &Library{handle: handle, prefix: prefix, statuses: statuses, symbols: map[string]uintptr{}}, nil
+}
+
+// Start starts the library afresh, in the way that ROCm's libraries share.
+func (l *Library) Start(flags Word) error {
+	l.Stop()
+	err := l.Call("init", flags)
+	l.started = err == nil
+	return err
+}
+
+// Stop undoes Start.
+func (l *Library) Stop() {
+	if l.started {
+		_ = l.Call("shut_down")
+	}
+	l.started = false
 }
 
 // An Arg is a Word or a Buffer.

@@ -95,6 +95,7 @@ tasks:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAgainstTheLibrary ./plugins-wasm/abi/internal/wire
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAnnotations ./internal/hami
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzSysfs ./hal
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzReviews ./host/manager/internal/workloadhook
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload
 
   clean:

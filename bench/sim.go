@@ -27,9 +27,9 @@ import (
 )
 
 type simulation struct {
-	profile, kubeconfig string
-	noScheduler         bool
-	inlay               scheduler.Options
+	profile, kubeconfig    string
+	noScheduler, noManager bool
+	inlay                  scheduler.Options
 	// These reach the daemons as they were written.
 	gates, schedulerFlags []string
 }
@@ -59,6 +59,8 @@ func simCommand() *cobra.Command {
 	flags.StringVar(&s.profile, "profile", "demo", "a profile's file, or one of "+strings.Join(workload.ProfileNames(), ", "))
 	flags.StringVar(&s.kubeconfig, "write-kubeconfig", "inlay.kubeconfig", "the file that appears once all is ready, and is removed at the end")
 	flags.BoolVar(&s.noScheduler, "no-scheduler", false, "run no scheduler, so that you can start your own")
+	flags.BoolVar(&s.noManager, "no-manager", false, "run no manager, and so no webhooks, so that you can start your own")
+	flags.StringSliceVar(&s.inlay.Aliases, "scheduler-alias", nil, "further schedulerNames to serve, such as hami-scheduler")
 	flags.StringVar(&s.inlay.Policy, "policy", "", policyNames)
 	flags.StringVar(&s.inlay.MetricsAddress, "metrics-bind-address", "", "where to serve HAMi's gauges")
 	flags.StringSliceVar(&s.gates, "feature-gates", nil, "gates for the scheduler and the manager, as NAME=true")
@@ -88,7 +90,7 @@ func (s *simulation) startScheduler(cluster *controlplane.Cluster, w *workload.W
 	args = slices.Concat(args, s.schedulerFlags, []string{
 		"--leader-elect", "--leader-elect-resource-name=" + scheduler.DefaultName, "--leader-elect-resource-namespace=" + metav1.NamespaceSystem,
 	})
-	s.inlay.Aliases, s.inlay.NoEvents = []string{corev1.DefaultSchedulerName}, !w.Events
+	s.inlay.Aliases, s.inlay.NoEvents = append(s.inlay.Aliases, corev1.DefaultSchedulerName), !w.Events
 	return contest.StartInlay(cluster, s.inlay, args...)
 }
 
@@ -141,9 +143,11 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	}
 	// The profile has been checked already, so its objects are spared the webhooks.
 	var manager *process.Child
-	if err == nil {
+	if err == nil && !s.noManager {
 		display.Begin("starting the manager", 0)
-		if manager, err = contest.StartManager(cluster, gates); err == nil {
+		// The scheduler that a user brings may be the default one.
+		overwrite := fmt.Sprint("--force-overwrite-default-scheduler=", !s.noScheduler)
+		if manager, err = contest.StartManager(cluster, "--feature-gates="+gates, "--scheduler-alias="+strings.Join(s.inlay.Aliases, ","), overwrite); err == nil {
 			defer manager.Stop()
 			manager.Watch(cancel)
 		}
@@ -172,10 +176,12 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 		}
 		child.Follow(log)
 	}
-	if err := contest.AwaitWebhooks(ctx, cluster); err != nil {
-		return err
+	if manager != nil {
+		if err := contest.AwaitWebhooks(ctx, cluster); err != nil {
+			return err
+		}
+		manager.Follow(log)
 	}
-	manager.Follow(log)
 
 	if err := publish(cluster.Kubeconfig, s.kubeconfig); err != nil {
 		return err

@@ -37,9 +37,18 @@ const (
 )
 
 // Run manages a cluster until ctx ends. One may run in a process at a time.
-func Run(ctx context.Context, connection *rest.Config, options Options) (err error) {
+func Run(ctx context.Context, connection *rest.Config, options Options) error {
+	running, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	if err := run(running, fail, connection, options); ctx.Err() == nil {
+		return cmp.Or(context.Cause(running), err)
+	}
+	return nil
+}
+
+func run(ctx context.Context, fail context.CancelCauseFunc, connection *rest.Config, options Options) (err error) {
 	var gates elasticquota.Gates
-	if err := gates.Set(options.FeatureGates); err != nil {
+	if err := cmp.Or(gates.Set(options.FeatureGates), options.Admission.check()); err != nil {
 		return err
 	}
 	vendors := hami.DefaultVendors()
@@ -48,9 +57,15 @@ func Run(ctx context.Context, connection *rest.Config, options Options) (err err
 			return err
 		}
 	}
-	server, err := hooks.Listen(ctx, hooks.Options{
+	served := hooks.Options{
 		Name: name, Address: options.WebhookAddress, CertDir: options.CertDir, URL: options.WebhookURL, Service: options.WebhookService,
-	})
+	}
+	if options.CertSecret != "" {
+		if err := keepCertificate(ctx, connection, served, options.CertSecret, fail); err != nil {
+			return err
+		}
+	}
+	server, err := hooks.Listen(ctx, served)
 	if err != nil {
 		return err
 	}
@@ -69,8 +84,12 @@ func Run(ctx context.Context, connection *rest.Config, options Options) (err err
 	defer metrics.Registry.Unregister(store)
 
 	checker := &quotahook.Checker{Store: store, Live: m.GetAPIReader(), Writer: m.GetClient(), Gates: gates, Vendors: vendors}
+	all, err := webhooks(ctx, m, options, checker)
+	if err != nil {
+		return err
+	}
 	err = errors.Join(
-		server.AddTo(m, checker.Hooks()),
+		server.AddTo(m, all),
 		profile.AddTo(m, vendors, m.GetEventRecorder(name)),
 		m.AddHealthzCheck("ping", healthz.Ping),
 		m.AddReadyzCheck("caches", func(request *http.Request) error {
@@ -83,10 +102,7 @@ func Run(ctx context.Context, connection *rest.Config, options Options) (err err
 	if err != nil {
 		return err
 	}
-	if err := m.Start(ctx); ctx.Err() == nil {
-		return err
-	}
-	return nil
+	return m.Start(ctx)
 }
 
 func newManager(connection *rest.Config, options Options) (manager.Manager, error) {

@@ -23,9 +23,13 @@ type Options struct {
 
 	// WebhookAddress serves the webhooks with tls.crt and tls.key of CertDir, which are read again when they change.
 	WebhookAddress, CertDir string
+	// With CertSecret, as "namespace/name", the manager makes and renews the certificate there, and writes those files.
+	// Only one Run in a process's life may have it.
+	CertSecret string
 	// With WebhookURL, or WebhookService as "namespace/name", the manager registers its webhooks there. Port 0 in
 	// the URL stands for the port that it listens on.
 	WebhookURL, WebhookService string
+	Admission                  Admission
 
 	// LeaderElect runs the controllers only while holding a lease in LeaseNamespace. Every replica serves webhooks.
 	LeaderElect    bool
@@ -39,6 +43,7 @@ type Options struct {
 func NewCommand() *cobra.Command {
 	var options Options
 	var gates elasticquota.Gates
+	var completeAdmission func()
 	loader := clientcmd.NewDefaultClientConfigLoadingRules()
 	command := &cobra.Command{
 		Use:   "manager",
@@ -59,6 +64,7 @@ func NewCommand() *cobra.Command {
 			config.QPS = -1
 			log.SetLogger(klog.Background())
 			options.FeatureGates = gates.String()
+			completeAdmission()
 			return Run(command.Context(), config, options)
 		},
 	}
@@ -68,11 +74,13 @@ func NewCommand() *cobra.Command {
 	flags.StringVar(&options.DeviceConfigFile, "device-config-file", "", "HAMi's device configuration: resource names, defaults and further vendors.")
 	flags.StringVar(&options.WebhookAddress, "webhook-bind-address", ":9443", "Where to serve the webhooks; empty for nowhere.")
 	flags.StringVar(&options.CertDir, "cert-dir", "/etc/inlay/certs", "The folder with the webhooks' tls.crt and tls.key, and ca.crt unless they are self-signed.")
+	flags.StringVar(&options.CertSecret, "cert-secret", "", "Make and renew the certificate in this Secret, as NAMESPACE/NAME, and copy it to --cert-dir.")
 	flags.StringVar(&options.WebhookURL, "webhook-url", "", "Register the webhooks at this https URL. Port 0 stands for the one listened on.")
 	flags.StringVar(&options.WebhookService, "webhook-service", "", "Register the webhooks at port 443 of this Service, as NAMESPACE/NAME.")
 	flags.BoolVar(&options.LeaderElect, "leader-elect", true, "Run the controllers only while holding the lease "+name+".")
 	flags.StringVar(&options.LeaseNamespace, "leader-elect-resource-namespace", defaultLeaseNamespace, "The namespace of that lease.")
 	flags.StringVar(&options.MetricsAddress, "metrics-bind-address", ":8080", "Where to serve /metrics, unauthenticated; empty for nowhere.")
 	flags.StringVar(&options.ProbeAddress, "health-probe-bind-address", ":8081", "Where to serve /healthz and /readyz; empty for nowhere.")
+	completeAdmission = options.Admission.addFlags(flags)
 	return command
 }

@@ -44,7 +44,7 @@ func (vs Vendors) WithConfigFile(path string) (Vendors, error) {
 	for _, vendor := range vs {
 		changed := *vendor
 		result = append(result, &changed)
-		sections[vendor.Section] = func(section input.Value) { section.ReadKnown(changed.hamiFields()) }
+		sections[vendor.Section] = func(section input.Value) { section.ReadKnown(changed.withAdmissionFields(changed.hamiFields())) }
 	}
 	if root.ReadKnown(sections); root.Err() != nil {
 		return nil, root.Err()

@@ -39,6 +39,8 @@ type Vendor struct {
 	UseTypeKey, AvoidTypeKey    string
 	UseIDKey, AvoidIDKey        string
 	NUMABindKey, ModeKey        string
+
+	Admission
 }
 
 // Vendors is the set of vendors that Inlay schedules.
@@ -59,6 +61,7 @@ func DefaultVendors() Vendors {
 			UseTypeKey: "nvidia.com/use-gputype", AvoidTypeKey: "nvidia.com/nouse-gputype",
 			UseIDKey: "nvidia.com/use-gpuuuid", AvoidIDKey: "nvidia.com/nouse-gpuuuid",
 			NUMABindKey: "nvidia.com/numa-bind", ModeKey: "nvidia.com/vgpu-mode",
+			Admission: nvidiaAdmission,
 		},
 		{
 			Word: string(hal.DCU), Section: "hygon",
@@ -70,6 +73,7 @@ func DefaultVendors() Vendors {
 			UseTypeKey: "hygon.com/use-dcutype", AvoidTypeKey: "hygon.com/nouse-dcutype",
 			UseIDKey: "hygon.com/use-gpuuuid", AvoidIDKey: "hygon.com/nouse-gpuuuid",
 			NUMABindKey: "hygon.com/numa-bind",
+			Admission:   dcuAdmission,
 		},
 		{
 			Word: string(hal.AMD), Section: "amd",
@@ -82,6 +86,7 @@ func DefaultVendors() Vendors {
 			UseTypeKey: "amd.com/use-gputype", AvoidTypeKey: "amd.com/nouse-gputype",
 			UseIDKey: "amd.com/use-gpu-uuid", AvoidIDKey: "amd.com/nouse-gpu-uuid",
 			NUMABindKey: "amd.com/numa-bind",
+			Admission:   amdAdmission,
 		},
 	}
 }

@@ -19,7 +19,7 @@ import (
 )
 
 // StartManager runs the real manager command against a cluster, with its webhooks on loopback.
-func StartManager(cluster *controlplane.Cluster, gates string) (*process.Child, error) {
+func StartManager(cluster *controlplane.Cluster, extra ...string) (*process.Child, error) {
 	dir := filepath.Join(cluster.Dir, "webhooks")
 	certificate, key, err := controlplane.LoopbackCertificate()
 	if err == nil {
@@ -28,9 +28,11 @@ func StartManager(cluster *controlplane.Cluster, gates string) (*process.Child, 
 	if err != nil {
 		return nil, err
 	}
-	return process.Start("the manager", "manager", "--kubeconfig="+cluster.Kubeconfig, "--feature-gates="+gates, "--cert-dir="+dir,
+	return process.Start("the manager", append([]string{
+		"manager", "--kubeconfig=" + cluster.Kubeconfig, "--cert-dir=" + dir,
 		"--webhook-bind-address=127.0.0.1:0", "--webhook-url=https://127.0.0.1:0",
-		"--leader-elect=false", "--metrics-bind-address=", "--health-probe-bind-address=")
+		"--leader-elect=false", "--metrics-bind-address=", "--health-probe-bind-address=",
+	}, extra...)...)
 }
 
 // AwaitWebhooks returns once the API server calls both kinds of webhook, which is a moment after they are registered.

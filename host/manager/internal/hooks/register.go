@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
@@ -21,6 +22,8 @@ const (
 	// repairInterval is how soon a configuration that someone has changed or deleted is put back.
 	repairInterval = time.Minute
 	retryInterval  = time.Second
+	// lenientSeconds keeps a request that meets several hooks of a hanging manager within the API server's own limit.
+	lenientSeconds = 5
 )
 
 // keepRegistered fails only if its first attempt does, which points to a wrong flag or a missing permission.
@@ -67,7 +70,7 @@ func (s *Server) register(ctx context.Context, writer client.Writer, hooks []Hoo
 				if err != nil {
 					return err
 				}
-				configuration.Webhooks = append(configuration.Webhooks, webhook)
+				configuration.Webhooks = append(configuration.Webhooks, byOutage(webhook, hook.Strict)...)
 			}
 		}
 		text, err := json.Marshal(configuration)
@@ -85,7 +88,7 @@ func (s *Server) register(ctx context.Context, writer client.Writer, hooks []Hoo
 
 func (s *Server) describe(ctx context.Context, hook Hook, authority []byte) (registrationv1.ValidatingWebhook, error) {
 	webhook := registrationv1.ValidatingWebhook{
-		Name: hook.Name, AdmissionReviewVersions: []string{"v1"},
+		Name: hook.Name, AdmissionReviewVersions: []string{"v1"}, NamespaceSelector: hook.Namespaces,
 		FailurePolicy: new(registrationv1.Fail), SideEffects: new(registrationv1.SideEffectClassNone),
 		ClientConfig: registrationv1.WebhookClientConfig{CABundle: authority},
 		Rules: []registrationv1.RuleWithOperations{{Operations: hook.Operations, Rule: registrationv1.Rule{
@@ -106,4 +109,22 @@ func (s *Server) describe(ctx context.Context, hook Hook, authority []byte) (reg
 	condition, err := hook.When(ctx)
 	webhook.MatchConditions = []registrationv1.MatchCondition{{Name: "needs-a-call", Expression: condition}}
 	return webhook, err
+}
+
+// byOutage splits a webhook in two that never see the same request, since each can have only one failure policy.
+func byOutage(webhook registrationv1.ValidatingWebhook, strict string) []registrationv1.ValidatingWebhook {
+	lenient := webhook
+	lenient.FailurePolicy, lenient.TimeoutSeconds = new(registrationv1.Ignore), new(int32(lenientSeconds))
+	switch strict {
+	case "":
+		return []registrationv1.ValidatingWebhook{webhook}
+	case Never:
+		return []registrationv1.ValidatingWebhook{lenient}
+	}
+	also := func(name, condition string) []registrationv1.MatchCondition {
+		return append(slices.Clone(webhook.MatchConditions), registrationv1.MatchCondition{Name: name, Expression: condition})
+	}
+	lenient.Name, lenient.MatchConditions = "lenient."+webhook.Name, also("passes-in-an-outage", "!("+strict+")")
+	webhook.MatchConditions = also("refused-in-an-outage", strict)
+	return []registrationv1.ValidatingWebhook{webhook, lenient}
 }

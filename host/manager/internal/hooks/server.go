@@ -14,13 +14,17 @@ import (
 	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
-// A Hook is one webhook. While it cannot be reached, the requests that it would see are refused.
+// Never is the Strict of a hook whose outage refuses nothing.
+const Never = "false"
+
+// A Hook is one webhook.
 type Hook struct {
 	// Name is a domain, which users see in refusals.
 	Name, Path string
@@ -29,8 +33,12 @@ type Hook struct {
 	Writes     bool
 	Resource   schema.GroupVersionResource
 	Operations []registrationv1.OperationType
+	// Namespaces selects those whose requests the hook may see. Nil means all.
+	Namespaces *metav1.LabelSelector
 	// When returns a CEL condition for the requests that are worth a call. Nil means all.
-	When    func(context.Context) (string, error)
+	When func(context.Context) (string, error)
+	// Strict is a CEL condition for those of them that are refused while the hook cannot be reached. Empty means all.
+	Strict  string
 	Handler admission.HandlerFunc
 }
 
@@ -91,6 +99,20 @@ func (s *Server) readTarget() (err error) {
 		s.service = &registrationv1.ServiceReference{Namespace: namespace, Name: name}
 	}
 	return nil
+}
+
+// Host returns the name by which the API server calls the webhooks, or "" if someone else registers them.
+func (o Options) Host() (string, error) {
+	s := &Server{options: o}
+	switch err := s.readTarget(); {
+	case err != nil:
+		return "", err
+	case s.url != nil:
+		return s.url.Hostname(), nil
+	case s.service != nil:
+		return s.service.Name + "." + s.service.Namespace + ".svc", nil
+	}
+	return "", nil
 }
 
 // Close gives the port back.

@@ -2,16 +2,11 @@
 package quotahook
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
@@ -79,30 +74,6 @@ type change[T any] struct {
 	dryRun   bool
 }
 
-// A failure is an error that is not the request's fault. Every other error is a refusal.
-type failure struct{ error }
-
-func failed(err error) error {
-	if err == nil {
-		return nil
-	}
-	return failure{err}
-}
-
-func respond(err error) admission.Response {
-	switch err.(type) { //nolint:errorlint // A failure is never wrapped.
-	case nil:
-		return admission.Allowed("")
-	case failure:
-		return admission.Errored(http.StatusInternalServerError, fmt.Errorf("the check could not be made; try again: %w", err))
-	}
-	return admission.Denied(err.Error())
-}
-
-func unreadable(cause error) admission.Response {
-	return admission.Errored(http.StatusBadRequest, fmt.Errorf("the request's object cannot be read: %w", cmp.Or(cause, errors.New("there is none"))))
-}
-
 func decode[T any](raw []byte) (object *T, err error) {
 	if len(raw) > 0 {
 		err = json.Unmarshal(raw, &object)
@@ -118,9 +89,9 @@ func validating[T any](check func(context.Context, change[T]) error) admission.H
 			c.old, err = decode[T](request.OldObject.Raw)
 		}
 		if err != nil || c.old == nil && c.new == nil {
-			return unreadable(err)
+			return hooks.Unreadable(err)
 		}
-		return respond(check(ctx, c))
+		return hooks.Answer(check(ctx, c))
 	}
 }
 
@@ -129,39 +100,26 @@ func mutating[T any](mutate func(context.Context, *T) error) admission.HandlerFu
 	return func(ctx context.Context, request admission.Request) admission.Response {
 		object, err := decode[T](request.Object.Raw)
 		if err != nil || object == nil {
-			return unreadable(err)
+			return hooks.Unreadable(err)
 		}
 		before, _ := json.Marshal(object) // What was decoded encodes.
 		if err := mutate(ctx, object); err != nil {
-			return respond(err)
+			return hooks.Answer(err)
 		}
 		after, _ := json.Marshal(object)
 		return admission.PatchResponseFromRaw(before, after)
 	}
 }
 
-// differs is CEL for a change to one of some labels or annotations.
-func differs(field string, keys ...string) string {
-	return fmt.Sprintf("%s.exists(k, object.metadata.?%s[?k].orValue('') != oldObject.metadata.?%[2]s[?k].orValue(''))", celList(keys), field)
-}
-
-func celList(items []string) string {
-	quoted := make([]string, len(items))
-	for i, item := range items {
-		quoted[i] = strconv.Quote(item)
-	}
-	return "[" + strings.Join(quoted, ", ") + "]"
-}
-
 // quotaEdited leaves out the scheduler's status patches, which so pass even while no manager runs.
 func quotaEdited(context.Context) (string, error) {
 	return "request.operation != 'UPDATE' || object.?spec.orValue({}) != oldObject.?spec.orValue({}) || " +
-		differs("labels", placeLabels...) + " || " + differs("annotations", slices.Concat(resourceAnnotations, stringAnnotations)...), nil
+		hooks.Differs("labels", placeLabels...) + " || " + hooks.Differs("annotations", slices.Concat(resourceAnnotations, stringAnnotations)...), nil
 }
 
 func (c *Checker) podNeedsCheck(ctx context.Context) (string, error) {
 	created, err := c.podMayBeIn(ctx, func(q *quota) bool { return c.Gates.Admission || q.IsParent() && !c.Gates.ParentQuotaSubmitPod })
-	return "request.operation == 'UPDATE' ? " + differs("labels", elasticquota.NameLabel, elasticquota.PreemptibleLabel) + " : " + created, err
+	return "request.operation == 'UPDATE' ? " + hooks.Differs("labels", elasticquota.NameLabel, elasticquota.PreemptibleLabel) + " : " + created, err
 }
 
 func (c *Checker) podMayBeInTree(ctx context.Context) (string, error) {
@@ -185,7 +143,7 @@ func (c *Checker) podMayBeIn(ctx context.Context, matters func(*quota) bool) (st
 			}
 		}
 	}
-	bound := "request.namespace in " + celList(slices.Sorted(maps.Keys(namespaces)))
+	bound := "request.namespace in " + hooks.List(slices.Sorted(maps.Keys(namespaces)))
 	if len(namespaces) > mostNamespaces {
 		bound = "request.namespace != 'kube-system'"
 	}

@@ -13,9 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	lists "k8s.io/apiserver/pkg/quota/v1"
-	podresources "k8s.io/component-helpers/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
+	"github.com/inlay-scheduler/inlay/host/manager/internal/podspec"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotas"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
@@ -24,7 +25,7 @@ import (
 func (c *Checker) quotaOf(ctx context.Context, pod *corev1.Pod) (*quota, error) {
 	index, err := c.Store.Cached(ctx)
 	if err != nil {
-		return nil, failed(err)
+		return nil, hooks.Failed(err)
 	}
 	label, stored := pod.Labels[elasticquota.NameLabel], quotas.Read(ctx, c.Live)
 	q := index.ByName[cmp.Or(label, index.Of(pod))]
@@ -35,7 +36,7 @@ func (c *Checker) quotaOf(ctx context.Context, pod *corev1.Pod) (*quota, error) 
 		index = elasticquota.NewIndex(stored.All(), c.Gates)
 		q = index.ByName[index.Of(pod)]
 	}
-	return q, failed(stored.Err())
+	return q, hooks.Failed(stored.Err())
 }
 
 func (c *Checker) takesNoPods(q *quota) bool { return q.IsParent() && !c.Gates.ParentQuotaSubmitPod }
@@ -69,22 +70,7 @@ func (c *Checker) checkPod(ctx context.Context, change change[corev1.Pod]) error
 			return err
 		}
 	}
-	return c.admit(ctx, client.ObjectKeyFromObject(q), c.request(pod), change.dryRun)
-}
-
-// request knows no cards, so a share that is given in MiB counts only by its cores until the scheduler has seen it.
-func (c *Checker) request(pod *corev1.Pod) corev1.ResourceList {
-	const milliPerPercent = 10
-	pod = pod.DeepCopy()
-	requests, _ := c.Vendors.Requests(pod) // The scheduler tells the user of a bad request.
-	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
-	for _, request := range requests {
-		milli := int64(request.Count) * milliPerPercent * int64(max(request.MemoryPercent, request.CorePercent))
-		resources := &containers[request.Row].Resources
-		resources.Requests = lists.Add(resources.Requests, corev1.ResourceList{elasticquota.GPUMilli: elasticquota.Quantity(elasticquota.GPUMilli, milli)})
-	}
-	pod.Spec.InitContainers, pod.Spec.Containers = containers[:len(pod.Spec.InitContainers)], containers[len(pod.Spec.InitContainers):]
-	return lists.RemoveZeros(podresources.PodRequests(pod, podresources.PodResourcesOptions{ExcludeOverhead: c.Gates.IgnorePodOverhead}))
+	return c.admit(ctx, client.ObjectKeyFromObject(q), podspec.Demand(c.Vendors, pod, c.Gates), change.dryRun)
 }
 
 // admit counts a pod in its quota's child-request at once, since the scheduler takes up to a second to.
@@ -95,7 +81,7 @@ func (c *Checker) admit(ctx context.Context, key client.ObjectKey, request corev
 	for {
 		q := &quota{}
 		if err := c.Live.Get(ctx, key, q); err != nil {
-			return failed(err)
+			return hooks.Failed(err)
 		}
 		// A malformed annotation counts as absent, as it does for the scheduler.
 		asked, _ := q.Resources(elasticquota.ChildRequestKey)
@@ -117,7 +103,7 @@ func (c *Checker) admit(ctx context.Context, key client.ObjectKey, request corev
 		text, _ := json.Marshal(total) // Quantities always encode.
 		metav1.SetMetaDataAnnotation(&raised.ObjectMeta, elasticquota.ChildRequestKey, string(text))
 		if err := c.Writer.Patch(ctx, raised, client.MergeFromWithOptions(q, client.MergeFromWithOptimisticLock{})); !errors.IsConflict(err) {
-			return failed(err)
+			return hooks.Failed(err)
 		}
 	}
 }
@@ -133,7 +119,7 @@ func (c *Checker) confinePod(ctx context.Context, pod *corev1.Pod) error {
 	recent := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
 	for _, freshness := range []*client.ListOptions{recent, {}} {
 		if err := c.Live.List(ctx, &profiles, client.MatchingLabels{elasticquota.TreeLabel: q.Tree()}, freshness); err != nil {
-			return failed(err)
+			return hooks.Failed(err)
 		}
 		if len(profiles.Items) > 0 {
 			addAffinity(pod, nodeRequirements(profiles.Items[0].Spec.NodeSelector))

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotas"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
@@ -38,7 +39,7 @@ func (c *Checker) defaultQuota(ctx context.Context, q *quota) error {
 			q.Labels[elasticquota.TreeLabel] = parent.Tree()
 		}
 		if stored.Err() != nil {
-			return failed(stored.Err())
+			return hooks.Failed(stored.Err())
 		}
 	}
 	if given, err := q.Resources(elasticquota.WeightKey); err == nil {
@@ -76,7 +77,7 @@ func (c *Checker) checkQuota(ctx context.Context, change change[quota]) error {
 		err = first(r.changeable, r.amounts, r.annotations, r.strictKeys, r.claims, r.place, r.relatives)
 	}
 	// A verdict on a part of the tree is worth nothing.
-	return cmp.Or(failed(r.stored.Err()), err)
+	return cmp.Or(hooks.Failed(r.stored.Err()), err)
 }
 
 func first(checks ...func() error) error {
@@ -183,7 +184,7 @@ func (r *review) claims() error {
 func (r *review) deletion() error {
 	var namespace corev1.Namespace
 	if err := r.Live.Get(r.ctx, client.ObjectKey{Name: r.q.Namespace}, &namespace); client.IgnoreNotFound(err) != nil {
-		return failed(err)
+		return hooks.Failed(err)
 	}
 	// A namespace is emptied in the order of names and stops at a refusal, so a parent would hold it up for ever.
 	emptying := namespace.DeletionTimestamp != nil
@@ -220,7 +221,7 @@ func (r *review) withoutPods(action string, namespaces ...string) error {
 		// A page may be empty and yet not be the last.
 		for more := true; more; more = pods.Continue != "" {
 			if err := r.Live.List(r.ctx, &pods, search, unfinished, client.Limit(1), client.Continue(pods.Continue)); err != nil {
-				return failed(err)
+				return hooks.Failed(err)
 			}
 			if len(pods.Items) > 0 {
 				return fmt.Errorf("quota %s cannot %s while it has pods, such as %s/%s; delete or move them first", r.q.Name, action, pods.Items[0].Namespace, pods.Items[0].Name)

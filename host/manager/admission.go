@@ -1,0 +1,169 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/inlay-scheduler/inlay/host/manager/internal/capacity"
+	"github.com/inlay-scheduler/inlay/host/manager/internal/certs"
+	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
+	"github.com/inlay-scheduler/inlay/host/manager/internal/podhook"
+	"github.com/inlay-scheduler/inlay/host/manager/internal/quotahook"
+	"github.com/inlay-scheduler/inlay/host/manager/internal/workloadhook"
+)
+
+// The families of webhooks.
+const (
+	quotaFamily     = "quota"
+	podsFamily      = "pods"
+	workloadsFamily = "workloads"
+)
+
+const defaultSchedulerName = "inlay"
+
+// Admission configures the webhooks. The zero value has them all, with HAMi's and Kaiwo's defaults.
+type Admission struct {
+	// Disabled lists the families that are neither served nor registered: quota, pods and workloads.
+	Disabled []string
+
+	// SchedulerName is given to pods, and defaults to inlay. Those that name one of SchedulerAliases keep it.
+	SchedulerName    string
+	SchedulerAliases []string
+	// KeepDefaultScheduler leaves it the pods that want cards. TakeOverQuotaPods takes all those of a quota from it.
+	KeepDefaultScheduler, TakeOverQuotaPods bool
+	// EnforceGPUWorkloads manages every workload that reserves GPUs, whatever its labels.
+	EnforceGPUWorkloads bool
+
+	// PodFailurePolicy is Ignore, the default, or Fail: what an outage does to pods that want cards.
+	PodFailurePolicy string
+	// SystemNamespaces are never refused anything by an outage. Kubernetes' own and the Service's always count.
+	SystemNamespaces []string
+}
+
+// addFlags returns what completes the options once the flags are parsed.
+func (a *Admission) addFlags(flags *pflag.FlagSet) (complete func()) {
+	flags.StringSliceVar(&a.Disabled, "disable-webhooks", nil, "Families of webhooks to leave out: quota, pods, workloads.")
+	flags.StringVar(&a.SchedulerName, "scheduler-name", defaultSchedulerName, "The schedulerName to give pods.")
+	flags.StringSliceVar(&a.SchedulerAliases, "scheduler-alias", nil, "Further schedulerNames that are Inlay's, the same as the scheduler's.")
+	overwrite := flags.Bool("force-overwrite-default-scheduler", true, "Take pods that want cards from default-scheduler.")
+	flags.BoolVar(&a.TakeOverQuotaPods, "take-over-quota-pods", false, "Also take from default-scheduler every pod of an ElasticQuota, with or without cards.")
+	flags.BoolVar(&a.EnforceGPUWorkloads, "enforce-gpu-workloads", false, "Manage every Job, Deployment, RayJob and RayService that reserves GPUs, not only those labelled so.")
+	flags.StringVar(&a.PodFailurePolicy, "pod-failure-policy", "Ignore", "What happens to a pod that wants cards while no manager answers: Ignore lets it in as it is, Fail refuses it.")
+	flags.StringSliceVar(&a.SystemNamespaces, "system-namespaces", nil, "Namespaces in which an outage refuses no pod or workload, besides Kubernetes' own and that of --webhook-service.")
+	return func() { a.KeepDefaultScheduler = !*overwrite }
+}
+
+func (a *Admission) check() error {
+	for _, family := range a.Disabled {
+		if !slices.Contains([]string{quotaFamily, podsFamily, workloadsFamily}, family) {
+			return fmt.Errorf("--disable-webhooks has %.40q; write any of %s, %s and %s", family, quotaFamily, podsFamily, workloadsFamily)
+		}
+	}
+	for _, name := range append([]string{cmp.Or(a.SchedulerName, defaultSchedulerName)}, a.SchedulerAliases...) {
+		if len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return fmt.Errorf("--scheduler-name or --scheduler-alias has %.80q; write a name like hami-scheduler", name)
+		}
+	}
+	for _, name := range a.SystemNamespaces {
+		if len(validation.IsDNS1123Label(name)) > 0 {
+			return fmt.Errorf("--system-namespaces has %.80q; write names like monitoring, with commas between them", name)
+		}
+	}
+	switch {
+	case !slices.Contains([]string{"", "Ignore", "Fail"}, a.PodFailurePolicy):
+		return fmt.Errorf("--pod-failure-policy is %.40q; write Ignore or Fail", a.PodFailurePolicy)
+	case a.TakeOverQuotaPods && !a.has(podsFamily):
+		return errors.New("--take-over-quota-pods needs the pods' webhook, which --disable-webhooks leaves out")
+	case a.EnforceGPUWorkloads && !a.has(workloadsFamily):
+		return errors.New("--enforce-gpu-workloads needs the workloads' webhooks, which --disable-webhooks leaves out")
+	}
+	return nil
+}
+
+func (a *Admission) has(family string) bool { return !slices.Contains(a.Disabled, family) }
+
+// webhooks returns those of the families that are on. All read what the quotas' checker does.
+func webhooks(ctx context.Context, m manager.Manager, options Options, quotas *quotahook.Checker) (all []hooks.Hook, err error) {
+	a := &options.Admission
+	rules := &podhook.Rules{
+		Vendors: quotas.Vendors, Scheduler: cmp.Or(a.SchedulerName, defaultSchedulerName), Aliases: a.SchedulerAliases,
+		KeepDefault: a.KeepDefaultScheduler || !a.has(podsFamily), QuotaPods: a.TakeOverQuotaPods,
+		System: append([]string{metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}, a.SystemNamespaces...),
+	}
+	if own, _, found := strings.Cut(options.WebhookService, "/"); found {
+		rules.System = append(rules.System, own)
+	}
+	if a.has(quotaFamily) {
+		for _, hook := range quotas.Hooks() {
+			if hook.Resource.Resource == "pods" {
+				hook.Strict = hooks.All(rules.OutsideSystem(), rules.Reserves("object"))
+			}
+			all = append(all, hook)
+		}
+	}
+	if options.WebhookAddress == "" || !a.has(podsFamily) && !a.has(workloadsFamily) {
+		return all, nil
+	}
+	nodes := capacity.New(rules.Vendors)
+	if err := nodes.Follow(ctx, m.GetCache()); err != nil {
+		return nil, err
+	}
+	if a.has(podsFamily) {
+		pods := &podhook.Checker{Rules: rules, Quotas: quotas.Store.Cached, FailClosed: a.PodFailurePolicy == "Fail"}
+		live, err := kubernetes.NewForConfig(m.GetConfig())
+		if err != nil {
+			return nil, err
+		}
+		if pods.ResourceQuotas, err = podhook.NewResourceQuotas(ctx, rules.Vendors, m.GetCache(), live, nodes); err != nil {
+			return nil, err
+		}
+		all = append(all, pods.Hooks()...)
+	}
+	if a.has(workloadsFamily) {
+		workloads := &workloadhook.Checker{
+			Rules: rules, Enforce: a.EnforceGPUWorkloads, Nodes: nodes,
+			Quotas: quotas.Store.Cached, Cached: m.GetCache(), Live: quotas.Live, Gates: quotas.Gates,
+		}
+		all = append(all, workloads.Hooks()...)
+	}
+	return all, nil
+}
+
+// keepCertificate returns once the folder holds a certificate from the Secret. If that later fails, it calls fail.
+func keepCertificate(ctx context.Context, connection *rest.Config, served hooks.Options, secret string, fail context.CancelCauseFunc) error {
+	namespace, name, _ := strings.Cut(secret, "/")
+	host, err := served.Host()
+	switch {
+	case err != nil:
+		return err
+	case len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0:
+		return fmt.Errorf("--cert-secret is %.80q; write NAMESPACE/NAME", secret)
+	case host == "" || net.ParseIP(host) != nil:
+		return errors.New("--cert-secret makes a certificate for a DNS name; give --webhook-service, or a --webhook-url with a name")
+	}
+	ready := make(chan struct{})
+	go func() {
+		options := certs.Options{Secret: types.NamespacedName{Namespace: namespace, Name: name}, Dir: served.CertDir, Host: host}
+		fail(certs.Keep(ctx, connection, options, func() { close(ready) }))
+	}()
+	select {
+	case <-ready:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

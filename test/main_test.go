@@ -38,7 +38,7 @@ func withBinaries(run func()) (err error) {
 }
 
 // command gives a program a home and a temporary folder of its own, both in scratch.
-func command(t *testing.T, scratch, program string, args ...string) *exec.Cmd {
+func command(t testing.TB, scratch, program string, args ...string) *exec.Cmd {
 	t.Helper()
 	path := filepath.Join(bin, program)
 	require.FileExists(t, path) // This also tells Go's test cache about the binary.

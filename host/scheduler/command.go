@@ -2,20 +2,25 @@ package scheduler
 
 import (
 	"context"
+	"net/http"
 	"os"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/cli/globalflag"
 	"k8s.io/component-base/compatibility"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
-	_ "k8s.io/component-base/logs/json/register"          // --logging-format=json
+	_ "k8s.io/component-base/logs/json/register" // --logging-format=json
+	"k8s.io/component-base/metrics/legacyregistry"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // upstream's client metrics
 	"k8s.io/component-base/term"
 	"k8s.io/klog/v2"
@@ -23,6 +28,8 @@ import (
 	appoptions "k8s.io/kubernetes/cmd/kube-scheduler/app/options"
 	upstream "k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
 // NewCommand returns "scheduler", which takes kube-scheduler's flags and Inlay's. It runs until its context ends.
@@ -48,9 +55,33 @@ func NewCommand() *cobra.Command {
 	flags.Lookup("kubeconfig").Usage = "The kubeconfig file. Without it: the one that --config names, $KUBECONFIG, or the pod's service account."
 	flags.Lookup("kube-api-qps").DefValue = "-1"
 	flags.Lookup("leader-elect-resource-name").DefValue = DefaultName
+	gates := flags.Lookup("feature-gates")
+	gates.Value = quotaGates{gates.Value, &options.QuotaGates}
+	gates.Usage += "\nKoordinator's gates for quotas, all off by default: " + strings.Join(elasticquota.GateNames(), ", ") + "."
 	columns, _, _ := term.TerminalSize(command.OutOrStdout()) // Zero if it is no terminal, which means no wrapping.
 	cliflag.SetUsageAndHelpFunc(command, *sets, columns)
 	return command
+}
+
+// quotaGates takes Koordinator's gates out of --feature-gates.
+type quotaGates struct {
+	pflag.Value
+	taken *string
+}
+
+func (q quotaGates) Set(text string) error {
+	var others []string
+	for gate := range strings.SplitSeq(text, ",") {
+		if name, _, _ := strings.Cut(gate, "="); slices.Contains(elasticquota.GateNames(), strings.TrimSpace(name)) {
+			*q.taken += gate + ","
+		} else if gate != "" {
+			others = append(others, gate)
+		}
+	}
+	if len(others) == 0 {
+		return nil
+	}
+	return q.Value.Set(strings.Join(others, ","))
 }
 
 // runDaemon does what upstream's Setup and Run do. Setup itself has no hook for changing the configuration.
@@ -67,7 +98,7 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(200)
 	}
-	s, err := prepare(ctx, options, kube.ConfigFile)
+	s, err := prepare(ctx, options, kube.ConfigFile, true)
 	if err != nil {
 		return err
 	}
@@ -93,6 +124,9 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 			upstream.WithBuildFrameworkCapturer(func(p config.KubeSchedulerProfile) { finalProfiles = append(finalProfiles, p) }),
 		},
 	}
+	if c.custom, err = dynamic.NewForConfig(completed.KubeConfig); err != nil {
+		return err
+	}
 	if election := completed.LeaderElection; election != nil {
 		held := &lease{Interface: election.Lock, valid: election.RenewDeadline, now: time.Now}
 		election.Lock, c.leading = held, held.check
@@ -101,6 +135,13 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 		return err
 	}
 	if err := appoptions.LogOrWriteConfig(klog.FromContext(ctx), kube.WriteConfigTo, &completed.ComponentConfig, finalProfiles); err != nil {
+		return err
+	}
+	legacyregistry.Registerer().MustRegister(s.roster, s.plugin.Books)
+	routes := http.NewServeMux()
+	s.roster.Register(routes)
+	s.plugin.Books.Register(routes)
+	if err := addSecureRoutes(ctx, completed.Config, routes); err != nil {
 		return err
 	}
 	// Upstream reports even a requested stop as an error.

@@ -56,10 +56,10 @@ func TestBadOptions(t *testing.T) {
 		`vendor DCU has the resource name "cards"`:                 {DCUName: "cards"},
 	} {
 		options.CacheDir = newRig(t).options.CacheDir
-		_, err := prepare(t.Context(), options, "")
+		_, err := prepare(t.Context(), options, "", false)
 		require.ErrorContains(t, err, want)
 	}
-	_, err := prepare(t.Context(), Options{}, configFile(t, "extenders: [{urlPrefix: 'https://127.0.0.1', bindVerb: bind}]"))
+	_, err := prepare(t.Context(), Options{}, configFile(t, "extenders: [{urlPrefix: 'https://127.0.0.1', bindVerb: bind}]"), false)
 	require.ErrorContains(t, err, "an extender has a bindVerb")
 }
 

@@ -109,7 +109,7 @@ func TestHAMisWorkedCases(t *testing.T) {
 			require.Contains(t, message(pod), test.want, test.name)
 		}
 	}
-	require.Empty(t, r.placed(Pod("no-count", Want{"hygon.com/dcumem": "4096"})).Annotations, "memory without a count is no request")
+	require.Empty(t, cardAnnotations(r.placed(Pod("no-count", Want{"hygon.com/dcumem": "4096"}))), "memory without a count is no request")
 }
 
 func TestHAMisNodePolicies(t *testing.T) {
@@ -237,7 +237,7 @@ inlay:
 	require.Equal(t, ";DCU-a,DCU,32768,100:;", pod.Annotations[dcuKey])
 	r.refused(Pod("more", acme), "CardInsufficientMemory")
 
-	require.Empty(t, r.placed(Pod("unconfigured", Want{"other.example/npu": "4"})).Annotations)
+	require.Empty(t, cardAnnotations(r.placed(Pod("unconfigured", Want{"other.example/npu": "4"}))))
 	r.refused(Pod("unconfigured-more", Want{"other.example/npu": "1"}), "Insufficient other.example/npu")
 }
 

@@ -10,11 +10,12 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/plugin"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/wake"
+	"github.com/inlay-scheduler/inlay/internal/bell"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
 // follow feeds the API's changes to the plugin's parts, and returns what tells when they have caught up.
-func follow(p *plugin.Plugin, factory informers.SharedInformerFactory, nodeAdded chan<- struct{}) ([]cache.InformerSynced, error) {
+func follow(p *plugin.Plugin, factory informers.SharedInformerFactory, nodeAdded bell.Bell) ([]cache.InformerSynced, error) {
 	core := factory.Core().V1()
 	var synced []cache.InformerSynced
 	for informer, handler := range map[cache.SharedIndexInformer]cache.ResourceEventHandler{
@@ -26,17 +27,16 @@ func follow(p *plugin.Plugin, factory informers.SharedInformerFactory, nodeAdded
 				p.Ledger.SetNode(node)
 			}
 			if old == nil {
-				select {
-				case nodeAdded <- struct{}{}:
-				default:
-				}
+				nodeAdded.Ring()
 			}
+			p.Books.SetNode(cmp.Or(node, old).Name)
 			p.HandOver.Changed(cmp.Or(node, old).Name)
 		}),
 
 		core.Pods().Informer(): onChange(func(old, pod *corev1.Pod, initial bool) {
 			if old != nil && (pod == nil || pod.UID != old.UID) {
 				p.Waker.Done(old.UID)
+				p.Books.RemovePod(old.UID)
 				p.Ledger.RemovePod(old.UID)
 				p.HandOver.Changed(cmp.Or(old.Spec.NodeName, old.Annotations[hami.NodeKey]))
 			}
@@ -47,6 +47,7 @@ func follow(p *plugin.Plugin, factory informers.SharedInformerFactory, nodeAdded
 			if placed := p.Ledger.SetPod(pod); placed != nil && initial {
 				p.Ranker.Arrive(placed)
 			}
+			p.Books.SetPod(pod)
 			if pod.Spec.NodeName != "" {
 				p.Waker.Done(pod.UID)
 				p.HandOver.Changed(pod.Spec.NodeName)

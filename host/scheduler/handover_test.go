@@ -51,7 +51,7 @@ func TestFortyPodsQueueForOneNodeWhileOthersGoOn(t *testing.T) {
 	r := newRig(t, hamiNode("hami"), agent, hamiNode("other"))
 	r.options.MaxWrites = 2
 	r.client.AroundBind = func(binding *corev1.Binding, apply func() error) error {
-		if binding.Target.Name == "hami" && len(binding.Annotations) > 0 {
+		if binding.Target.Name == "hami" && binding.Annotations[hami.NodeKey] != "" {
 			assert.Equal(t, binding.Name, r.lock("hami").Pod, "the lock names the pod before it is bound")
 		}
 		return apply()

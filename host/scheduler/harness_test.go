@@ -18,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"github.com/inlay-scheduler/inlay/internal/explanation"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	"github.com/inlay-scheduler/inlay/internal/memapi"
 	"github.com/inlay-scheduler/inlay/internal/wasmtest"
@@ -79,7 +80,7 @@ func (r *rig) start() *rig {
 	r.t.Helper()
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var err error
-	r.scheduler, err = prepare(ctx, r.options, configFile(r.t, r.configYAML))
+	r.scheduler, err = prepare(ctx, r.options, configFile(r.t, r.configYAML), r.options.CustomResources != nil)
 	require.NoError(r.t, err)
 	run, err := r.connectClient(ctx, r.client)
 	require.NoError(r.t, err)
@@ -222,6 +223,12 @@ func holding(pod *corev1.Pod, node, key, rows string) *corev1.Pod {
 		pod.Annotations[key], pod.Annotations[hami.NodeKey] = rows, node
 	}
 	return pod
+}
+
+// cardAnnotations leaves out the one that every placed pod gets.
+func cardAnnotations(pod *corev1.Pod) map[string]string {
+	delete(pod.Annotations, explanation.DecisionKey)
+	return pod.Annotations
 }
 
 func annotated(pod *corev1.Pod, pairs ...string) *corev1.Pod {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -15,7 +16,9 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 )
 
 // DefaultName is the schedulerName that Inlay serves.
@@ -23,6 +26,7 @@ const DefaultName = "inlay"
 
 const (
 	defaultMaxWrites   = 32
+	defaultReclaimRate = 10
 	defaultLockTimeout = 5 * time.Minute
 )
 
@@ -32,7 +36,7 @@ type Options struct {
 	Name    string
 	Aliases []string
 
-	// Plugins are the paths of Wasm modules. One with the device role replaces the built-in.
+	// Plugins are Wasm modules, written as for --plugin. One with the device or quota role replaces the built-in.
 	Plugins []string
 	// PolicyConfig is the device plugin's JSON configuration.
 	PolicyConfig string
@@ -43,6 +47,16 @@ type Options struct {
 
 	// CustomResources is how Run reaches ElasticQuotas and Inlay's own resources. Without it there are none.
 	CustomResources dynamic.Interface
+
+	// QuotaGates are Koordinator's feature gates for quotas, as in "MultiQuotaTree=true".
+	QuotaGates string
+	// QuotaReclaim is off, preview or on, the default. A pod waits for QuotaReclaimDelay before lent capacity is taken
+	// back for it, by at most QuotaReclaimRate evictions a second.
+	QuotaReclaim      string
+	QuotaReclaimDelay time.Duration
+	QuotaReclaimRate  float64
+	// NoQuotaStatus leaves the quota objects as they are.
+	NoQuotaStatus bool
 
 	// DeviceConfigFile is HAMi's device configuration. It overrides the names below.
 	DeviceConfigFile             string
@@ -70,12 +84,17 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	}
 	flags.StringVar(&o.Name, "scheduler-name", DefaultName, "The schedulerName to serve, unless --config names its profiles.")
 	flags.StringSliceVar(&o.Aliases, "scheduler-alias", nil, "Further schedulerNames to serve like the first, such as hami-scheduler.")
-	flags.StringArrayVar(&o.Plugins, "plugin", nil, "A Wasm module to load; repeatable. One with the device role replaces the built-in.")
+	flags.StringArrayVar(&o.Plugins, "plugin", nil, "A Wasm module to load, and to swap whenever it changes, as "+pluginfile.Syntax+
+		"; repeatable. One with the device or quota role replaces the built-in.")
 	flags.StringVar(&o.Policy, "policy", "", "The packing policy: pack (the default), fgd, bestfit, binpack, spread or random.")
 	flags.StringVar(&o.PolicyConfig, "policy-config", "", "The device plugin's configuration, as JSON.")
 	flags.StringVar(&o.NodePolicy, "node-scheduler-policy", "", "Choose nodes as HAMi does: binpack or spread.")
 	flags.StringVar(&o.CardPolicy, "gpu-scheduler-policy", "", "Choose cards as HAMi does: binpack, spread, numa, mutex or topology-aware.")
-	flags.StringVar(&o.CacheDir, "plugin-cache-dir", cacheDir, "Where compiled modules are kept between runs; empty for nowhere.")
+	flags.StringVar(&o.CacheDir, "plugin-cache-dir", cacheDir, "Where pulled and compiled modules are kept between runs; empty for nowhere.")
+	flags.StringVar(&o.QuotaReclaim, "quota-reclaim", string(quota.On), "Whether a quota under its min takes back what it has lent: off, preview or on.")
+	flags.DurationVar(&o.QuotaReclaimDelay, "quota-reclaim-delay", 0, "How long a pod waits before borrowers are evicted for it.")
+	flags.Float64Var(&o.QuotaReclaimRate, "quota-reclaim-rate", defaultReclaimRate, "The most borrowers evicted in a second.")
+	flags.BoolVar(&o.NoQuotaStatus, "no-quota-status", false, "Enforce quotas, but write none, for as long as Koordinator does.")
 	flags.StringVar(&o.DeviceConfigFile, "device-config-file", "", "HAMi's device configuration: resource names, defaults and further vendors.")
 	flags.StringVar(&o.DCUName, "dcu-name", "", "The DCU count resource (default hygon.com/dcunum).")
 	flags.StringVar(&o.DCUMemory, "dcu-memory", "", "The DCU memory resource (default hygon.com/dcumem).")
@@ -94,6 +113,16 @@ func (o *Options) complete() error {
 	if o.MaxWrites < 0 || o.NodeLockTimeout < 0 {
 		return fmt.Errorf("--max-writes is %d and --node-lock-timeout is %v, but neither may be negative", o.MaxWrites, o.NodeLockTimeout)
 	}
+	o.QuotaReclaim = cmp.Or(o.QuotaReclaim, string(quota.On))
+	if !slices.Contains([]quota.Mode{quota.Off, quota.Preview, quota.On}, quota.Mode(o.QuotaReclaim)) {
+		return fmt.Errorf("--quota-reclaim is %.20q; write off, preview or on", o.QuotaReclaim)
+	}
+	const mostRate = 1e6
+	if o.QuotaReclaimDelay < 0 || !(o.QuotaReclaimRate >= 0 && o.QuotaReclaimRate <= mostRate) {
+		return fmt.Errorf("--quota-reclaim-delay is %v and --quota-reclaim-rate is %g, but neither may be negative, nor the rate above a million",
+			o.QuotaReclaimDelay, o.QuotaReclaimRate)
+	}
+	o.QuotaReclaimRate = cmp.Or(o.QuotaReclaimRate, defaultReclaimRate)
 	o.Name = cmp.Or(o.Name, DefaultName)
 	o.MaxWrites = cmp.Or(o.MaxWrites, defaultMaxWrites)
 	o.NodeLockTimeout = cmp.Or(o.NodeLockTimeout, defaultLockTimeout)

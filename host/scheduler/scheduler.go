@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -23,14 +24,21 @@ import (
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/bind"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/explain"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/handshake"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/plugin"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/preempt"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/resquota"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/roster"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/wake"
+	"github.com/inlay-scheduler/inlay/internal/bell"
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 	"github.com/inlay-scheduler/inlay/internal/recorder"
 )
 
@@ -38,7 +46,7 @@ import (
 func Run(ctx context.Context, client kubernetes.Interface, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s, err := prepare(ctx, options, "")
+	s, err := prepare(ctx, options, "", options.CustomResources != nil)
 	if err != nil {
 		return err
 	}
@@ -63,18 +71,24 @@ func (s *scheduler) connectClient(ctx context.Context, client kubernetes.Interfa
 			s.upstream.Run(ctx)
 		}
 	}
-	return run, s.connect(ctx, cluster{client: client, informers: factory, recorders: recorders, leading: func() error { return nil }})
+	return run, s.connect(ctx, cluster{
+		client: client, custom: s.options.CustomResources, informers: factory, recorders: recorders, leading: func() error { return nil },
+	})
 }
 
 // A scheduler is assembled in two steps, so that a bad file or flag is reported before any connection is made.
 type scheduler struct {
-	options  Options
-	config   *config.KubeSchedulerConfiguration
-	profiles profiles
-	vendors  hami.Vendors
-	selector labels.Selector
-	ranker   *rank.Ranker
+	options   Options
+	config    *config.KubeSchedulerConfiguration
+	profiles  profiles
+	vendors   hami.Vendors
+	selector  labels.Selector
+	quotaArgs quota.Args
+	gates     elasticquota.Gates
+	roster    *roster.Roster
 
+	ranker   *rank.Ranker
+	turn     turn
 	plugin   *plugin.Plugin
 	upstream *upstream.Scheduler
 }
@@ -87,12 +101,13 @@ type cluster struct {
 	leading   func() error
 
 	// Optional.
+	custom           dynamic.Interface
 	dynamicInformers dynamicinformer.DynamicSharedInformerFactory
 	restConfig       *rest.Config
 	options          []upstream.Option
 }
 
-func prepare(ctx context.Context, options Options, configFile string) (s *scheduler, err error) {
+func prepare(ctx context.Context, options Options, configFile string, withQuotas bool) (s *scheduler, err error) {
 	s = &scheduler{options: options}
 	if err = s.options.complete(); err != nil {
 		return nil, err
@@ -106,10 +121,33 @@ func prepare(ctx context.Context, options Options, configFile string) (s *schedu
 	if s.config, err = loadConfig(klog.FromContext(ctx), configFile, &s.options); err != nil {
 		return nil, err
 	}
-	if s.profiles, err = adapt(s.config, s.vendors); err != nil {
+	if err = s.gates.Set(options.QuotaGates); err != nil {
+		return nil, err
+	}
+	plugins := roster.Options{CacheDir: options.CacheDir}
+	if s.quotaArgs, err = takeQuotaArgs(s.config); err == nil {
+		plugins.Files, err = takePlugins(s.config, configFile)
+	}
+	if err == nil {
+		s.profiles, err = adapt(s.config, s.vendors)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", configFile, err)
 	}
-	s.ranker, err = loadPlugins(ctx, &s.options)
+	for _, flag := range options.Plugins {
+		source, err := pluginfile.Parse(flag)
+		if err != nil {
+			return nil, err
+		}
+		plugins.Files = append(plugins.Files, roster.File{Source: source})
+	}
+	if plugins.DeviceConfig, err = s.options.policyConfig(); err != nil {
+		return nil, err
+	}
+	if withQuotas {
+		plugins.QuotaConfig = s.quotaArgs.PluginConfig(s.gates)
+	}
+	s.roster, err = roster.New(ctx, plugins)
 	return s, err
 }
 
@@ -126,13 +164,16 @@ func (s *scheduler) connect(ctx context.Context, c cluster) error {
 	if s.options.NoEvents {
 		recorders = recorder.Silent
 	}
-	s.assemble(logger, c, recorders(s.options.Name))
+	events := recorders(s.options.Name)
+	s.assemble(logger, c, events)
 	p, cfg := s.plugin, s.config
 
 	registry := frameworkruntime.Registry{
 		plugin.Name: func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return p, nil }, //nolint:unparam // The registry sets the type.
 		preempt.Name: func(ctx context.Context, _ runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
-			return preempt.New(ctx, preemptionArgs(cfg, handle.ProfileName()), handle, s.vendors, p.Ledger, s.ranker)
+			return preempt.New(ctx, preemptionArgs(cfg, handle.ProfileName()), handle, preempt.Parts{
+				Vendors: s.vendors, Ledger: p.Ledger, Ranker: s.ranker, Books: p.Books, LacksCards: p.LacksCards,
+			})
 		},
 	}
 	sched, err := upstream.New(ctx, c.client, c.informers, c.dynamicInformers, recorders, append(c.options,
@@ -152,31 +193,63 @@ func (s *scheduler) connect(ctx context.Context, c cluster) error {
 	sched.SchedulePod = p.ShortCut(sched.SchedulePod, s.profiles.shortCut)
 	sched.FailureHandler = p.AfterFailure(sched.FailureHandler)
 
-	nodeAdded := make(chan struct{}, 1)
+	err = s.roster.Start(roster.Host{
+		Ranker: s.ranker, Books: p.Books, Ledger: p.Ledger, Recorder: events, Between: s.turn.between,
+		Swapped: func() { p.Waker.Freed(wake.Place{Swapped: true}) }, Told: func() { p.Waker.Freed(wake.Place{Told: true}) },
+	})
+	if err == nil {
+		err = s.takeOverLoop(ctx, c)
+	}
+	if err != nil {
+		return err
+	}
+	return s.serve(ctx)
+}
+
+// takeOverLoop makes upstream's loop wait for Inlay's parts, for the writer and for its turn.
+func (s *scheduler) takeOverLoop(ctx context.Context, c cluster) error {
+	p, nodeAdded, resources := s.plugin, bell.New(), custom.Client{Interface: c.custom, Discovery: c.client.Discovery()}
 	synced, err := follow(p, c.informers, nodeAdded)
 	if err != nil {
 		return err
 	}
+	quotas := custom.Handler[elasticquota.ElasticQuota]{Set: p.Books.SetQuota, Remove: p.Books.RemoveQuota, Synced: p.Books.Open}
+	synced = append(synced, custom.Follow(ctx, resources, elasticquota.Resource, quotas), s.roster.Follow(resources, c.client.CoreV1()))
+
 	// Upstream asks for its first pod only once it leads, and waits only for its own handlers.
 	lead := sync.OnceValue(func() bool {
 		go p.Waker.Run(ctx)
 		go handshake.Loop{Client: c.client, Nodes: p.HandOver.Nodes, VendorsOn: p.Ledger.VendorsOn, Added: nodeAdded}.Run(ctx)
-		return cache.WaitForCacheSync(ctx.Done(), synced...)
+		go s.roster.Publish(ctx, resources)
+		if !cache.WaitForCacheSync(ctx.Done(), synced...) {
+			return false
+		}
+		p.Books.Lead(ctx)
+		go explain.Service{Client: c.client, Custom: resources, Try: s.explain}.Run(ctx)
+		return true
 	})
-	next := sched.NextEntity
-	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
-		if !lead() {
+	next, holding := s.upstream.NextEntity, false
+	s.upstream.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
+		if holding {
+			s.turn.give()
+		}
+		if holding = false; !lead() {
 			return nil, nil
 		}
 		p.HandOver.Writer.AwaitRoom(ctx)
-		return next(logger)
+		entity, err := next(logger)
+		if holding = s.turn.take(ctx) == nil; !holding {
+			return nil, nil
+		}
+		return entity, err
 	}
-	return s.serve(ctx)
+	return nil
 }
 
 // assemble makes the framework plugin and its parts.
 func (s *scheduler) assemble(logger klog.Logger, c cluster, recorder events.EventRecorder) {
 	core := c.informers.Core().V1()
+	s.ranker, s.turn = rank.New(time.Now), make(turn, 1)
 	p := &plugin.Plugin{Vendors: s.vendors, Ranker: s.ranker, Events: plugin.Events{Successes: s.options.SuccessEvents}}
 	if !s.options.NoEvents {
 		p.Events.Recorder = recorder
@@ -185,17 +258,26 @@ func (s *scheduler) assemble(logger klog.Logger, c cluster, recorder events.Even
 		logger.Info("Cannot read an annotation", "object", name, "problem", message)
 		recorder.Eventf(object, nil, corev1.EventTypeWarning, reason, "Read", "%s", message)
 	}
-	p.Waker = wake.New(p.MayFit, func(pod *corev1.Pod) {
+	activate := func(pod *corev1.Pod) {
 		s.upstream.SchedulingQueue.Activate(logger, map[string]*corev1.Pod{pod.Name: pod})
-	})
+	}
+	nodeFreed := func(node string) { p.Waker.Freed(wake.Place{Node: node}) }
+	p.Waker = wake.New(p.MayFit, activate)
 	p.Ledger = ledger.New(ledger.Options{
 		Vendors: s.vendors, Selector: s.selector, Serves: s.serves, Matters: s.ranker.Distinguishes,
-		NodeFreed:   func(node string) { p.Waker.Freed(wake.Place{Node: node}) },
+		NodeFreed:   nodeFreed,
 		QuotaFreed:  func(namespace string) { p.Waker.Freed(wake.Place{Namespace: namespace}) },
 		NodeProblem: func(node *corev1.Node, text string) { problem(node, klog.KObj(node), "InvalidRegistration", text) },
 		PodProblem:  func(pod *corev1.Pod, text string) { problem(pod, klog.KObj(pod), "InvalidAllocation", text) },
 	})
 	p.Quotas = resquota.New(s.vendors, p.Ledger, core.ResourceQuotas().Lister())
+	o := &s.options
+	p.Books = quota.New(quota.Options{
+		Args: s.quotaArgs, Gates: s.gates, NoStatus: o.NoQuotaStatus,
+		Reclaim: quota.Reclaim{Mode: quota.Mode(o.QuotaReclaim), Delay: o.QuotaReclaimDelay, PerSecond: o.QuotaReclaimRate},
+		Vendors: s.vendors, Ledger: p.Ledger, Pods: core.Pods().Lister(), Client: c.client, Custom: c.custom, Recorder: recorder,
+		Leading: c.leading, Wake: activate, NodeFreed: nodeFreed,
+	})
 	p.HandOver = &bind.HandOver{
 		Writer: bind.NewWriter(c.client, s.options.MaxWrites, c.leading),
 		Ledger: p.Ledger, Nodes: core.Nodes().Lister(), Pods: core.Pods().Lister(),

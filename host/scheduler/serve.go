@@ -20,7 +20,7 @@ import (
 func (s *scheduler) serve(ctx context.Context) error {
 	if address := s.options.MetricsAddress; address != "" {
 		registry := prometheus.NewRegistry()
-		registry.MustRegister(gauges.New(s.plugin.Ledger, s.plugin.Quotas, s.options.LegacyMetrics))
+		registry.MustRegister(gauges.New(s.plugin.Ledger, s.plugin.Quotas, s.options.LegacyMetrics), s.roster, s.plugin.Books)
 		handler := promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4})
 		// The address is a default, and no reason to leave pods unscheduled.
 		if err := listen(ctx, address, "GET /metrics", handler); err != nil {

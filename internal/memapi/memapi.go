@@ -120,6 +120,9 @@ func (p pods) EvictV1(ctx context.Context, eviction *policyv1.Eviction) error {
 			return err
 		}
 	}
+	if eviction.DeleteOptions != nil && len(eviction.DeleteOptions.DryRun) > 0 {
+		return nil
+	}
 	return p.Delete(ctx, eviction.Name, metav1.DeleteOptions{})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/internal/bell"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
@@ -38,7 +40,7 @@ type HandOver struct {
 type queue struct {
 	// turn is a lock that is granted in the order asked for.
 	turn    chan struct{}
-	changed chan struct{}
+	changed bell.Bell
 	users   int
 	// last is the pod that was bound last. It belongs to the turn's holder.
 	last *corev1.Pod
@@ -49,10 +51,7 @@ func (h *HandOver) Changed(node string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if q := h.queues[node]; q != nil {
-		select {
-		case q.changed <- struct{}{}:
-		default:
-		}
+		q.changed.Ring()
 		h.prune(node, q)
 	}
 }
@@ -79,7 +78,7 @@ func (h *HandOver) join(node string, users int) *queue {
 		if h.queues == nil {
 			h.queues = map[string]*queue{}
 		}
-		q = &queue{turn: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
+		q = &queue{turn: make(chan struct{}, 1), changed: bell.New()}
 		h.queues[node] = q
 	}
 	q.users += users
@@ -87,10 +86,12 @@ func (h *HandOver) join(node string, users int) *queue {
 	return q
 }
 
-// Bind binds a pod when its node is ready for it.
-func (h *HandOver) Bind(ctx context.Context, pod *ledger.Pod, node *corev1.Node) error {
+// Bind binds a pod when its node is ready for it, with further annotations besides those of its cards.
+func (h *HandOver) Bind(ctx context.Context, pod *ledger.Pod, node *corev1.Node, further map[string]string) error {
 	write := func() error {
-		annotations := pod.Allocation.Annotations(pod.Object, pod.Requests, node.Name, h.Now())
+		annotations := map[string]string{}
+		maps.Copy(annotations, further)
+		maps.Copy(annotations, pod.Allocation.Annotations(pod.Object, pod.Requests, node.Name, h.Now()))
 		return h.Writer.Bind(ctx, pod.Object, node.Name, annotations)
 	}
 	kind := hami.HandOverOf(node)

@@ -14,6 +14,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/inlay-scheduler/inlay/internal/bell"
 )
 
 const (
@@ -31,12 +33,12 @@ type Writer struct {
 	leading func() error
 	slots   chan struct{}
 	queued  atomic.Int64
-	drained chan struct{}
+	drained bell.Bell
 }
 
 // NewWriter returns a writer with at most limit requests in flight. More would only make the API server slower.
 func NewWriter(client kubernetes.Interface, limit int, leading func() error) *Writer {
-	return &Writer{client: client, leading: leading, slots: make(chan struct{}, limit), drained: make(chan struct{}, 1)}
+	return &Writer{client: client, leading: leading, slots: make(chan struct{}, limit), drained: bell.New()}
 }
 
 // AwaitRoom blocks while as many writes wait for a slot as there are slots, so that decisions do not run far
@@ -63,10 +65,7 @@ func (w *Writer) do(ctx context.Context, request func(context.Context) error) er
 	}
 	// Waking the scheduling loop for a batch costs less than waking it for each pod.
 	if w.queued.Add(-1) <= int64(cap(w.slots))/2 {
-		select {
-		case w.drained <- struct{}{}:
-		default:
-		}
+		w.drained.Ring()
 	}
 	if err != nil {
 		return notSentError{err}

@@ -51,7 +51,7 @@ func (h Handler) filter(args *extenderv1.ExtenderArgs) (*extenderv1.ExtenderFilt
 	if len(pod.Requests) == 0 {
 		return &extenderv1.ExtenderFilterResult{Nodes: args.Nodes, NodeNames: args.NodeNames}, nil
 	}
-	query := h.Ranker.Query(pod, nil)
+	query := rank.NewQuery(pod, nil)
 	result := &extenderv1.ExtenderFilterResult{FailedNodes: extenderv1.FailedNodesMap{}, NodeNames: &[]string{}}
 	var err error
 	fits := func(name string, node *ledger.Node) bool {

@@ -73,55 +73,21 @@ func (p *Pod) Wants(cardMiB int64) map[string]Amount {
 	return amounts
 }
 
-// ChargeOn returns, by vendor, what a pod's allocation on the node counts for.
-func (p *Pod) ChargeOn(node *Node) map[string]Amount { return p.charge(node.hardware) }
-
-func (p *Pod) charge(h *hardware) map[string]Amount {
-	if len(p.Requests) == 0 {
-		return nil
-	}
-	amounts := p.Wants(0)
-	for vendor, amount := range amounts {
-		amounts[vendor] = Amount{CorePercent: amount.CorePercent}
-	}
-	for _, held := range p.holdings() {
-		amount := amounts[held.vendor]
-		if amount.MemoryMiB += held.most.MemoryMiB; held.id == "" {
-			amount.MemoryMiB += int64(held.most.Slots) * h.cardMiB(held.vendor)
-		}
-		amounts[held.vendor] = amount
-	}
-	return amounts
-}
-
-// cardMiB is the size of the vendor's first card, or 0 if the node is unknown.
-func (h *hardware) cardMiB(vendor string) int64 {
-	if h != nil {
-		for _, card := range h.cards {
-			if card.Vendor == vendor {
-				return card.MemoryMib
-			}
-		}
-	}
-	return 0
-}
-
 // recharge counts a node's pods again after its cards have changed.
 func (l *Ledger) recharge(node *nodeEntry) {
 	for _, pod := range node.pods {
 		entry := l.pods[pod.Object.UID]
-		l.account(entry, -1)
-		entry.charge = pod.charge(node.hardware)
-		l.account(entry, +1)
+		l.unhold(entry.Holding)
+		l.hold(entry, pod, entry.Node)
 	}
 }
 
-func (l *Ledger) account(entry *podEntry, sign int) {
-	if len(entry.pod.Requests) == 0 {
+func (l *Ledger) account(h *Holding, sign int) {
+	if len(h.Pod.Requests) == 0 {
 		return
 	}
-	object := entry.pod.Object
-	namespace, scope := object.Namespace, entry.pod.Scope()
+	object := h.Pod.Object
+	namespace, scope := object.Namespace, h.Pod.Scope()
 	if l.charges[namespace] == nil {
 		l.charges[namespace] = map[Scope]*Charge{}
 	}
@@ -130,7 +96,7 @@ func (l *Ledger) account(entry *podEntry, sign int) {
 		charge = &Charge{Example: object, Amounts: map[string]Amount{}}
 		l.charges[namespace][scope] = charge
 	}
-	for vendor, amount := range entry.charge {
+	for vendor, amount := range h.Cost.Amounts {
 		sum := charge.Amounts[vendor]
 		charge.Amounts[vendor] = Amount{sum.MemoryMiB + int64(sign)*amount.MemoryMiB, sum.CorePercent + int64(sign)*amount.CorePercent}
 	}

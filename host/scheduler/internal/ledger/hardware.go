@@ -18,6 +18,9 @@ const (
 	reasonMIG       = "CardInDynamicMIGMode"
 )
 
+// Broken reports whether a card is unavailable for some other reason than a cordon.
+func Broken(card *abi.Card) bool { return card.Unavailable != "" && card.Unavailable != reasonCordoned }
+
 // nominalMiB stands in for the size of a whole card when no label gives it. No share is ever cut from it.
 const nominalMiB = 1
 

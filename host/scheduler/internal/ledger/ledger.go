@@ -47,6 +47,8 @@ type Ledger struct {
 	priorities                map[int32]int
 	charges                   map[string]map[Scope]*Charge
 	smallestCard, largestCard int64
+	feeds                     []*Feed
+	lastID                    uint64
 }
 
 // A nodeEntry has no object while pods name a node that is unknown.
@@ -59,11 +61,9 @@ type nodeEntry struct {
 }
 
 type podEntry struct {
-	pod  *Pod
-	node string
+	*Holding
 	// reserved is set until the API shows the pod as bound.
 	reserved bool
-	charge   map[string]Amount
 }
 
 // New returns an empty ledger.
@@ -172,13 +172,13 @@ func (l *Ledger) SetPod(object *corev1.Pod) *Pod {
 
 	l.mu.Lock()
 	old := l.pods[object.UID]
-	if old != nil && old.node == node && old.pod.holdsSame(pod) {
+	if old != nil && old.Node == node && old.Pod.holdsSame(pod) {
 		old.reserved = false
 		l.mu.Unlock()
 		return pod
 	}
 	l.remove(old)
-	l.add(&podEntry{pod: pod, node: node})
+	l.add(&podEntry{}, pod, node)
 	l.mu.Unlock()
 
 	if err != nil {
@@ -209,9 +209,9 @@ func (l *Ledger) announce(removed *podEntry) {
 	if removed == nil {
 		return
 	}
-	l.options.NodeFreed(removed.node)
-	if len(removed.pod.Requests) > 0 {
-		l.options.QuotaFreed(removed.pod.Object.Namespace)
+	l.options.NodeFreed(removed.Node)
+	if len(removed.Pod.Requests) > 0 {
+		l.options.QuotaFreed(removed.Pod.Object.Namespace)
 	}
 }
 
@@ -233,31 +233,30 @@ func (l *Ledger) Reserve(pod *Pod, chosenOn *Node, positions []uint32) (*Pod, er
 		return nil, fmt.Errorf("node %s changed during scheduling: %w", name, err)
 	}
 	held := pod.Holding(allocation)
-	l.add(&podEntry{pod: held, node: name, reserved: true})
+	l.add(&podEntry{reserved: true}, held, name)
 	return held, nil
 }
 
-func (l *Ledger) add(entry *podEntry) {
-	l.pods[entry.pod.Object.UID] = entry
-	node := l.touch(entry.node)
-	node.pods = append(slices.Clip(node.pods), entry.pod)
-	l.priorities[entry.pod.Priority]++
-	entry.charge = entry.pod.charge(node.hardware)
-	l.account(entry, +1)
+func (l *Ledger) add(entry *podEntry, pod *Pod, name string) {
+	l.pods[pod.Object.UID] = entry
+	node := l.touch(name)
+	node.pods = append(slices.Clip(node.pods), pod)
+	l.priorities[pod.Priority]++
+	l.hold(entry, pod, name)
 }
 
 func (l *Ledger) remove(entry *podEntry) {
 	if entry == nil {
 		return
 	}
-	delete(l.pods, entry.pod.Object.UID)
-	node := l.touch(entry.node)
-	node.pods = slices.DeleteFunc(slices.Clone(node.pods), func(p *Pod) bool { return p == entry.pod })
-	l.prune(entry.node)
-	if l.priorities[entry.pod.Priority]--; l.priorities[entry.pod.Priority] == 0 {
-		delete(l.priorities, entry.pod.Priority)
+	delete(l.pods, entry.Pod.Object.UID)
+	node := l.touch(entry.Node)
+	node.pods = slices.DeleteFunc(slices.Clone(node.pods), func(p *Pod) bool { return p == entry.Pod })
+	l.prune(entry.Node)
+	if l.priorities[entry.Pod.Priority]--; l.priorities[entry.Pod.Priority] == 0 {
+		delete(l.priorities, entry.Pod.Priority)
 	}
-	l.account(entry, -1)
+	l.unhold(entry.Holding)
 }
 
 func (l *Ledger) snapshot(name string) *Node {

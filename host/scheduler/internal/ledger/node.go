@@ -165,16 +165,3 @@ func objection(request *abi.Request, card *abi.Card, extra Use) string {
 	}
 	return request.Objection(card)
 }
-
-// ShareOf returns how many cards a pod holds. A share counts as the larger of its memory and core fractions.
-func (n *Node) ShareOf(pod *Pod) (cards float64) {
-	for _, h := range pod.holdings() {
-		if h.id == "" {
-			cards += float64(h.most.Slots)
-		} else if i := n.Find(h.vendor, h.id); i >= 0 {
-			card := n.Cards[i]
-			cards += max(float64(h.most.MemoryMiB)/float64(max(card.MemoryMib, 1)), float64(h.most.Cores)/float64(max(card.Cores, 1)))
-		}
-	}
-	return cards
-}

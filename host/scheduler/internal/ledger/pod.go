@@ -27,7 +27,7 @@ type Pod struct {
 // Describe reads what a pod wants. With an error the result is still the best reading.
 func Describe(vendors hami.Vendors, object *corev1.Pod) (*Pod, error) {
 	requests, err := vendors.Requests(object)
-	pod := &Pod{Object: object, Priority: corev1helpers.PodPriority(object), Requests: requests, initDone: initDone(object)}
+	pod := &Pod{Object: object, Priority: corev1helpers.PodPriority(object), Requests: requests, initDone: hami.InitDone(object)}
 	// The general rule costs several maps for each pod, and for most pods comes to a plain sum.
 	if spec := &object.Spec; len(spec.InitContainers)+len(spec.Overhead)+len(object.Status.ContainerStatuses) == 0 && spec.Resources == nil {
 		for i := range spec.Containers {
@@ -46,24 +46,6 @@ func (p *Pod) request(resources corev1.ResourceList) {
 	cpu, memory := resources[corev1.ResourceCPU], resources[corev1.ResourceMemory]
 	p.CPUMilli += cpu.MilliValue()
 	p.MemoryBytes += memory.Value()
-}
-
-// initDone needs an init container to have run, so that a pod without any reads the same all its life.
-func initDone(pod *corev1.Pod) bool {
-	done := false
-	for i := range pod.Spec.InitContainers {
-		container := &pod.Spec.InitContainers[i]
-		if container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways {
-			continue
-		}
-		done = slices.ContainsFunc(pod.Status.InitContainerStatuses, func(s corev1.ContainerStatus) bool {
-			return s.Name == container.Name && s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
-		})
-		if !done {
-			break
-		}
-	}
-	return done
 }
 
 // Holding returns a copy of the pod that holds the allocation.

@@ -5,22 +5,21 @@ package plugin
 import (
 	"context"
 	"errors"
-	"maps"
+	"math"
 	"sync"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
-	apiequality "k8s.io/apimachinery/pkg/api/equality"
-	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/klog/v2"
+	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
-	schedutil "k8s.io/kubernetes/pkg/scheduler/util"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/bind"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/resquota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/wake"
+	"github.com/inlay-scheduler/inlay/internal/explanation"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
@@ -34,6 +33,7 @@ type Plugin struct {
 	Ledger   *ledger.Ledger
 	Ranker   *rank.Ranker
 	Quotas   *resquota.Checker
+	Books    *quota.Books
 	Waker    *wake.Waker
 	HandOver *bind.HandOver
 	Events   Events
@@ -55,43 +55,64 @@ var (
 
 // An attempt is what one scheduling cycle knows of its pod.
 type attempt struct {
-	pod     *ledger.Pod
-	seen    wake.Ticket
-	limited bool
-	budgets []*abi.Budget
-	query   *rank.Query
-	ranking rank.Ranking
+	pod      *ledger.Pod
+	seen     wake.Ticket
+	limited  bool
+	budgets  []*abi.Budget
+	standing *quota.Standing
+	query    *rank.Query
+	ranking  rank.Ranking
 	// refused returns the ranking's refusals; it is nil if there is no ranking.
 	refused func() map[string][]string
 
+	// filtered holds the nodes that are known to have failed a filter.
+	filtered sets.Set[string]
+
 	// Set by Reserve.
-	held *ledger.Pod
-	node *corev1.Node
+	held     *ledger.Pod
+	node     *corev1.Node
+	decision *explanation.Decision
 }
 
 // Name implements fwk.Plugin.
 func (*Plugin) Name() string { return Name }
 
 // PreFilter ranks all nodes in one go, so that Filter and Score find their answers cached.
-func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, object *corev1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	a := &attempt{seen: p.Waker.Begin(object.UID)}
-	p.latest.Store(nil)
+func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, object *corev1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+	a, dry := &attempt{}, dryRunIn(state)
 	state.Write(stateKey, &cycle{attempt: a})
+	if dry == nil {
+		a.seen = p.Waker.Begin(object.UID)
+		p.latest.Store(nil)
+	}
 	var err error
 	if a.pod, err = ledger.Describe(p.Vendors, object); err != nil {
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, err.Error())
 	}
-	p.latest.Store(a)
-	if _, absent := state.Read(repeatKey); absent != nil {
-		p.Ranker.Arrive(a.pod)
+	if dry == nil {
+		p.latest.Store(a)
+		if _, absent := state.Read(repeatKey); absent != nil {
+			p.Ranker.Arrive(a.pod)
+		}
 	}
 	var refusal string
 	a.budgets, refusal = p.Quotas.Check(a.pod)
 	if a.limited = refusal != "" || len(a.budgets) > 0; refusal != "" {
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, refusal)
 	}
+	if dry == nil {
+		a.standing, err = p.Books.Admit(ctx, object)
+	} else {
+		a.standing = dry.standing
+	}
+	if err != nil {
+		return nil, fwk.AsStatus(err)
+	}
+	state.Write(quota.StateKey, a.standing)
 	p.Ranker.Sync(p.Ledger.Changes())
-	a.query = p.Ranker.Query(a.pod, a.budgets)
+	if a.query = rank.NewQuery(a.pod, a.budgets); a.standing.Refused() {
+		return nil, fwk.NewStatus(fwk.Unschedulable, a.standing.Reason)
+	}
 	if a.ranking, err = p.Ranker.Rank(a.query); err != nil {
 		return nil, fwk.AsStatus(err)
 	}
@@ -113,11 +134,31 @@ func (p *Plugin) judge(state fwk.CycleState, info fwk.NodeInfo) (rank.Verdict, e
 	if err != nil {
 		return rank.Verdict{}, err
 	}
-	node, refusal := p.suppose(c, info.Node().Name)
+	name := info.Node().Name
+	node, refusal := p.suppose(c, name)
 	if refusal != "" {
 		return rank.Verdict{Reason: refusal}, nil
 	}
-	return p.Ranker.Judge(c.query, node)
+	if verdict, err := p.Ranker.Judge(c.query, node); err != nil || verdict.Reason != "" || c.standing == nil || c.standing.Reason == "" {
+		return verdict, err
+	} else if refusal, err = p.Books.RefusalOn(c.standing, name, c.gone()); err != nil || refusal == "" {
+		return verdict, err
+	}
+	return rank.Verdict{Reason: refusal, Refuser: "quota"}, nil
+}
+
+// LacksCards reports whether the device plugin refuses a node, with the pods that are nominated to it.
+func (p *Plugin) LacksCards(state fwk.CycleState, name string) bool {
+	c, err := cycleOf(state)
+	if err != nil || len(c.pod.Requests) == 0 {
+		return false
+	}
+	node, refusal := p.suppose(p.withNominated(c, name, math.MinInt32), name)
+	if refusal != "" {
+		return true
+	}
+	verdict, err := p.Ranker.Judge(c.query, node)
+	return err == nil && verdict.Cards
 }
 
 // Score is in thousandths of a point until NormalizeScore.
@@ -151,13 +192,7 @@ func (p *Plugin) Reserve(_ context.Context, state fwk.CycleState, object *corev1
 		return fwk.AsStatus(err)
 	}
 	// Cards that are kept for nominated pods must be avoided here as they were in Filter.
-	view := &cycle{attempt: c.attempt}
-	for _, nominated := range p.Nominator.NominatedPodsForNode(name) {
-		if other := nominated.GetPod(); other.UID != object.UID && corev1helpers.PodPriority(other) >= c.pod.Priority {
-			view.edits = append(view.edits, edit{node: name, pod: other, present: true})
-		}
-	}
-	node, refusal := p.suppose(view, name)
+	node, refusal := p.suppose(p.withNominated(c, name, c.pod.Priority), name)
 	var assignment rank.Assignment
 	if refusal == "" {
 		if assignment, err = p.Ranker.Assign(c.query, node); err != nil {
@@ -165,17 +200,36 @@ func (p *Plugin) Reserve(_ context.Context, state fwk.CycleState, object *corev1
 		}
 		refusal = assignment.Reason
 	}
+	if refusal == "" && c.standing != nil {
+		if refusal, err = p.Books.Confirm(c.standing, name, assignment.Pod.CostOn(node)); err != nil {
+			return fwk.AsStatus(err)
+		}
+	}
 	if refusal != "" {
 		return fwk.NewStatus(fwk.Unschedulable, refusal)
 	}
+	c.ranking.Decided(name, assignment.Positions)
 	if c.held, err = p.Ledger.Reserve(c.pod, node, assignment.Positions); err != nil {
 		return fwk.AsStatus(err)
 	}
-	c.node = node.Object
+	p.Books.Follow(object.UID)
+	c.node, c.decision = node.Object, c.top(name)
 	p.Waker.Done(object.UID)
 	p.nominationEnded(object)
 	p.Events.chosen(c.attempt, name)
 	return nil
+}
+
+func (a *attempt) filter(node string) {
+	if a.filtered == nil {
+		a.filtered = sets.New[string]()
+	}
+	a.filtered.Insert(node)
+}
+
+func (a *attempt) top(node string) *explanation.Decision {
+	const runnersUp = 2
+	return a.ranking.Top(node, runnersUp, a.filtered.Has)
 }
 
 // nominationEnded wakes the pods that were kept off a node for this one's sake.
@@ -188,6 +242,7 @@ func (p *Plugin) nominationEnded(pod *corev1.Pod) {
 // Unreserve implements fwk.ReservePlugin.
 func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, _ string) {
 	p.Ledger.Unreserve(pod.UID)
+	p.Books.Follow(pod.UID)
 }
 
 // Bind writes the pod's node and cards at once.
@@ -199,35 +254,7 @@ func (p *Plugin) Bind(ctx context.Context, state fwk.CycleState, _ *corev1.Pod, 
 	if c.held == nil {
 		return fwk.AsStatus(errors.New("no cards were reserved; enable " + Name + " at every extension point"))
 	}
-	err = p.HandOver.Bind(ctx, c.held, c.node)
+	err = p.HandOver.Bind(ctx, c.held, c.node, c.decision.Annotation())
 	p.Events.bound(c.held, c.node.Name, err)
 	return fwk.AsStatus(err)
-}
-
-// EventsToRegister leaves out most changes to nodes and placed pods: the framework could retry a pod before the
-// ledger has seen them, so the waker handles those.
-func (p *Plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
-	return []fwk.ClusterEventWithHint{
-		{Event: fwk.ClusterEvent{Resource: fwk.TargetPod, ActionType: fwk.Update}, QueueingHintFn: afterOwnUpdate},
-		{Event: fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete}, QueueingHintFn: afterDeletion},
-		{Event: fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add | fwk.UpdateNodeAllocatable}, QueueingHintFn: p.afterAllocatableChange},
-	}, nil
-}
-
-func afterOwnUpdate(_ klog.Logger, _ *corev1.Pod, before, after any) (fwk.QueueingHint, error) {
-	old, updated, err := schedutil.As[*corev1.Pod](before, after)
-	if err != nil || !maps.Equal(old.Annotations, updated.Annotations) || !maps.Equal(old.Labels, updated.Labels) ||
-		!apiequality.Semantic.DeepEqual(old.Spec, updated.Spec) {
-		return fwk.Queue, err
-	}
-	return fwk.QueueSkip, nil
-}
-
-// afterDeletion reacts only to a pod that was nominated, which the ledger never held.
-func afterDeletion(_ klog.Logger, _ *corev1.Pod, before, after any) (fwk.QueueingHint, error) {
-	deleted, _, err := schedutil.As[*corev1.Pod](before, after)
-	if err != nil || deleted.Spec.NodeName == "" {
-		return fwk.Queue, err
-	}
-	return fwk.QueueSkip, nil
 }

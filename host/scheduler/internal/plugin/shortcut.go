@@ -97,6 +97,7 @@ func (p *Plugin) schedule(ctx context.Context, profile framework.Framework, stat
 			diagnosis.AddPluginStatus(status)
 			return false
 		}
+		diagnosis.NodeToStatus.ForEachExplicitNode(func(name string, _ *fwk.Status) { c.filter(name) })
 		result = scheduler.ScheduleResult{SuggestedHost: name, EvaluatedNodes: diagnosis.NodeToStatus.Len() + 1, FeasibleNodes: 1}
 		err = status.AsError()
 		return true

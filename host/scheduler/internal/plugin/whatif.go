@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
@@ -71,18 +72,46 @@ func record(state fwk.CycleState, e edit) *fwk.Status {
 	return nil
 }
 
+// gone returns the pods that are supposed gone.
+func (c *cycle) gone() (pods []*corev1.Pod) {
+	for _, e := range c.edits {
+		if !e.present {
+			pods = append(pods, e.pod)
+		}
+	}
+	return pods
+}
+
+// withNominated returns a what-if with the node's nominated pods of at least that priority.
+func (p *Plugin) withNominated(c *cycle, name string, priority int32) *cycle {
+	view := &cycle{attempt: c.attempt}
+	for _, nominated := range p.Nominator.NominatedPodsForNode(name) {
+		if other := nominated.GetPod(); other.UID != c.pod.Object.UID && corev1helpers.PodPriority(other) >= priority {
+			view.edits = append(view.edits, edit{node: name, pod: other, present: true})
+		}
+	}
+	return view
+}
+
 // suppose returns a node with the cycle's edits applied, or why the pod cannot go there.
 func (p *Plugin) suppose(c *cycle, name string) (node *ledger.Node, refusal string) {
 	if node = p.Ranker.Node(name); node == nil {
 		return nil, rank.ReasonUnknownNode
 	}
-	if len(c.edits) == 0 {
+	// Upstream keeps a node only from less important pods. A borrower that matters more would take it straight back.
+	edits := slices.Clip(c.edits)
+	if c.standing.Confined() {
+		for _, pod := range c.standing.Kept[name] {
+			edits = append(edits, edit{node: name, pod: pod, present: true})
+		}
+	}
+	if len(edits) == 0 {
 		return node, ""
 	}
 	node = node.Without(func(pod *ledger.Pod) bool {
 		return slices.ContainsFunc(c.edits, func(e edit) bool { return !e.present && e.pod.UID == pod.Object.UID })
 	})
-	for _, e := range c.edits {
+	for _, e := range edits {
 		if !e.present || e.node != name || slices.ContainsFunc(node.Pods, func(pod *ledger.Pod) bool { return pod.Object.UID == e.pod.UID }) {
 			continue
 		}
@@ -93,6 +122,9 @@ func (p *Plugin) suppose(c *cycle, name string) (node *ledger.Node, refusal stri
 		}
 		node = node.With(append(slices.Clip(node.Pods), nominated))
 	}
+	if len(edits) > len(c.edits) && !node.MayFit(c.pod) {
+		return nil, reasonNominated
+	}
 	return node, ""
 }
 
@@ -102,7 +134,7 @@ func (p *Plugin) hold(object *corev1.Pod, node *ledger.Node) (held *ledger.Pod, 
 	if err != nil {
 		return pod, true
 	}
-	query := p.Ranker.Query(pod, nil)
+	query := rank.NewQuery(pod, nil)
 	assignment, err := p.Ranker.Assign(query, node)
 	if err == nil && assignment.Reason != "" {
 		assignment, err = p.Ranker.Assign(query, node.Without(func(pod *ledger.Pod) bool { return pod.Object.DeletionTimestamp != nil }))

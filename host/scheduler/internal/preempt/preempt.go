@@ -12,69 +12,107 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
-	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
-	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
 	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
 // Name takes DefaultPreemption's place in a profile.
 const Name = "InlayPreemption"
 
+// Parts are what preemption shares with the framework plugin.
+type Parts struct {
+	Vendors hami.Vendors
+	Ledger  *ledger.Ledger
+	Ranker  *rank.Ranker
+	Books   *quota.Books
+	// LacksCards reports whether the device plugin refuses a node.
+	LacksCards func(state fwk.CycleState, node string) bool
+}
+
 // A Plugin serves one profile.
 type Plugin struct {
 	*defaultpreemption.DefaultPreemption
-	vendors hami.Vendors
-	ledger  *ledger.Ledger
-	ranker  *rank.Ranker
-	handle  fwk.Handle
+	Parts
+	// lifetime outlasts the scheduling cycle in which an eviction begins.
+	lifetime context.Context
+	handle   fwk.Handle
 }
 
 // New takes DefaultPreemption's arguments.
-func New(ctx context.Context, args runtime.Object, handle fwk.Handle, vendors hami.Vendors, ledger *ledger.Ledger, ranker *rank.Ranker) (*Plugin, error) {
+func New(ctx context.Context, args runtime.Object, handle fwk.Handle, parts Parts) (*Plugin, error) {
 	upstream, err := defaultpreemption.New(ctx, args, handle, feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate))
 	if err != nil {
 		return nil, err
 	}
-	p := &Plugin{DefaultPreemption: upstream, vendors: vendors, ledger: ledger, ranker: ranker, handle: handle}
-	upstream.Evaluator = preemption.NewEvaluator(Name, handle, p, upstream.Executor)
-	return p, nil
+	upstream.Evaluator.PluginName = Name
+	return &Plugin{DefaultPreemption: upstream, Parts: parts, lifetime: ctx, handle: handle}, nil
 }
 
 // Name implements fwk.Plugin.
 func (*Plugin) Name() string { return Name }
 
-// PostFilter returns at once where there is nobody to evict, since trying costs a pass over every node.
+// PostFilter first takes back what the pod's quota has lent, and then preempts within the quota. It returns at once
+// where there is nobody to evict, since trying costs a pass over every node.
 func (p *Plugin) PostFilter(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, statuses fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
-	if pod.Status.NominatedNodeName == "" && !p.ledger.HasPodBelow(corev1helpers.PodPriority(pod)) {
-		return nil, fwk.NewStatus(fwk.Unschedulable, "preemption: no pod has a lower priority.")
-	}
-	if p.roomIsComing(pod) {
+	standing := quota.StandingIn(state)
+	step, note := p.Books.NextStep(standing)
+	lower := p.Ledger.HasPodBelow(corev1helpers.PodPriority(pod)) && p.Books.MayPreempt(standing)
+	switch {
+	case step == quota.Hold:
+		return nil, fwk.NewStatus(fwk.Unschedulable, "reclaim: "+note+".")
+	case step == quota.Nothing && !lower && pod.Status.NominatedNodeName == "":
+		return nil, fwk.NewStatus(fwk.Unschedulable, "preemption: no pod has a lower priority"+where(standing)+".")
+	case !standing.Refused() && p.roomIsComing(pod) || p.Books.Outdated(standing):
 		return nil, fwk.NewStatus(fwk.Unschedulable, "preemption: a pod has just ended, which may be enough.")
 	}
-	return p.DefaultPreemption.PostFilter(ctx, state, pod, statuses)
+	if step == quota.Search {
+		node, outcome, err := p.search(pod, standing, abi.Purpose_PURPOSE_RECLAIM).reclaim(ctx, state, statuses)
+		if err != nil {
+			return nil, fwk.AsStatus(err)
+		}
+		if note = "reclaim: " + outcome + ". "; node != "" {
+			return framework.NewPostFilterResultWithNominatedNode(node), fwk.NewStatus(fwk.Success, note)
+		}
+		if !lower {
+			return framework.NewPostFilterResultWithNominatedNode(""), fwk.NewStatus(fwk.Unschedulable, note)
+		}
+	}
+	result, status := p.search(pod, standing, abi.Purpose_PURPOSE_PREEMPT).PostFilter(ctx, state, pod, statuses)
+	if note != "" {
+		status = fwk.NewStatus(status.Code(), note+status.Message())
+	}
+	return result, status
+}
+
+func where(standing *quota.Standing) string {
+	if standing.Named() {
+		return " in its quota"
+	}
+	return ""
 }
 
 // roomIsComing reports whether the pod may have been refused only because the plugins were shown pods that are
 // already gone, such as its own victims. Evicting others would be in vain, and the waker is about to retry it.
 func (p *Plugin) roomIsComing(object *corev1.Pod) bool {
-	pod, _ := ledger.Describe(p.vendors, object) // A malformed pod fits nowhere either way.
+	pod, _ := ledger.Describe(p.Vendors, object) // A malformed pod fits nowhere either way.
 	pods := p.handle.SharedInformerFactory().Core().V1().Pods().Lister()
 	gone := func(held *ledger.Pod) bool {
 		cached, err := pods.Pods(held.Object.Namespace).Get(held.Object.Name)
 		return err != nil || cached.UID != held.Object.UID
 	}
-	return slices.ContainsFunc(p.ranker.Nodes(), func(node *ledger.Node) bool {
+	return slices.ContainsFunc(p.Ranker.Nodes(), func(node *ledger.Node) bool {
 		return slices.ContainsFunc(node.Pods, gone) && node.Without(gone).MayFit(pod)
 	})
 }
@@ -88,45 +126,4 @@ func (p *Plugin) PreEnqueue(ctx context.Context, pod *corev1.Pod) *fwk.Status {
 		time.AfterFunc(again, func() { p.handle.Activate(klog.FromContext(ctx), map[string]*corev1.Pod{pod.Name: pod}) })
 	}
 	return status
-}
-
-// SelectVictimsOnNode implements preemption.Interface.
-func (p *Plugin) SelectVictimsOnNode(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, info fwk.NodeInfo,
-	candidates []*preemption.DomainVictim, pdbs []*policyv1.PodDisruptionBudget,
-) ([]*corev1.Pod, int, *fwk.Status) {
-	node := p.ranker.Node(info.Node().Name)
-	wants, _ := ledger.Describe(p.vendors, pod) // A malformed pod is refused before preemption.
-	upstream := *p.DefaultPreemption
-	upstream.MoreImportantVictim = moreImportant(node)
-	choose := func(among []*preemption.DomainVictim) (*extenderv1.Victims, *fwk.Status) {
-		pods, violations, status := upstream.SelectVictimsOnNode(ctx, state.Clone(), pod, info.Snapshot(), among, pdbs)
-		return &extenderv1.Victims{Pods: pods, NumPDBViolations: int64(violations)}, status
-	}
-
-	best, status := choose(candidates)
-	if !status.IsSuccess() {
-		return nil, 0, status
-	}
-	if node != nil {
-		for _, tenants := range tenantSets(node, wants, candidates) {
-			other, status := choose(tenants)
-			if status.IsSuccess() && len(other.Pods) > 0 && slices.Compare(cost(other), cost(best)) < 0 {
-				best = other
-			}
-		}
-	}
-	return best.Pods, int(best.NumPDBViolations), nil
-}
-
-// OrderedScoreFuncs compares nodes as their victims were compared.
-func (*Plugin) OrderedScoreFuncs(_ context.Context, victims map[string]*extenderv1.Victims) []func(string) int64 {
-	costs := make(map[string][]int64, len(victims))
-	for node, v := range victims {
-		costs[node] = cost(v)
-	}
-	funcs := make([]func(string) int64, len(cost(&extenderv1.Victims{})))
-	for i := range funcs {
-		funcs[i] = func(node string) int64 { return -costs[node][i] }
-	}
-	return funcs
 }

@@ -35,10 +35,10 @@ func first(v preemption.Victim) *corev1.Pod { return v.Pods()[0].GetPod() }
 // moreImportant is the order in which victims are spared: upstream's, except that leaving pods come last, and
 // that of two equal pods the one with the smaller share is spared, since fewer large ones make the same room.
 func moreImportant(node *ledger.Node) func(a, b preemption.Victim) bool {
-	shares := map[types.UID]float64{}
+	shares := map[types.UID]int64{}
 	if node != nil {
 		for _, pod := range node.Pods {
-			shares[pod.Object.UID] = node.ShareOf(pod)
+			shares[pod.Object.UID] = pod.CostOn(node).Milli
 		}
 	}
 	return func(a, b preemption.Victim) bool {

@@ -45,9 +45,12 @@ func newFixture(t testing.TB, policy string, others ...*guest.Plugin) *fixture {
 func fixtureOf(t testing.TB, plugins ...*guest.Plugin) *fixture {
 	t.Helper()
 	f := &fixture{t: t, now: time.Unix(0, 0)}
-	var err error
-	f.ranker, err = New(plugins, func() time.Time { return f.now })
-	require.NoError(t, err)
+	f.ranker = New(func() time.Time { return f.now })
+	for _, plugin := range plugins {
+		seat, err := f.ranker.Warm(Member{Plugin: plugin, Weight: 1})
+		require.NoError(t, err)
+		seat()
+	}
 	f.ledger = ledger.New(ledger.Options{
 		Vendors: hami.DefaultVendors(), Serves: func(*corev1.Pod) bool { return true }, Matters: f.ranker.Distinguishes,
 		NodeFreed: func(string) {}, QuotaFreed: func(string) {},
@@ -61,7 +64,7 @@ func (f *fixture) query(object *corev1.Pod) *Query {
 	pod, err := ledger.Describe(hami.DefaultVendors(), object)
 	require.NoError(f.t, err)
 	f.ranker.Sync(f.ledger.Changes())
-	return f.ranker.Query(pod, nil)
+	return NewQuery(pod, nil)
 }
 
 // place returns the pod's node, or "".

@@ -2,6 +2,7 @@ package rank
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
@@ -23,7 +24,11 @@ const unasked = 1
 
 // A scorer is one plugin with what the host remembers for it.
 type scorer struct {
-	*guest.Plugin
+	Member
+	// standIn is set for the plugin that answers only for pods on which the device plugin has failed.
+	standIn bool
+	// nodes is what slotOf stands for, until the scorer is seated and follows the ranker's.
+	nodes []*ledger.Node
 	views views
 	// slotOf is by node position.
 	slotOf []uint32
@@ -54,9 +59,9 @@ type question struct {
 	shape string
 }
 
-func newScorer(plugin *guest.Plugin, now func() time.Time) *scorer {
+func newScorer(member Member, now func() time.Time) *scorer {
 	s := &scorer{
-		Plugin: plugin, views: views{manifest: plugin.Manifest, byKey: map[string]uint32{}},
+		Member: member, views: views{manifest: member.Manifest, byKey: map[string]uint32{}},
 		pauses: map[string]*pause{}, now: now,
 	}
 	s.forget()
@@ -67,15 +72,54 @@ func (s *scorer) forget() {
 	s.cache, s.reasons, s.reasonIDs = cache{}, []string{unasked: "NoCardHasRoom"}, map[string]uint32{}
 }
 
-func (s *scorer) question(pod *ledger.Pod, budgets []*abi.Budget) question {
-	seen := pod.Shape()
-	seen.Labels = pairs(pod.Object.Labels, s.Manifest.PodLabels)
-	seen.Annotations = pairs(pod.Object.Annotations, s.Manifest.PodAnnotations)
-	if s.IsDevice() {
-		seen.Budgets = budgets
+// catchUp makes slotOf stand for other nodes, at a cost for each that differs.
+func (s *scorer) catchUp(nodes []*ledger.Node) {
+	slots := make([]uint32, len(nodes))
+	kept := func(i int) bool { return i < min(len(nodes), len(s.nodes)) && nodes[i] == s.nodes[i] }
+	for i, node := range nodes {
+		if kept(i) {
+			slots[i] = s.slotOf[i]
+		} else {
+			slots[i] = s.views.acquire(node, nil)
+		}
 	}
+	for i, slot := range s.slotOf {
+		if !kept(i) {
+			s.views.release(slot)
+		}
+	}
+	s.nodes, s.slotOf = nodes, slots
+}
+
+// withView calls f with the slot of a node's view. That is a scratch one unless the node is the one at a position.
+func (s *scorer) withView(node *ledger.Node, position int, ids []string, f func(slot uint32) error) error {
+	if position >= 0 && !names(ids, node) {
+		return f(s.slotOf[position])
+	}
+	slot := s.views.acquire(node, ids)
+	defer s.views.release(slot)
+	return f(slot)
+}
+
+func names(ids []string, node *ledger.Node) bool {
+	return len(ids) > 0 && slices.ContainsFunc(node.Cards, func(c *abi.Card) bool { return slices.Contains(ids, c.Id) })
+}
+
+// project leaves out all that the plugin has not asked for.
+func (s *scorer) project(pod *ledger.Pod) *abi.Pod {
+	seen := pod.Shape()
+	seen.Labels = guest.Pairs(pod.Object.Labels, s.Manifest.PodLabels)
+	seen.Annotations = guest.Pairs(pod.Object.Annotations, s.Manifest.PodAnnotations)
 	if s.Manifest.PodNamespace {
 		seen.Namespace = pod.Object.Namespace
+	}
+	return seen
+}
+
+func (s *scorer) question(pod *ledger.Pod, budgets []*abi.Budget) question {
+	seen := s.project(pod)
+	if s.IsDevice() {
+		seen.Budgets = budgets
 	}
 	q := question{pod: seen, shape: key(seen)}
 	if s.Manifest.Uncacheable {
@@ -170,6 +214,7 @@ func (s *scorer) scoreAll(q question) error {
 		return err
 	}
 	if s.Manifest.Uncacheable {
+		s.Stats.CacheMisses.Add(int64(len(s.slotOf)))
 		s.answers, s.answerOf = make([]answer, len(s.slotOf)), make([]uint32, len(s.slotOf))
 		return s.ask(q, s.slotOf, func(i int, a answer) { s.answers[i], s.answerOf[i] = a, uint32(i) })
 	}
@@ -185,6 +230,8 @@ func (s *scorer) scoreAll(q question) error {
 		}
 	}
 	s.answers, s.answerOf = answers, s.slotOf
+	s.Stats.CacheMisses.Add(int64(len(missing)))
+	s.Stats.CacheHits.Add(int64(max(0, len(s.slotOf)-len(missing))))
 	return s.ask(q, missing, func(i int, a answer) { answers[missing[i]] = a })
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/internal/guest"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
@@ -77,8 +78,8 @@ func (v *views) project(node *ledger.Node, ids []string) *abi.Node {
 	seen := &abi.Node{
 		CpuMilli: node.CPUMilli, UsedCpuMilli: node.UsedCPUMilli,
 		MemoryBytes: node.MemoryBytes, UsedMemoryBytes: node.UsedMemoryBytes,
-		Labels:      pairs(node.Object.Labels, v.manifest.NodeLabels),
-		Annotations: pairs(node.Object.Annotations, v.manifest.NodeAnnotations),
+		Labels:      guest.Pairs(node.Object.Labels, v.manifest.NodeLabels),
+		Annotations: guest.Pairs(node.Object.Annotations, v.manifest.NodeAnnotations),
 	}
 	if v.manifest.NodeIdentity {
 		seen.Name, seen.Cards = node.Object.Name, node.Cards
@@ -93,14 +94,4 @@ func (v *views) project(node *ledger.Node, ids []string) *abi.Node {
 		seen.Cards[i] = &cards[i]
 	}
 	return seen
-}
-
-func pairs(all map[string]string, keys []string) []*abi.Pair {
-	var kept []*abi.Pair
-	for _, key := range keys {
-		if value, ok := all[key]; ok {
-			kept = append(kept, &abi.Pair{Key: key, Value: value})
-		}
-	}
-	return kept
 }

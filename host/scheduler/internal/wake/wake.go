@@ -15,13 +15,18 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/internal/bell"
 )
 
 // patience is how long a place waits for the pod it woke, which the queue may be holding back.
 const patience = 250 * time.Millisecond
 
-// A Place is where room has been made: a node, or a namespace's quota.
-type Place struct{ Node, Namespace string }
+// A Place is where room has been made: a node, a namespace's quota, or the plugins' minds.
+type Place struct {
+	Node, Namespace string
+	// Swapped is set if the plugins have changed, and Told if those that follow placed pods have news.
+	Swapped, Told bool
+}
 
 // A Ticket orders attempts and changes.
 type Ticket uint64
@@ -33,6 +38,10 @@ type Waiter struct {
 	Group string
 	// Limited is set if a quota played a part in the refusal.
 	Limited bool
+	// Vetoed is set if a plugin that follows placed pods did.
+	Vetoed bool
+	// Conclusive is set if the plugins refused every node, as they would have for all of the group.
+	Conclusive bool
 	// Seen was taken before the attempt read the ledger.
 	Seen Ticket
 
@@ -43,7 +52,7 @@ type Waiter struct {
 type Waker struct {
 	mayFit   func(Place) func(*Waiter) bool
 	activate func(*corev1.Pod)
-	signal   chan struct{}
+	signal   bell.Bell
 
 	mu      sync.Mutex
 	now     Ticket
@@ -52,7 +61,13 @@ type Waker struct {
 	open    map[Place]baton
 	holders map[types.UID]Place
 	waiters map[types.UID]*Waiter
-	groups  map[string]*list.List
+	groups  map[string]*group
+}
+
+// A group is in the order of its pods' last attempts. All of them may as well have had one at settled.
+type group struct {
+	list.List
+	settled Ticket
 }
 
 type baton struct {
@@ -63,9 +78,9 @@ type baton struct {
 // New returns a waker. mayFit returns a test for a place as it is now, which may err only by saying yes.
 func New(mayFit func(Place) func(*Waiter) bool, activate func(*corev1.Pod)) *Waker {
 	return &Waker{
-		mayFit: mayFit, activate: activate, signal: make(chan struct{}, 1),
+		mayFit: mayFit, activate: activate, signal: bell.New(),
 		freedAt: map[Place]Ticket{}, open: map[Place]baton{}, holders: map[types.UID]Place{},
-		waiters: map[types.UID]*Waiter{}, groups: map[string]*list.List{},
+		waiters: map[types.UID]*Waiter{}, groups: map[string]*group{},
 	}
 }
 
@@ -83,12 +98,14 @@ func (w *Waker) Wait(waiter *Waiter) {
 	defer w.mu.Unlock()
 	uid := waiter.Pod.Object.UID
 	w.remove(uid)
-	group := w.groups[waiter.Group]
-	if group == nil {
-		group = list.New()
-		w.groups[waiter.Group] = group
+	g := w.groups[waiter.Group]
+	if g == nil {
+		g = &group{}
+		w.groups[waiter.Group] = g
 	}
-	waiter.element = group.PushBack(waiter)
+	if waiter.element = g.PushBack(waiter); waiter.Conclusive {
+		g.settled = waiter.Seen
+	}
 	w.waiters[uid] = waiter
 	if waiter.Seen < w.now {
 		for place, at := range w.freedAt {
@@ -130,21 +147,14 @@ func (w *Waker) reopen(place Place) {
 	if _, open := w.open[place]; !open {
 		w.open[place] = baton{}
 	}
-	w.notify()
+	w.signal.Ring()
 }
 
 func (w *Waker) passBaton(uid types.UID) {
 	if place, holds := w.holders[uid]; holds {
 		delete(w.holders, uid)
 		w.open[place] = baton{}
-		w.notify()
-	}
-}
-
-func (w *Waker) notify() {
-	select {
-	case w.signal <- struct{}{}:
-	default:
+		w.signal.Ring()
 	}
 }
 
@@ -204,9 +214,9 @@ func (w *Waker) next(place Place) *Waiter {
 	var best *Waiter
 	mayFit := w.mayFit(place)
 	for _, group := range w.groups {
-		// A group is in the order of its last attempts, so if its first pod has seen the change, all have.
+		// If its first pod has seen the change, all have.
 		first := group.Front().Value.(*Waiter)
-		if first.Seen < w.freedAt[place] && (best == nil || before(first.Pod, best.Pod)) && mayFit(first) {
+		if max(first.Seen, group.settled) < w.freedAt[place] && (best == nil || before(first.Pod, best.Pod)) && mayFit(first) {
 			best = first
 		}
 	}

@@ -1,0 +1,126 @@
+package ledger
+
+import (
+	"math"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
+)
+
+// WholeCard is a card in thousandths.
+const WholeCard = 1000
+
+// A Cost is what a pod's cards count for in a quota.
+type Cost struct {
+	// Amounts is by vendor.
+	Amounts map[string]Amount
+	// Milli is in thousandths of a card. A share counts as the larger of its memory and core fractions, rounded up.
+	Milli int64
+}
+
+func milliOf(u Use, card *abi.Card) int64 {
+	part := func(used, all int64) int64 { return (min(used, all)*WholeCard + all - 1) / max(all, 1) }
+	return max(part(u.MemoryMiB, card.MemoryMib), part(int64(u.Cores), int64(card.Cores)), 0)
+}
+
+// CostOn returns what a pod's allocation on the node counts for.
+func (p *Pod) CostOn(node *Node) Cost { return p.cost(node.hardware) }
+
+// cost takes a card that the node does not list to be held whole.
+func (p *Pod) cost(h *hardware) Cost {
+	if len(p.Requests) == 0 {
+		return Cost{}
+	}
+	cost := Cost{Amounts: p.Wants(0)}
+	for vendor, amount := range cost.Amounts {
+		cost.Amounts[vendor] = Amount{CorePercent: amount.CorePercent}
+	}
+	for _, held := range p.holdings() {
+		amount, card := cost.Amounts[held.vendor], h.find(held.vendor, held.id)
+		amount.MemoryMiB += held.most.MemoryMiB
+		switch {
+		case held.id == "":
+			amount.MemoryMiB += int64(held.most.Slots) * card.GetMemoryMib()
+			cost.Milli += int64(held.most.Slots) * WholeCard
+		case card == nil:
+			cost.Milli += WholeCard
+		default:
+			cost.Milli += milliOf(held.most, card)
+		}
+		cost.Amounts[held.vendor] = amount
+	}
+	return cost
+}
+
+// find returns a vendor's card, its first for "", or nil.
+func (h *hardware) find(vendor, id string) *abi.Card {
+	if h == nil {
+		return nil
+	}
+	if i := slices.IndexFunc(h.cards, func(c *abi.Card) bool { return c.Vendor == vendor && (id == "" || c.Id == id) }); i >= 0 {
+		return h.cards[i]
+	}
+	return nil
+}
+
+// Estimate returns what the pod would cost on idle cards of these kinds, with each container on those where it
+// costs least, and whether each fits on any.
+func (p *Pod) Estimate(kinds []*abi.Card) (cost Cost, fits bool) {
+	cost.Amounts = p.Wants(0)
+	memory, milli := map[string]peak{}, peak{}
+	for _, request := range p.Requests {
+		least := Use{Cores: math.MaxInt32}
+		for _, card := range kinds {
+			share := Use{Cores: request.CoresOn(card), MemoryMiB: request.MemoryOn(card)}
+			if price := int32(milliOf(share, card)); price < least.Cores && card.Vendor == request.Vendor &&
+				share.MemoryMiB <= card.MemoryMib && (!card.WholeOnly || request.Whole()) && request.AllowsModel(card.Model) {
+				least = Use{Cores: price, MemoryMiB: share.MemoryMiB}
+			}
+		}
+		if least.Cores == math.MaxInt32 {
+			return Cost{}, false
+		}
+		held := memory[request.Vendor]
+		held.add(Use{MemoryMiB: int64(request.Count) * least.MemoryMiB}, request.Transient)
+		memory[request.Vendor] = held
+		milli.add(Use{Cores: request.Count * least.Cores}, request.Transient)
+	}
+	for vendor, held := range memory {
+		cost.Amounts[vendor] = Amount{MemoryMiB: held.most.MemoryMiB, CorePercent: cost.Amounts[vendor].CorePercent}
+	}
+	cost.Milli = int64(milli.most.Cores)
+	return cost, true
+}
+
+// LeastCost returns what the pod costs even on the largest card.
+func (p *Pod) LeastCost() Cost {
+	var milli peak
+	for _, request := range p.Requests {
+		percent := request.CorePercent
+		if request.MemoryMib == 0 {
+			percent = max(percent, request.MemoryPercent)
+		}
+		milli.add(Use{Cores: request.Count * percent * (WholeCard / 100)}, request.Transient)
+	}
+	return Cost{Amounts: p.Wants(0), Milli: int64(milli.most.Cores)}
+}
+
+// A Holding is a pod that has a node. It is never changed: a pod whose record changes gets another, with another ID.
+type Holding struct {
+	ID   uint64
+	Pod  *Pod
+	Node string
+	Cost Cost
+}
+
+// Holding returns nil for a pod that has no node.
+func (l *Ledger) Holding(uid types.UID) *Holding {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if entry := l.pods[uid]; entry != nil {
+		return entry.Holding
+	}
+	return nil
+}

@@ -1,0 +1,73 @@
+package ledger
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/inlay-scheduler/inlay/internal/bell"
+)
+
+// A Feed collects the holdings that come and go. One that does both between two calls of Take leaves no trace.
+type Feed struct {
+	ledger  *Ledger
+	changed bell.Bell
+	added   map[uint64]*Holding
+	removed []uint64
+}
+
+// Subscribe returns a feed, which must be closed. It rings changed, unless that is nil.
+func (l *Ledger) Subscribe(changed bell.Bell) *Feed {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f := &Feed{ledger: l, changed: changed, added: map[uint64]*Holding{}}
+	l.feeds = append(l.feeds, f)
+	return f
+}
+
+// Close ends the collecting.
+func (f *Feed) Close() {
+	f.ledger.mu.Lock()
+	defer f.ledger.mu.Unlock()
+	f.ledger.feeds = slices.DeleteFunc(f.ledger.feeds, func(other *Feed) bool { return other == f })
+}
+
+// Take returns the changes since it was last called, or else every holding, oldest first.
+func (f *Feed) Take(all bool) (removed []uint64, added []*Holding) {
+	f.ledger.mu.Lock()
+	if all {
+		for _, entry := range f.ledger.pods {
+			added = append(added, entry.Holding)
+		}
+	} else {
+		removed, added = f.removed, slices.Collect(maps.Values(f.added))
+	}
+	if f.removed = nil; len(f.added) > 0 {
+		f.added = map[uint64]*Holding{}
+	}
+	f.ledger.mu.Unlock()
+	slices.SortFunc(added, func(a, b *Holding) int { return cmp.Compare(a.ID, b.ID) })
+	return removed, added
+}
+
+// hold gives an entry its holding, and counts that.
+func (l *Ledger) hold(entry *podEntry, pod *Pod, node string) {
+	l.lastID++
+	entry.Holding = &Holding{ID: l.lastID, Pod: pod, Node: node, Cost: pod.cost(l.nodes[node].hardware)}
+	l.account(entry.Holding, +1)
+	for _, f := range l.feeds {
+		f.added[entry.ID] = entry.Holding
+		f.changed.Ring()
+	}
+}
+
+func (l *Ledger) unhold(h *Holding) {
+	l.account(h, -1)
+	for _, f := range l.feeds {
+		if f.added[h.ID] == nil {
+			f.removed = append(f.removed, h.ID)
+		}
+		delete(f.added, h.ID)
+		f.changed.Ring()
+	}
+}

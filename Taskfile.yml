@@ -96,6 +96,9 @@ tasks:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAnnotations ./internal/hami
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzSysfs ./hal
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzReviews ./host/manager/internal/workloadhook
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzLabels ./host/agent/internal/publish
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzUnits ./host/agent/internal/grant
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzVDCU ./host/agent/internal/equip
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload
 
   clean:

@@ -24,6 +24,7 @@ func NewCommand() *cobra.Command {
 			"plugin. It takes the place of HAMi's or the vendor's plugin, with pods running.",
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			shedStartUpPages()
 			defer klog.Flush()
 			config, err := connection(kubeconfig)
 			if err != nil {

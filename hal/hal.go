@@ -29,7 +29,7 @@ var ErrAbsent = errors.New("no cards found")
 // DefaultTimeout is how long a backend waits for the driver to answer about one card, unless told otherwise.
 const DefaultTimeout = 3 * time.Second
 
-// NoLibrary, given in place of a library's path, makes a backend that can do without it read sysfs alone.
+// NoLibrary stands in place of a library's path, to make the amd or dcu backend read sysfs alone.
 const NoLibrary = "none"
 
 // Vendor is a maker of devices, spelt as in HAMi's annotations.

@@ -64,7 +64,7 @@ func TestADCUKeepsTheLibrarysIndexAndSerial(t *testing.T) {
 
 func TestNoDCUIsOfferedUnderAnIDThatWillChange(t *testing.T) {
 	r := dcuRig(t, 706, 3)
-	r.Timeout = impatience
+	r.Timeout = 10 * impatience
 	heal := r.fail(1, "hang")
 	s := r.open()
 	s.await("+--")

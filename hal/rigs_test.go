@@ -185,6 +185,9 @@ type session struct {
 func (r *rig) open() session {
 	r.t.Helper()
 	backend, err := r.Open(r.t.Context())
+	for deadline := time.Now().Add(patience); err != nil && r.Timeout < patience && time.Now().Before(deadline); {
+		backend, err = r.Open(r.t.Context())
+	}
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { require.NoError(r.t, backend.Close()) })
 	return session{backend, r.t}

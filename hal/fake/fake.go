@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -35,6 +36,8 @@ type backend struct {
 	Options
 	lines  watchdog.Lines
 	closed atomic.Bool
+	// linked holds the ids and links of the latest listing.
+	linked atomic.Pointer[[]hal.Device]
 }
 
 // New returns a backend for the machine. It is also a hal.Meter.
@@ -105,22 +108,36 @@ func (b *backend) Devices(ctx context.Context) ([]hal.Device, error) {
 			fault = hung[i].Error()
 		}
 		for _, device := range b.divide(i, conditions[i]) {
-			device.Healthy, device.Fault, device.Links = fault == "", fault, map[string]hal.Link{}
+			device.Healthy, device.Fault = fault == "", fault
 			if b.Card.Vendor != hal.NVIDIA {
 				device.Index = len(devices)
 			}
 			devices, cards = append(devices, device), append(cards, i)
 		}
 	}
-	group := max(b.Card.LinkGroup, 1)
-	for i, device := range devices {
-		for j, peer := range devices[:i] {
+	for i, linked := range b.link(devices, cards) {
+		devices[i].Links = linked.Links
+	}
+	return devices, nil
+}
+
+// link returns the devices with their links, which are the same maps as long as the ids are, as in real backends.
+func (b *backend) link(devices []hal.Device, cards []int) []hal.Device {
+	if last := b.linked.Load(); last != nil && slices.EqualFunc(*last, devices, func(a, b hal.Device) bool { return a.ID == b.ID }) {
+		return *last
+	}
+	linked, group := slices.Clone(devices), max(b.Card.LinkGroup, 1)
+	for i := range linked {
+		device := &linked[i]
+		device.Links = map[string]hal.Link{}
+		for j, peer := range linked[:i] {
 			if cards[i]/group == cards[j]/group && device.Partition.MIG == "" && peer.Partition.MIG == "" {
 				device.Links[peer.ID], peer.Links[device.ID] = b.Card.Link, b.Card.Link
 			}
 		}
 	}
-	return devices, nil
+	b.linked.Store(&linked)
+	return linked
 }
 
 func (b *backend) Usage(ctx context.Context) (map[string]hal.Usage, error) {

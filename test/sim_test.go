@@ -22,6 +22,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/inlay-scheduler/inlay/internal/audit"
@@ -36,6 +37,7 @@ type sim struct {
 	kubernetes.Interface
 	t                   *testing.T
 	scratch, kubeconfig string
+	config              *rest.Config
 }
 
 func (s *sim) eventually(what string, condition func() bool) {
@@ -60,7 +62,7 @@ func startSim(t *testing.T, args ...string) *sim {
 	})
 	config, err := clientcmd.BuildConfigFromFlags("", s.kubeconfig)
 	require.NoError(t, err)
-	config.QPS = -1
+	config.QPS, s.config = -1, config
 	s.Interface, err = kubernetes.NewForConfig(config)
 	require.NoError(t, err)
 	return s

@@ -199,10 +199,13 @@ func (r *profileReader) spread(pods []Pod, list input.Value) {
 	}
 }
 
-// WithoutQuotas returns the same nodes and pods, whose labels then name quotas that do not exist.
+// WithoutQuotas returns the same nodes and pods. The pods name no quota, since a scheduler would look for it.
 func (w *Workload) WithoutQuotas() *Workload {
 	without := *w
-	without.Quotas = nil
+	without.Quotas, without.Pods = nil, slices.Clone(w.Pods)
+	for i := range without.Pods {
+		without.Pods[i].Quota = ""
+	}
 	return &without
 }
 

@@ -20,14 +20,14 @@ func TestQuota1kIsScale5kInAThousandQuotas(t *testing.T) {
 	}
 	require.Equal(t, map[int]int{1: 8, 2: 32, 3: 160, 4: 800}, byLevel)
 
-	for i, pod := range w.Pods {
+	without := w.WithoutQuotas()
+	for _, pod := range w.Pods {
 		require.False(t, index.ByName[pod.Quota].IsParent())
-		w.Pods[i].Quota = ""
 	}
 	plain, err := LoadProfile("scale-5k")
 	require.NoError(t, err)
-	require.Equal(t, plain.Nodes, w.Nodes)
-	require.Equal(t, plain.Pods, w.Pods)
+	plain.Name = w.Name
+	require.Equal(t, plain, without)
 }
 
 func TestPodsAreDealtToTheLeavesOfWhatTheyName(t *testing.T) {

@@ -50,7 +50,7 @@ func benchCommand() *cobra.Command {
 	flags.StringVar(&b.nodes, "nodes", "", "a trace's node list as CSV, in place of a profile")
 	flags.StringVar(&b.pods, "pods", "", "a trace's pod list as CSV")
 	flags.StringVar((*string)(&b.Engine), "engine", string(contest.KWOK), "kwok, the real API server, or memory")
-	flags.StringSliceVar(&b.Rivals, "against", nil, "any of kube-scheduler, bind-only and inlay-without-quotas")
+	flags.StringSliceVar(&b.Rivals, "against", nil, "any of "+strings.Join(contest.Rivals, ", "))
 	flags.IntVar(&b.Rounds, "rounds", 0, "how often each scheduler runs (default 3 with --against, else 1)")
 	flags.StringVar(&b.Inlay.Policy, "policy", "", policyNames)
 	flags.BoolVar(&b.json, "json", false, "print one JSON document")
@@ -92,6 +92,9 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	}
 	if len(b.Workload.Nodes) == 0 || len(b.Workload.Pods) == 0 {
 		return fmt.Errorf("profile %s has no nodes or no pods, so there is nothing to time", b.Workload.Name)
+	}
+	if len(b.Inlay.Plugins) == 0 && slices.Contains(b.Rivals, contest.WithoutPlugins) {
+		return fmt.Errorf("no --plugin is given, so %s would be the same run", contest.WithoutPlugins)
 	}
 	if len(b.Workload.Quotas) == 0 && slices.Contains(b.Rivals, contest.WithoutQuotas) {
 		return fmt.Errorf("%s has no quotas, so %s would be the same run; try --profile quota-1k", b.Workload.Name, contest.WithoutQuotas)

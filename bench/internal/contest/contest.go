@@ -82,7 +82,7 @@ func (c Contest) Run(ctx context.Context) ([]Run, error) {
 func (c Contest) once(ctx context.Context, name, label string) (run Run, err error) {
 	w, schedulerName := c.Workload, scheduler.DefaultName
 	program := name
-	if name != Inlay {
+	if name != Inlay && name != WithoutPlugins {
 		w = w.WithoutQuotas()
 	}
 	switch name {
@@ -90,6 +90,8 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 		w, schedulerName = w.WholeCards(), corev1.DefaultSchedulerName
 	case WithoutQuotas:
 		program = Inlay
+	case WithoutPlugins:
+		program, c.Inlay.Plugins = Inlay, nil
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -24,13 +24,18 @@ const (
 	BindOnly      = "bind-only"
 	// WithoutQuotas is Inlay on a cluster that has no quota objects.
 	WithoutQuotas = "inlay-without-quotas"
+	// WithoutPlugins is Inlay with only its built-in plugins.
+	WithoutPlugins = "inlay-without-plugins"
 )
+
+// Rivals lists what Inlay can be run against.
+var Rivals = []string{KubeScheduler, BindOnly, WithoutQuotas, WithoutPlugins}
 
 // CheckRivals refuses a name that Inlay cannot be run against.
 func CheckRivals(names []string) error {
 	for i, name := range names {
-		if !slices.Contains([]string{KubeScheduler, BindOnly, WithoutQuotas}, name) || slices.Contains(names[:i], name) {
-			return fmt.Errorf("--against has %q; write any of %s, %s and %s, each once", name, KubeScheduler, BindOnly, WithoutQuotas)
+		if !slices.Contains(Rivals, name) || slices.Contains(names[:i], name) {
+			return fmt.Errorf("--against has %q; write any of %s, each once", name, strings.Join(Rivals, ", "))
 		}
 	}
 	return nil

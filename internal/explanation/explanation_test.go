@@ -1,0 +1,76 @@
+package explanation
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const manifests = `
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+---
+---
+kind: CronJob
+metadata: {name: nightly, namespace: team}
+spec:
+  jobTemplate:
+    spec:
+      template:
+        metadata: {labels: {app: nightly}}
+        spec: {containers: [{name: a, args: [--token=secret], env: [{name: TOKEN, value: secret}]}]}
+---
+kind: List
+items:
+  - {kind: Pod, metadata: {generateName: one-}, spec: {containers: [{name: a}]}}
+`
+
+func TestAManifestsPodsComeWithoutTheirSecrets(t *testing.T) {
+	pods, err := podsIn("m.yaml", []byte(manifests))
+	require.NoError(t, err)
+	require.Len(t, pods, 2)
+	require.Equal(t, metav1.ObjectMeta{Name: "nightly", Namespace: "team", Labels: map[string]string{"app": "nightly"}}, pods[0].ObjectMeta)
+	require.NotContains(t, pods[0].String(), "secret")
+	require.Equal(t, "one-", pods[1].Name)
+
+	for text, says := range map[string]string{
+		"kind: Service":                   "m.yaml has no Pod",
+		"kind: Pod\nmetadata: {name: p}":  "document 1: Pod p: it has no containers",
+		"kind: Service\n---\nkind: [Pod]": "document 2",
+	} {
+		_, err := podsIn("m.yaml", []byte(text))
+		require.ErrorContains(t, err, says)
+	}
+}
+
+func FuzzManifest(f *testing.F) {
+	f.Add(manifests)
+	f.Fuzz(func(t *testing.T, text string) {
+		pods, err := podsIn("m.yaml", []byte(text))
+		require.Equal(t, err == nil, len(pods) > 0)
+	})
+}
+
+func TestADecisionIsShownAsPlainTextOrNotAtAll(t *testing.T) {
+	show := func(annotation string) string {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "n", SchedulerName: "other"}}
+		pod.Namespace, pod.Name, pod.Annotations = "team", "p", map[string]string{DecisionKey: annotation}
+		var out strings.Builder
+		require.NoError(t, write(&out, []*Report{OfPlaced(pod)}))
+		return out.String()
+	}
+	require.Equal(t, `team/p is on node n.
+
+NODE   TOTAL   device   co [2Jol (x3)
+n      56.50   50.50    2.00
+m      1.00    1.00     0.00
+`, show(`{"version":1,"plugins":[{"name":"device","weight":1},{"name":"co\u001b[2Jol","weight":3}],
+		"nodes":[{"node":"n","scores":[50.5,2]},{"node":"m","scores":[1,0]}]}`))
+	for _, unusable := range []string{"", `{"version":2}`, `{"version":1,"nodes":[{"node":"copied"}]}`, `{"version":1,"nodes":[{"node":"n","scores":[1]}]}`} {
+		require.Contains(t, show(unusable), "no record of a decision by Inlay; its scheduler is other")
+	}
+}

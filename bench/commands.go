@@ -20,6 +20,7 @@ import (
 	"github.com/inlay-scheduler/inlay/bench/internal/contest"
 	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
+	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 )
 
 // Commands returns the commands. They must be added to the program's root command, because some run the program
@@ -31,7 +32,7 @@ func Commands() []*cobra.Command {
 const policyNames = "pack, fgd, bestfit, binpack, spread or random"
 
 func addPluginFlag(flags *pflag.FlagSet, options *scheduler.Options) {
-	flags.StringArrayVar(&options.Plugins, "plugin", nil, "a Wasm module for Inlay to load; repeatable")
+	flags.StringArrayVar(&options.Plugins, "plugin", nil, "a Wasm module for Inlay to load, as "+pluginfile.Syntax+"; repeatable")
 }
 
 // withScratch runs a command with a folder for compiled modules that is removed afterwards. Schedulers in this

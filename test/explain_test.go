@@ -93,8 +93,8 @@ func TestExplainAndTheSecurePort(t *testing.T) {
 		"/configz":                                              "componentconfig",
 	} {
 		require.Contains(t, get(admin, path), want)
-		require.True(t, strings.HasPrefix(get("", path), "403"), path)
-		require.True(t, strings.HasPrefix(get(readerToken, path), "403"), path)
+		require.Regexp(t, "^403", get("", path))
+		require.Regexp(t, "^403", get(readerToken, path))
 	}
 	require.Equal(t, "200 ok", get("", "/readyz"))
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/test/bufconn"
@@ -21,6 +22,18 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
 )
+
+// likeMetrics has the routes under /apis authorized as /metrics is. Every signed-in user may get /apis/*, which the
+// API server uses for discovery.
+type likeMetrics struct{ request.RequestInfoFactory }
+
+func (l *likeMetrics) NewRequestInfo(r *http.Request) (*request.RequestInfo, error) {
+	info, err := l.RequestInfoFactory.NewRequestInfo(r)
+	if err == nil && strings.HasPrefix(info.Path, "/apis/") {
+		info.Path = "/metrics"
+	}
+	return info, err
+}
 
 // addSecureRoutes serves further routes on the secure port. Upstream's mux is private, so the port is served here,
 // with upstream's authentication and authorization, and its own server moves behind it onto a listener in memory.
@@ -43,7 +56,7 @@ func addSecureRoutes(ctx context.Context, c *appconfig.Config, routes *http.Serv
 	}
 	routes.Handle("/", proxy)
 
-	resolver := &request.RequestInfoFactory{}
+	resolver := &likeMetrics{}
 	handler := filters.WithAuthorization(routes, c.Authorization.Authorizer, scheme.Codecs)
 	handler = filters.WithAuthentication(handler, c.Authentication.Authenticator, filters.Unauthorized(scheme.Codecs), nil, nil)
 	handler = serverfilters.WithPanicRecovery(filters.WithCacheControl(filters.WithRequestInfo(handler, resolver)), resolver)

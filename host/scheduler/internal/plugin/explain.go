@@ -80,9 +80,10 @@ func (p *Plugin) Explain(ctx context.Context, profile framework.Framework, pod *
 		}
 		c.filter(name)
 		by, forRoom := p.refuser(state, info, status)
-		key := [2]string{by, status.Message()}
+		reason := strings.TrimSuffix(status.Message(), " ("+by+")")
+		key := [2]string{by, reason}
 		if refusals[key] == nil {
-			refusals[key] = &explanation.Refusal{By: by, Reason: status.Message(), Example: name}
+			refusals[key] = &explanation.Refusal{By: by, Reason: reason, Example: name}
 		}
 		refusals[key].Nodes++
 		if node := p.Ranker.Node(name); node != nil {
@@ -91,7 +92,7 @@ func (p *Plugin) Explain(ctx context.Context, profile framework.Framework, pod *
 				distance++
 			}
 			if distance < nearest {
-				nearest, report.Nearest = distance, &explanation.Miss{Node: name, By: by, Reason: status.Message(), Lacks: lacks}
+				nearest, report.Nearest = distance, &explanation.Miss{Node: name, By: by, Reason: reason, Lacks: lacks}
 			}
 		}
 	}

@@ -74,6 +74,7 @@ func TestAdmission(t *testing.T) {
 		r.quiet(r.try(within("kube-system", podOf("p", GPU(1, 0, -1)))))
 	})
 
+	r.scenario("a lost Secret is made again", lostSecret)
 	r.scenario("each family can be left out", families)
 	r.scenario("bad flags are named", badAdmissionFlags)
 }

@@ -116,11 +116,16 @@ func certificateRenewal(r *admissionRig) {
 		return unless(!certificate.Equal(first) && certificate.NotAfter.After(time.Now().AddDate(0, 11, 0)))
 	})
 	require.Equal(r, secret.Data["ca.crt"], r.registered()["pod.inlay.dev"].CABundle)
+}
 
-	require.NoError(r, secrets.Delete(r.Context(), secretName, metav1.DeleteOptions{}))
-	r.until("a lost Secret is made again, with a new authority", func() error {
+// lostSecret has a manager to itself, since a new authority fails calls for a moment.
+func lostSecret(r *admissionRig) {
+	r.startManager(r.TempDir(), ownSecret)
+	lost := r.registered()["job.inlay.dev"].CABundle
+	require.NoError(r, r.CoreV1().Secrets(metav1.NamespaceSystem).Delete(r.Context(), secretName, metav1.DeleteOptions{}))
+	r.until("a new authority is served and trusted", func() error {
 		_, err := r.served()
-		return errors.Join(err, r.probe(), unless(!bytes.Equal(secret.Data["ca.crt"], r.registered()["job.inlay.dev"].CABundle)))
+		return errors.Join(err, r.probe(), unless(!bytes.Equal(lost, r.registered()["job.inlay.dev"].CABundle)))
 	})
 }
 

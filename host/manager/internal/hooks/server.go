@@ -137,7 +137,7 @@ func (s *Server) AddTo(m manager.Manager, hooks []Hook) error {
 	}
 	mux := http.NewServeMux()
 	for _, hook := range hooks {
-		handler, err := admission.StandaloneWebhook(&admission.Webhook{Handler: hook.Handler}, admission.StandaloneOptions{MetricsPath: hook.Path})
+		handler, err := hook.httpHandler()
 		if err != nil {
 			return err
 		}

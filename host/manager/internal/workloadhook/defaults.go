@@ -23,10 +23,10 @@ func (c *Checker) setDefaults(w, old *workload, user string) {
 	// A changed template restarts pods, so an update that changes none by itself is given no cause to.
 	parts, related := w.parts, old == nil || c.restore(w, old)
 	if !related {
-		parts = slices.DeleteFunc(slices.Clone(parts), func(p *part) bool { return old.counterpart(p) != nil })
-		if len(parts) == 0 && !old.managed() {
+		if !old.managed() {
 			return
 		}
+		parts = slices.DeleteFunc(slices.Clone(parts), func(p *part) bool { return old.counterpart(p) != nil })
 	}
 	w.identify(old, user)
 	for _, p := range parts {
@@ -47,6 +47,7 @@ func (c *Checker) restore(w, old *workload) (related bool) {
 	for _, p := range w.parts {
 		was := old.counterpart(p)
 		if was == nil {
+			related = related || !old.managed()
 			continue
 		}
 		if old.managed() {

@@ -120,6 +120,16 @@ func TestFieldsOfLaterVersionsStay(t *testing.T) {
 	require.Contains(t, string(patched), "9007199254740993")
 }
 
+func TestAnEarlierWorkloadThatGainsATemplateIsTakenOverWhole(t *testing.T) {
+	const head = `"headGroupSpec":{"template":{"spec":{"containers":[{"name":"a"}]}}}`
+	service := func(groups string) []byte {
+		return []byte(`{"metadata":{},"spec":{"rayClusterConfig":{` + groups + `}}}`)
+	}
+	grown := service(head + `,"workerGroupSpecs":[{"template":{"spec":` + gpuSpec + `}}]`)
+	patched := applied(t, grown, send(t, at(t, newChecker(nil, nil), "/mutate-ray-io-v1-rayservice"), grown, service(head)))
+	require.Equal(t, 2, strings.Count(string(patched), `"schedulerName":"inlay"`))
+}
+
 func TestUsersNamesBecomeLabels(t *testing.T) {
 	for user, want := range map[string]string{
 		"Ada.L@lab.example":                 "ada.l-lab.example",

@@ -9,13 +9,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	quota "k8s.io/apiserver/pkg/quota/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/kubernetes/pkg/quota/v1/evaluator/core"
-	"k8s.io/utils/clock"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/quotascope"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
@@ -24,15 +22,14 @@ const Reason = "ResourceQuotaNotFit"
 
 // A Checker is safe for concurrent use.
 type Checker struct {
-	vendors   hami.Vendors
-	ledger    *ledger.Ledger
-	quotas    corelisters.ResourceQuotaLister
-	evaluator quota.Evaluator
+	vendors hami.Vendors
+	ledger  *ledger.Ledger
+	quotas  corelisters.ResourceQuotaLister
 }
 
 // New returns a checker.
 func New(vendors hami.Vendors, ledger *ledger.Ledger, quotas corelisters.ResourceQuotaLister) *Checker {
-	return &Checker{vendors, ledger, quotas, core.NewPodEvaluator(nil, clock.RealClock{})}
+	return &Checker{vendors, ledger, quotas}
 }
 
 // A Limit is one quota's bound on one resource, in MiB or percent of a card.
@@ -66,7 +63,7 @@ func (c *Checker) Limits(namespace string) []Limit {
 					limit.Hard = hard.Value() * factor
 				}
 				for _, charge := range c.ledger.Charges(q.Namespace) {
-					if c.covers(q, charge.Example) {
+					if quotascope.Covers(q, charge.Example) {
 						limit.Used += limit.of(charge.Amounts)
 					}
 				}
@@ -77,18 +74,6 @@ func (c *Checker) Limits(namespace string) []Limit {
 	return limits
 }
 
-func (c *Checker) covers(q *corev1.ResourceQuota, pod *corev1.Pod) bool {
-	var selectors []corev1.ScopedResourceSelectorRequirement
-	for _, scope := range q.Spec.Scopes {
-		selectors = append(selectors, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
-	}
-	if q.Spec.ScopeSelector != nil {
-		selectors = append(selectors, q.Spec.ScopeSelector.MatchExpressions...)
-	}
-	matched, err := c.evaluator.MatchingScopes(pod, selectors)
-	return err != nil || len(matched) == len(selectors)
-}
-
 // Check returns why no card could keep a pod within its quotas, or else the budgets that rule out some cards.
 // Budgets that could not matter are left out, because they would make the pod's shape unique.
 func (c *Checker) Check(pod *ledger.Pod) (budgets []*abi.Budget, refusal string) {
@@ -96,7 +81,7 @@ func (c *Checker) Check(pod *ledger.Pod) (budgets []*abi.Budget, refusal string)
 		return nil, ""
 	}
 	for _, limit := range c.Limits(pod.Object.Namespace) {
-		if !c.covers(limit.Quota, pod.Object) {
+		if !quotascope.Covers(limit.Quota, pod.Object) {
 			continue
 		}
 		smallest, largest := c.ledger.CardSizes()

@@ -17,8 +17,8 @@ tasks:
     env:
       INLAY_BIN: "{{.ROOT_DIR}}/bin"
     cmds:
-      - go test -timeout 30m ./...
-      - CGO_ENABLED=0 go test ./hal/nvidia
+      - go test -vet=off -timeout 30m ./... # "lint" runs all of vet, and its subset here would take minutes more.
+      - CGO_ENABLED=0 go test -vet=off ./hal/nvidia
 
   test-rust:
     desc: Lint and test the Rust SDK, templates and example, which needs cargo and the target wasm32-unknown-unknown
@@ -35,13 +35,13 @@ tasks:
       INLAY_BIN: "{{.ROOT_DIR}}/bin"
       INLAY_TEST_NODE: "1"
     cmds:
-      - go test -count 1 -v -timeout 20m ./test/node
+      - go test -vet=off -count 1 -v -timeout 20m ./test/node
 
   test-race:
     desc: Run the concurrent packages' tests under the race detector, which needs a C compiler
     deps: [plugins]
     cmds:
-      - go test -race -timeout 30m ./hal/... ./host/... ./internal/memapi
+      - go test -race -vet=off -timeout 30m ./hal/... ./host/... ./internal/memapi
 
   bench:
     desc: Time Inlay against kube-scheduler on 5,000 simulated nodes
@@ -99,6 +99,8 @@ tasks:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzLabels ./host/agent/internal/publish
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzUnits ./host/agent/internal/grant
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzVDCU ./host/agent/internal/equip
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzParse ./internal/pluginfile
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzManifest ./internal/explanation
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload
 
   clean:

@@ -34,7 +34,7 @@ func uncached(t *testing.T, plugins []*guest.Plugin, pod *ledger.Pod, nodes []*l
 			require.NoError(t, plugin.Prepare())
 			scores, err := plugin.Score(&abi.Query{Pod: pod.Shape(), Slots: []uint32{0}, Nodes: []*abi.Node{{
 				CpuMilli: node.CPUMilli, UsedCpuMilli: node.UsedCPUMilli, MemoryBytes: node.MemoryBytes, UsedMemoryBytes: node.UsedMemoryBytes,
-				Cards: node.Cards, Labels: pairs(node.Object.Labels, plugin.Manifest.NodeLabels),
+				Cards: node.Cards, Labels: guest.Pairs(node.Object.Labels, plugin.Manifest.NodeLabels),
 			}}})
 			require.NoError(t, err)
 			total, ok = total+float64(scores.Values[0]), ok && scores.Refusals[0] == 0

@@ -4,6 +4,7 @@ package node
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -145,7 +146,7 @@ func (f family) failCard(t *testing.T, n *rig, pods []corev1.Pod) {
 	v, cards := f.names(), f.cards(t, n)
 	var victim hami.Card
 	var tenant string
-	fewest := int(v.Slots)
+	fewest := math.MaxInt
 	for _, card := range cards {
 		count, name := 0, ""
 		for _, pod := range pods {
@@ -155,7 +156,7 @@ func (f family) failCard(t *testing.T, n *rig, pods []corev1.Pod) {
 				name = pod.Name
 			}
 		}
-		if victim.ID == "" || name != "" && count <= fewest {
+		if name != "" && count < fewest {
 			victim, tenant, fewest = card, name, count
 		}
 	}

@@ -59,8 +59,10 @@ func (h *hardware) find(vendor, id string) *abi.Card {
 	if h == nil {
 		return nil
 	}
-	if i := slices.IndexFunc(h.cards, func(c *abi.Card) bool { return c.Vendor == vendor && (id == "" || c.Id == id) }); i >= 0 {
-		return h.cards[i]
+	for _, cards := range [][]*abi.Card{h.cards, h.withheld} {
+		if i := slices.IndexFunc(cards, func(c *abi.Card) bool { return c.Vendor == vendor && (id == "" || c.Id == id) }); i >= 0 {
+			return cards[i]
+		}
 	}
 	return nil
 }

@@ -27,6 +27,8 @@ const nominalMiB = 1
 // hardware is a node's idle cards.
 type hardware struct {
 	cards []*abi.Card
+	// withheld are not Inlay's to give out, but quotas must know what a share of one comes to.
+	withheld []*abi.Card
 	// indices holds each card's index as registered.
 	indices []int32
 	// problems says which annotations could not be read.
@@ -34,8 +36,8 @@ type hardware struct {
 }
 
 // hardwareInputs lists all that readHardware reads, so that a node is parsed again only when that changes.
-func hardwareInputs(vendors hami.Vendors, node *corev1.Node) []string {
-	inputs := []string{node.Annotations[hami.CordonKey], node.Annotations[hami.TopologyKey]}
+func hardwareInputs(vendors hami.Vendors, node *corev1.Node, selected bool) []string {
+	inputs := []string{strconv.FormatBool(selected), node.Annotations[hami.CordonKey], node.Annotations[hami.TopologyKey]}
 	for _, v := range vendors {
 		inputs = append(inputs, node.Annotations[v.RegisterKey], node.Labels[v.ModelLabel], node.Labels[v.MemoryLabel],
 			strconv.FormatInt(v.Allocatable(node), 10))
@@ -43,24 +45,35 @@ func hardwareInputs(vendors hami.Vendors, node *corev1.Node) []string {
 	return inputs
 }
 
-func readHardware(vendors hami.Vendors, node *corev1.Node) *hardware {
+func readHardware(vendors hami.Vendors, node *corev1.Node, selected bool) *hardware {
 	h := &hardware{}
 	for _, vendor := range vendors {
 		// With nothing allocatable the device plugin is gone, and its registration is a leftover.
 		count, registration := vendor.Allocatable(node), node.Annotations[vendor.RegisterKey]
 		switch {
 		case count <= 0:
+			left, _ := hami.DecodeCards(registration) // A leftover's faults harm nobody.
+			for _, c := range left {
+				card := vendor.Describe(c)
+				card.Unavailable, h.withheld = reasonUnhealthy, append(h.withheld, card)
+			}
 		case registration == "":
 			h.addWhole(vendor, node, min(count, hami.MaxCards))
 		default:
 			h.addRegistered(vendor, node, registration)
 		}
 	}
+	if !selected {
+		return &hardware{withheld: append(h.withheld, h.cards...)}
+	}
 	if value := node.Annotations[hami.TopologyKey]; value != "" {
 		h.addLinks(value)
 	}
 	return h
 }
+
+// AllCards is Cards, and those that are another scheduler's or have lost their device plugin.
+func (n *Node) AllCards() []*abi.Card { return append(slices.Clip(n.Cards), n.hardware.withheld...) }
 
 // addWhole adds the cards of a vendor's plain device plugin.
 func (h *hardware) addWhole(vendor *hami.Vendor, node *corev1.Node, count int64) {

@@ -91,10 +91,10 @@ func (l *Ledger) SetNode(node *corev1.Node) {
 	}
 	l.mu.Unlock()
 
-	vendors := l.VendorsOn(node)
-	inputs, hardware := hardwareInputs(vendors, node), old.hardware
+	vendors, selected := l.options.Vendors, l.VendorsOn(node) != nil
+	inputs, hardware := hardwareInputs(vendors, node, selected), old.hardware
 	if !slices.Equal(inputs, old.inputs) {
-		hardware = readHardware(vendors, node)
+		hardware = readHardware(vendors, node, selected)
 	}
 	freed := hardware != old.hardware || l.options.Matters(old.object, node) ||
 		!apiequality.Semantic.DeepEqual(old.object.Status.Allocatable, node.Status.Allocatable)

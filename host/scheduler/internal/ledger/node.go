@@ -24,7 +24,7 @@ type Node struct {
 
 // EmptyNode reads a node that holds no pods and need not exist.
 func EmptyNode(vendors hami.Vendors, object *corev1.Node) *Node {
-	return newNode(object, readHardware(vendors, object), nil)
+	return newNode(object, readHardware(vendors, object, true), nil)
 }
 
 func newNode(object *corev1.Node, hardware *hardware, pods []*Pod) *Node {

@@ -84,8 +84,8 @@ func (b *Books) setNode(name string, node *ledger.Node) {
 	}
 }
 
-// offered counts cordoned nodes and cards too, so that maintenance does not move everybody's share. A card that is
-// broken is not counted.
+// offered counts cordoned nodes and cards too, so that maintenance does not move everybody's share, and another
+// scheduler's cards, whose pods count as used. A card that is broken is not counted.
 func (b *Books) offered(node *ledger.Node) amounts {
 	u := unitsOf(node.Object.Status.Allocatable)
 	if text := node.Object.Annotations[reservationKey]; text != "" {
@@ -96,7 +96,7 @@ func (b *Books) offered(node *ledger.Node) amounts {
 		}
 	}
 	cards := ledger.Cost{Amounts: map[string]ledger.Amount{}}
-	for _, card := range node.Cards {
+	for _, card := range node.AllCards() {
 		if !ledger.Broken(card) {
 			sum := cards.Amounts[card.Vendor]
 			sum.MemoryMiB += card.MemoryMib

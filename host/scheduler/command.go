@@ -129,7 +129,7 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 	}
 	if election := completed.LeaderElection; election != nil {
 		held := &lease{Interface: election.Lock, valid: election.RenewDeadline, now: time.Now}
-		election.Lock, c.leading = held, held.check
+		election.Lock, c.leading, c.elected = held, held.check, true
 	}
 	if err := s.connect(ctx, c); err != nil {
 		return err

@@ -101,6 +101,7 @@ type cluster struct {
 	leading   func() error
 
 	// Optional.
+	elected          bool
 	custom           dynamic.Interface
 	dynamicInformers dynamicinformer.DynamicSharedInformerFactory
 	restConfig       *rest.Config
@@ -221,7 +222,7 @@ func (s *scheduler) takeOverLoop(ctx context.Context, c cluster) error {
 		go p.Waker.Run(ctx)
 		go handshake.Loop{Client: c.client, Nodes: p.HandOver.Nodes, VendorsOn: p.Ledger.VendorsOn, Added: nodeAdded}.Run(ctx)
 		go s.roster.Publish(ctx, resources)
-		if !cache.WaitForCacheSync(ctx.Done(), synced...) {
+		if !cache.WaitForCacheSync(ctx.Done(), synced...) || c.elected && catchUp(ctx, c.client.CoreV1(), p.Ledger) != nil {
 			return false
 		}
 		p.Books.Lead(ctx)

@@ -104,11 +104,14 @@ func (w *Writer) Bind(ctx context.Context, pod *corev1.Pod, node string, annotat
 		return first
 	}
 
-	// Sending the same Binding again is harmless, and usually settles the matter at once.
+	// Sending the same Binding again is harmless, and usually settles the matter at once. No resend is
+	// wasted on a server that is away.
 	const resends = 3
-	lastDoubt := time.Now()
+	lastDoubt, resent, answers := time.Now(), 0, true
 	for attempt := 0; ctx.Err() == nil; attempt++ {
-		if attempt < resends {
+		spent := resent == resends
+		if !spent && answers {
+			resent++
 			err := w.do(ctx, send)
 			if err == nil {
 				return nil
@@ -117,13 +120,13 @@ func (w *Writer) Bind(ctx context.Context, pod *corev1.Pod, node string, annotat
 				lastDoubt = time.Now()
 			}
 		}
-		settled := attempt >= resends && time.Since(lastDoubt) > settleTime
+		settled := spent && time.Since(lastDoubt) > settleTime
 		var current *corev1.Pod
 		err := w.do(ctx, func(ctx context.Context) (err error) {
 			current, err = pods.Get(ctx, pod.Name, metav1.GetOptions{})
 			return err
 		})
-		switch {
+		switch answers = err == nil; {
 		case apierrors.IsNotFound(err), err == nil && current.UID != pod.UID:
 			return fmt.Errorf("the pod was deleted: %w", first)
 		case err != nil:

@@ -10,6 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/inlay-scheduler/inlay/internal/memapi"
 	"github.com/inlay-scheduler/inlay/internal/testkit"
@@ -59,4 +62,19 @@ func TestOutcomes(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestABindingIsSentAgainOnceTheServerIsBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pod, back := testkit.Pod("p"), time.Now().Add(20*time.Second)
+		client := fake.NewSimpleClientset()
+		client.PrependReactor("*", "pods", func(clienttesting.Action) (bool, runtime.Object, error) {
+			if time.Now().Before(back) {
+				return true, nil, errors.New("connection refused")
+			}
+			return true, pod, nil
+		})
+		require.NoError(t, NewWriter(client, 1, func() error { return nil }).Bind(t.Context(), pod, "n", nil))
+		require.Less(t, time.Since(back), 5*time.Second)
+	})
 }

@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/inlay-scheduler/inlay/internal/version"
 )
 
 // Main runs a command until it is done or interrupted, and exits with one message if it fails.
@@ -25,9 +26,8 @@ func execute(root *cobra.Command) error {
 	defer stop()
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
-	if info, ok := debug.ReadBuildInfo(); ok {
-		root.Version = info.Main.Version
-	}
+	root.Version = version.Inlay()
+	root.AddCommand(versionCommand())
 	root.SilenceErrors, root.SilenceUsage = true, true
 	return root.ExecuteContext(ctx)
 }

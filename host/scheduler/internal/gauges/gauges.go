@@ -3,7 +3,6 @@ package gauges
 
 import (
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"strconv"
 
@@ -11,6 +10,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/resquota"
+	"github.com/inlay-scheduler/inlay/internal/version"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
@@ -86,9 +86,7 @@ func (g gauge) send(out chan<- prometheus.Metric, value float64, labels ...strin
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		c.build.send(out, 1, "inlay "+info.Main.Version, runtime.Version())
-	}
+	c.build.send(out, 1, "inlay "+version.Inlay(), runtime.Version())
 	for _, node := range c.ledger.Nodes() {
 		c.collectCards(out, node)
 		for _, pod := range node.Pods {

@@ -88,9 +88,13 @@ func run(ctx context.Context, fail context.CancelCauseFunc, connection *rest.Con
 	if err != nil {
 		return err
 	}
+	if !options.NoProfiles {
+		if err := profile.AddTo(m, vendors, m.GetEventRecorder(name)); err != nil {
+			return err
+		}
+	}
 	err = errors.Join(
 		server.AddTo(m, all),
-		profile.AddTo(m, vendors, m.GetEventRecorder(name)),
 		m.AddHealthzCheck("ping", healthz.Ping),
 		m.AddReadyzCheck("caches", func(request *http.Request) error {
 			if !m.GetCache().WaitForCacheSync(request.Context()) {
@@ -128,7 +132,7 @@ func newManager(connection *rest.Config, options Options) (manager.Manager, erro
 	}
 	for _, resource := range []schema.GroupVersionResource{elasticquota.Resource, elasticquota.ProfileResource} {
 		if _, err := m.GetRESTMapper().KindFor(resource); meta.IsNoMatchError(err) {
-			return nil, fmt.Errorf("the cluster does not serve %s; install the CRDs with kubectl apply -f internal/crds", resource.GroupResource())
+			return nil, fmt.Errorf("the cluster does not serve %s; install the CRDs with the chart, or with kubectl create -f deploy/chart/definitions", resource.GroupResource())
 		} else if err != nil {
 			return nil, err
 		}

@@ -21,6 +21,9 @@ type Options struct {
 	// DeviceConfigFile is HAMi's device configuration, the same as the scheduler's.
 	DeviceConfigFile string
 
+	// NoProfiles leaves ElasticQuotaProfiles to Koordinator's manager.
+	NoProfiles bool
+
 	// WebhookAddress serves the webhooks with tls.crt and tls.key of CertDir, which are read again when they change.
 	WebhookAddress, CertDir string
 	// With CertSecret, as "namespace/name", the manager makes and renews the certificate there, and writes those files.
@@ -72,6 +75,7 @@ func NewCommand() *cobra.Command {
 	flags.StringVar(&loader.ExplicitPath, "kubeconfig", "", "The kubeconfig file. Without it: $KUBECONFIG, or the pod's service account.")
 	flags.Var(&gates, "feature-gates", fmt.Sprintf("Quota gates as NAME=true, the same as the scheduler's. All default to false: %v", elasticquota.GateNames()))
 	flags.StringVar(&options.DeviceConfigFile, "device-config-file", "", "HAMi's device configuration: resource names, defaults and further vendors.")
+	flags.BoolVar(&options.NoProfiles, "no-quota-profiles", false, "Keep no quota for an ElasticQuotaProfile, for as long as Koordinator does.")
 	flags.StringVar(&options.WebhookAddress, "webhook-bind-address", ":9443", "Where to serve the webhooks; empty for nowhere.")
 	flags.StringVar(&options.CertDir, "cert-dir", "/etc/inlay/certs", "The folder with the webhooks' tls.crt and tls.key, and ca.crt unless they are self-signed.")
 	flags.StringVar(&options.CertSecret, "cert-secret", "", "Make and renew the certificate in this Secret, as NAMESPACE/NAME, and copy it to --cert-dir.")

@@ -11,6 +11,15 @@ tasks:
     cmds:
       - go build -ldflags '-w -X k8s.io/component-base/version.gitVersion={{.KUBERNETES}}' -o bin/ ./cmd/...
 
+  image:
+    desc: Build bin/inlay-image.tar, named IMAGE, without Docker
+    deps: [build]
+    vars:
+      VERSION:
+        sh: "sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml"
+    cmds:
+      - go run ./deploy/internal/image -tag {{.IMAGE | default (print "localhost/inlay:" .VERSION) | shellQuote}}
+
   test:
     desc: Run the tests
     deps: [build]
@@ -29,13 +38,22 @@ tasks:
       - cargo test --locked
 
   test-node:
-    desc: Run the agent on a real kubelet, which needs root and the programs of .ci/node-tools
-    deps: [build]
+    desc: Run the agent and the chart on a real kubelet, which needs root and the programs of .ci/node-tools
+    deps: [image]
     env:
       INLAY_BIN: "{{.ROOT_DIR}}/bin"
       INLAY_TEST_NODE: "1"
     cmds:
       - go test -vet=off -count 1 -v -timeout 20m ./test/node
+
+  test-deploy:
+    desc: Test fail-over, a take-over and the release, which needs the programs of .ci/node-tools
+    deps: [build]
+    env:
+      INLAY_BIN: "{{.ROOT_DIR}}/bin"
+      INLAY_TEST_DEPLOY: "1"
+    cmds:
+      - go test -count 1 -v -timeout 20m ./test/deploy
 
   test-race:
     desc: Run the concurrent packages' tests under the race detector, which needs a C compiler
@@ -65,10 +83,16 @@ tasks:
       - task: plugins
         vars: {FORCE: -force}
 
-  check-generated:
-    desc: Fail if go.mod, generated code or a built-in module differs from what is committed
-    deps: [generate]
+  manifests:
+    desc: Copy the CRDs into the chart and render deploy/inlay.yaml, which needs Helm
     cmds:
+      - go run ./deploy/internal/render
+
+  check-generated:
+    desc: Fail if go.mod, generated code, a manifest or a built-in module differs from what is committed
+    deps: [generate, manifests]
+    cmds:
+      - '! git status --porcelain deploy/inlay.yaml deploy/chart/definitions | grep .'
       - go mod tidy -diff
       - git diff --exit-code --stat HEAD -- plugins-wasm/abi/inlay.pb.go plugins-wasm/sdk/rust/src/abi.rs internal/builtin/*.gz
 

@@ -54,6 +54,10 @@ func importImage(t testing.TB) {
 		"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`, runtime.GOARCH, sha256.Sum256(layer))
 	manifest := fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, image)
 	saved := archive(t, entry{name: "layer.tar", content: layer}, entry{name: "config.json", content: config}, entry{name: "manifest.json", content: manifest})
-	output, err := exec.CommandContext(t.Context(), "ctr", "--namespace", "k8s.io", "images", "import", "--snapshotter", "native", write(t, "image.tar", saved)).CombinedOutput()
+	load(t, write(t, "image.tar", saved))
+}
+
+func load(t testing.TB, path string) {
+	output, err := exec.CommandContext(t.Context(), "ctr", "--namespace", "k8s.io", "images", "import", "--snapshotter", "native", path).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 }

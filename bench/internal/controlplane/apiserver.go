@@ -90,7 +90,8 @@ func prepareAPIServer(ctx context.Context, etcd string) (func(context.Context) e
 
 // LoopbackCertificate returns a fresh certificate, followed by its own authority, and its key.
 func LoopbackCertificate() (certificate, key []byte, err error) {
-	return cert.GenerateSelfSignedCertKey(loopback, nil, []string{"localhost"})
+	// A pod on a real node calls the API server by the first address of the Services' range.
+	return cert.GenerateSelfSignedCertKey(loopback, []net.IP{net.IPv4(10, 96, 0, 1)}, []string{"localhost"})
 }
 
 func writeCredentials(address string) error {

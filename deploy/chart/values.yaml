@@ -1,0 +1,111 @@
+# With these defaults Inlay touches only labelled nodes, and pods that name it. docs/migrating.md has the order in
+# which to turn the rest on, and ../whole-cluster.yaml turns it on at once.
+
+image:
+  repository: localhost/inlay
+  # Empty means the chart's appVersion. A digest, as sha256:..., wins over the tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+# The nodes that get the agent, and whose cards the scheduler hands out, as KEY=VALUE[,KEY=VALUE]. Empty means all.
+nodeSelector: inlay.dev/enabled=true
+
+schedulerName: inlay
+# Further names to serve, such as hami-scheduler. Add one only after that scheduler has stopped.
+schedulerAliases: []
+
+# The text of HAMi's device configuration, for all three components: --set-file hamiConfig=device-config.yaml
+hamiConfig: ""
+
+quota:
+  # Write the status of ElasticQuotas, and the quotas of profiles. Leave it off while Koordinator does.
+  status: false
+  # Whether a quota under its min takes back what it has lent: "off", "preview" or "on".
+  reclaim: preview
+  # Koordinator's gates, such as {MultiQuotaTree: true}.
+  featureGates: {}
+
+webhooks:
+  # Give pods that want cards to Inlay, as HAMi's webhook does.
+  pods: false
+  # Check ElasticQuotas and their pods, as Koordinator's does.
+  quota: false
+  # Check Jobs, Deployments, RayJobs and RayServices, as Kaiwo's does.
+  workloads: false
+
+crds:
+  # A definition that exists, and is not this release's, is left alone. None is deleted with the release.
+  install: true
+  # API groups to leave out. `helm template` cannot see the cluster, so list there those that others own.
+  skip: []
+
+scheduler:
+  replicas: 2
+  # A KubeSchedulerConfiguration, less apiVersion and kind.
+  config: {}
+  # Names of the Secrets in the release's namespace that Plugins may use to pull.
+  pluginPullSecrets: []
+  args: []
+  env: []
+  volumes: []
+  volumeMounts: []
+  # Memory grows with the cluster, so there is no limit.
+  resources:
+    requests: {cpu: 200m, memory: 512Mi}
+  priorityClassName: system-cluster-critical
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+manager:
+  replicas: 2
+  # A Secret with tls.crt, tls.key and ca.crt for inlay-manager.NAMESPACE.svc. Without one the manager makes its own.
+  certificateSecret: ""
+  args: []
+  env: []
+  volumes: []
+  volumeMounts: []
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+  priorityClassName: system-cluster-critical
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+agent:
+  # Turn it off to keep HAMi's or the vendor's device plugin.
+  enabled: true
+  # auto, amd, dcu, nvidia or fake.
+  backend: auto
+  # NVIDIA's library reaches the agent through NVIDIA's runtime. Name its class unless it is the nodes' default.
+  runtimeClassName: ""
+  # Refuse an agent's writes to other nodes and their pods.
+  confine: true
+  kubeletDir: /var/lib/kubelet
+  stateDir: /var/lib/inlay
+  # The folder that holds HAMi's vgpu folder.
+  hookPath: /usr/local
+  # The host's folders to mount read-only at the same paths. Add the targets of any links that lead out of them.
+  libraryDirs: [/opt]
+  args: []
+  env: []
+  volumes: []
+  volumeMounts: []
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  priorityClassName: system-node-critical
+  podAnnotations: {}
+  tolerations:
+    - operator: Exists
+
+monitoring:
+  # The first two need the Prometheus operator. The dashboard is a ConfigMap for Grafana's sidecar.
+  serviceMonitor: false
+  alerts: false
+  dashboard: false
+  # Labels for all three, such as the one that your Prometheus selects.
+  labels: {}

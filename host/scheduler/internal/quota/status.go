@@ -28,6 +28,8 @@ import (
 const (
 	mostWrites, leastWrites = 200, 20
 	parallelWrites          = 4
+	// A report covers every quota, so while only a few can be written it is used for several seconds.
+	oldestReport = 5 * time.Second
 )
 
 // enqueue has an account's object compared with its figures.
@@ -143,9 +145,16 @@ type write struct {
 // publish writes the figures to the objects each second, longest outdated first, until ctx ends.
 func (b *Books) publish(ctx context.Context) {
 	complaints := map[string]string{}
+	var reported time.Time
+	var writes []write
+	// A new leader has placed nothing yet, but may have a long queue.
+	b.reserved.Add(mostWrites)
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		started := time.Now()
-		writes := b.due(max(leastWrites, mostWrites-int(b.reserved.Swap(0))))
+		started, most := time.Now(), max(leastWrites, mostWrites-int(b.reserved.Swap(0)))
+		afresh := most > leastWrites || len(writes) < most || started.Sub(reported) >= oldestReport
+		if writes = b.due(most, afresh); afresh {
+			reported = started
+		}
 		errs := make([]error, len(writes))
 		var group errgroup.Group
 		group.SetLimit(parallelWrites)
@@ -171,10 +180,10 @@ func (b *Books) publish(ctx context.Context) {
 	}, time.Second)
 }
 
-func (b *Books) due(most int) (writes []write) {
+func (b *Books) due(most int, afresh bool) (writes []write) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.report() != nil {
+	if b.settle(); afresh && b.report() != nil {
 		return nil
 	}
 	for len(b.unwritten) > 0 && len(writes) < most {

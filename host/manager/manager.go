@@ -22,6 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/host/manager/internal/deviceconfig"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/profile"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotahook"
@@ -48,7 +50,7 @@ func Run(ctx context.Context, connection *rest.Config, options Options) error {
 
 func run(ctx context.Context, fail context.CancelCauseFunc, connection *rest.Config, options Options) (err error) {
 	var gates elasticquota.Gates
-	if err := cmp.Or(gates.Set(options.FeatureGates), options.Admission.check()); err != nil {
+	if err := cmp.Or(gates.Set(options.FeatureGates), options.Admission.check(), options.DevicePlugins.Check()); err != nil {
 		return err
 	}
 	vendors := hami.DefaultVendors()
@@ -82,6 +84,12 @@ func run(ctx context.Context, fail context.CancelCauseFunc, connection *rest.Con
 		return err
 	}
 	defer metrics.Registry.Unregister(store)
+
+	if !options.NoDeviceConfigs {
+		if err := deviceconfig.AddTo(m, options.DevicePlugins, vendors.Find(string(hal.AMD))); err != nil {
+			return err
+		}
+	}
 
 	checker := &quotahook.Checker{Store: store, Live: m.GetAPIReader(), Writer: m.GetClient(), Gates: gates, Vendors: vendors}
 	all, err := webhooks(ctx, m, options, checker)

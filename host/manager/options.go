@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/inlay-scheduler/inlay/host/manager/internal/deviceconfig"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
@@ -34,6 +35,10 @@ type Options struct {
 	WebhookURL, WebhookService string
 	Admission                  Admission
 
+	// NoDeviceConfigs leaves AMD's DeviceConfigs alone. Otherwise DevicePlugins says how their plugins run.
+	NoDeviceConfigs bool
+	DevicePlugins   deviceconfig.Options
+
 	// LeaderElect runs the controllers only while holding a lease in LeaseNamespace. Every replica serves webhooks.
 	LeaderElect    bool
 	LeaseNamespace string
@@ -47,10 +52,11 @@ func NewCommand() *cobra.Command {
 	var options Options
 	var gates elasticquota.Gates
 	var completeAdmission func()
+	var deviceConfigs bool
 	loader := clientcmd.NewDefaultClientConfigLoadingRules()
 	command := &cobra.Command{
 		Use:   "manager",
-		Short: "Serve the admission webhooks and keep the quotas of profiles",
+		Short: "Serve the admission webhooks, keep the quotas of profiles and carry out DeviceConfigs",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			// As for the scheduler, a home folder's kubeconfig is never used unasked.
@@ -68,6 +74,7 @@ func NewCommand() *cobra.Command {
 			log.SetLogger(klog.Background())
 			options.FeatureGates = gates.String()
 			completeAdmission()
+			options.NoDeviceConfigs = !deviceConfigs
 			return Run(command.Context(), config, options)
 		},
 	}
@@ -85,6 +92,8 @@ func NewCommand() *cobra.Command {
 	flags.StringVar(&options.LeaseNamespace, "leader-elect-resource-namespace", defaultLeaseNamespace, "The namespace of that lease.")
 	flags.StringVar(&options.MetricsAddress, "metrics-bind-address", ":8080", "Where to serve /metrics, unauthenticated; empty for nowhere.")
 	flags.StringVar(&options.ProbeAddress, "health-probe-bind-address", ":8081", "Where to serve /healthz and /readyz; empty for nowhere.")
+	flags.BoolVar(&deviceConfigs, "device-configs", true, "Run the drivers and device plugins that AMD's DeviceConfigs (amd.io) ask for.")
+	options.DevicePlugins.AddFlags(flags)
 	completeAdmission = options.Admission.addFlags(flags)
 	return command
 }

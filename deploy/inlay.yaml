@@ -476,6 +476,7 @@ spec:
             - --disable-webhooks=quota
             - --disable-webhooks=workloads
             - --cert-secret=inlay-system/inlay-manager
+            - --device-configs=false
           ports:
             - {name: webhooks, containerPort: 9443}
             - {name: metrics, containerPort: 8080}

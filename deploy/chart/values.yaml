@@ -36,6 +36,11 @@ webhooks:
   # Check Jobs, Deployments, RayJobs and RayServices, as Kaiwo's does.
   workloads: false
 
+deviceConfig:
+  # Carry out AMD's DeviceConfigs (amd.io). Their agents follow the values under agent, and nodeSelector. This lets the
+  # manager make DaemonSets anywhere. Delete the DeviceConfigs before you turn it off or uninstall.
+  enabled: false
+
 crds:
   # A definition that exists, and is not this release's, is left alone. None is deleted with the release.
   install: true

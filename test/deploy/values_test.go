@@ -36,6 +36,7 @@ func TestEachRightComesWithItsSwitch(t *testing.T) {
 		{"quota.reclaim=true", "--quota-reclaim=on"},
 		{"quota.status=true", "[elasticquotas], verbs: [create, patch]"},
 		{"scheduler.pluginPullSecrets={registry}", `resourceNames: ["registry"]`},
+		{"deviceConfig.enabled=true", "resources: [daemonsets]"},
 		{"monitoring.serviceMonitor=true", "kind: ServiceMonitor"},
 		{"monitoring.alerts=true", "{{ $labels.plugin }}"},
 		{"monitoring.dashboard=true", "grafana_dashboard"},

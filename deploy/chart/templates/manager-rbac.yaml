@@ -30,12 +30,25 @@ rules:
   # The pods' webhook.
   - {apiGroups: [""], resources: [pods, resourcequotas], verbs: [list, watch]}
   {{- end }}
+  {{- if .Values.deviceConfig.enabled }}
+  # DeviceConfigs. A driver, and a plugin other than the agent, run in the DeviceConfig's own namespace.
+  - {apiGroups: [amd.io], resources: [deviceconfigs], verbs: [list, watch, patch]}
+  - {apiGroups: [amd.io], resources: [deviceconfigs/status, deviceconfigs/finalizers], verbs: [update]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update, delete]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list, watch, create, update, delete]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "inlay.metadata" $self | nindent 2 }}
 rules:
+  {{- if .Values.deviceConfig.enabled }}
+  - {apiGroups: [""], resources: [podtemplates], resourceNames: [inlay-agent], verbs: [get]}
+  {{- end }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [inlay-manager], verbs: [get, update]}
   {{- if not .Values.manager.certificateSecret }}

@@ -14,6 +14,12 @@
             {{- if not $secret }}
             - --cert-secret={{ .Release.Namespace }}/inlay-manager
             {{- end }}
+            - --device-configs={{ .Values.deviceConfig.enabled }}
+            {{- if .Values.deviceConfig.enabled }}
+            - --agent-namespace={{ .Release.Namespace }}
+            - --agent-template=inlay-agent
+            - {{ print "--kubelet-dir=" .Values.agent.kubeletDir | quote }}
+            {{- end }}
             {{- include "inlay.items" .Values.manager.args | nindent 12 }}
           ports:
             - {name: webhooks, containerPort: 9443}

@@ -33,6 +33,7 @@ agent:
   env: *env
   volumes: *volumes
   volumeMounts: *mounts
+deviceConfig: {enabled: true}
 monitoring:
   dashboard: true
   labels: {release: prometheus}

@@ -1,0 +1,84 @@
+{{/* The agent's pod template. It takes the root and a backend. */}}
+{{- define "inlay.agent" }}
+{{- $backend := index . 1 }}
+{{- with index . 0 }}
+{{- $self := list . "agent" }}
+{{- $agent := .Values.agent }}
+{{- $real := ne $backend "fake" }}
+{{- $nvidia := has $backend (list "auto" "nvidia") }}
+{{- $dcu := has $backend (list "auto" "dcu") }}
+
+{{- /* The host's folders. The agent names paths to the kubelet, so most must be the same on both sides. */}}
+{{- $dirs := list (dict "name" "state" "path" $agent.stateDir "create" true) }}
+{{- $dirs = append $dirs (dict "name" "device-plugins" "path" (print $agent.kubeletDir "/device-plugins")) }}
+{{- $dirs = append $dirs (dict "name" "pod-resources" "path" (print $agent.kubeletDir "/pod-resources") "readOnly" true) }}
+{{- if $real }}
+{{- range $i, $path := $agent.libraryDirs }}
+{{- $dirs = append $dirs (dict "name" (print "libraries-" $i) "path" $path "readOnly" true "create" true) }}
+{{- end }}
+{{- end }}
+{{- if or $nvidia $dcu }}{{ $dirs = append $dirs (dict "name" "vgpu" "path" (print $agent.hookPath "/vgpu") "create" true) }}{{ end }}
+{{- if $nvidia }}{{ $dirs = append $dirs (dict "name" "vgpu-locks" "path" "/tmp/vgpulock" "create" true) }}{{ end }}
+{{- if $dcu }}{{ $dirs = append $dirs (dict "name" "vdev" "path" "/etc/vdev" "create" true) }}{{ end -}}
+{{ include "inlay.pod" $self }}
+      args:
+        - agent
+        - --backend={{ $backend }}
+        - {{ print "--kubelet-dir=" $agent.kubeletDir | quote }}
+        - {{ print "--state-dir=" $agent.stateDir | quote }}
+        {{- if $real }}
+        - {{ print "--hook-path=" $agent.hookPath | quote }}
+        {{- end }}
+        {{- if .Values.hamiConfig }}
+        - --device-config-file=/etc/inlay/config/devices.yaml
+        {{- end }}
+        {{- include "inlay.items" $agent.args | nindent 8 }}
+      env:
+        - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+        {{- if $nvidia }}
+        - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+        - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+        - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+        {{- end }}
+        {{- include "inlay.items" $agent.env | nindent 8 }}
+      securityContext:
+        # The kubelet's sockets are root's.
+        runAsUser: 0
+        runAsGroup: 0
+        {{- if $real }}
+        privileged: true
+        {{- else }}
+        {{- include "inlay.unprivileged" . | nindent 8 }}
+        {{- end }}
+      ports:
+        - {name: metrics, containerPort: 9394}
+      startupProbe:
+        httpGet: {port: metrics, path: /healthz}
+        periodSeconds: 2
+        failureThreshold: 150
+      livenessProbe:
+        httpGet: {port: metrics, path: /healthz}
+        timeoutSeconds: 10
+      volumeMounts:
+        - {name: config, mountPath: /etc/inlay/config, readOnly: true}
+        {{- range $dirs }}
+        - name: {{ .name }}
+          mountPath: {{ .at | default .path | quote }}
+          {{- if .readOnly }}
+          readOnly: true
+          {{- end }}
+        {{- end }}
+        {{- include "inlay.items" $agent.volumeMounts | nindent 8 }}
+  volumes:
+    - {name: config, configMap: {name: inlay-config}}
+    {{- range $dirs }}
+    - {name: {{ .name }}, hostPath: {path: {{ quote .path }}, type: Directory{{ if .create }}OrCreate{{ end }}}}
+    {{- end }}
+    {{- include "inlay.items" $agent.volumes | nindent 4 }}
+  # Drivers report the host's process ids.
+  hostPID: {{ $real }}
+  {{- with $agent.runtimeClassName }}
+  runtimeClassName: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- end }}

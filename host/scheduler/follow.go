@@ -2,21 +2,21 @@ package scheduler
 
 import (
 	"cmp"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/plugin"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/wake"
 	"github.com/inlay-scheduler/inlay/internal/bell"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
-// follow feeds the API's changes to the plugin's parts, and returns what tells when they have caught up.
-func follow(p *plugin.Plugin, factory informers.SharedInformerFactory, nodeAdded bell.Bell) ([]cache.InformerSynced, error) {
-	core := factory.Core().V1()
+// follow feeds the API's changes to the scheduler's parts, and returns what tells when they have caught up.
+func (s *scheduler) follow(factory informers.SharedInformerFactory, nodeAdded bell.Bell) ([]cache.InformerSynced, error) {
+	p, core := s.plugin, factory.Core().V1()
 	var synced []cache.InformerSynced
 	for informer, handler := range map[cache.SharedIndexInformer]cache.ResourceEventHandler{
 		core.Nodes().Informer(): onChange(func(old, node *corev1.Node, _ bool) {
@@ -31,6 +31,9 @@ func follow(p *plugin.Plugin, factory informers.SharedInformerFactory, nodeAdded
 			}
 			p.Books.SetNode(cmp.Or(node, old).Name)
 			p.HandOver.Changed(cmp.Or(node, old).Name)
+			if old == nil || node == nil || !maps.Equal(old.Labels, node.Labels) || len(old.Spec.Taints) != len(node.Spec.Taints) {
+				s.groups.Changed()
+			}
 		}),
 
 		core.Pods().Informer(): onChange(func(old, pod *corev1.Pod, initial bool) {
@@ -40,7 +43,7 @@ func follow(p *plugin.Plugin, factory informers.SharedInformerFactory, nodeAdded
 				p.Ledger.RemovePod(old.UID)
 				p.HandOver.Changed(cmp.Or(old.Spec.NodeName, old.Annotations[hami.NodeKey]))
 			}
-			if pod == nil {
+			if s.groups.SetPod(old, pod); pod == nil {
 				return
 			}
 			// Pods that were placed before the start tell the mix; later ones are counted when they are tried.
@@ -56,7 +59,7 @@ func follow(p *plugin.Plugin, factory informers.SharedInformerFactory, nodeAdded
 
 		core.ResourceQuotas().Informer(): onChange(func(old, quota *corev1.ResourceQuota, _ bool) {
 			if old != nil && (quota == nil || !apiequality.Semantic.DeepEqual(old.Spec, quota.Spec)) {
-				p.Waker.Freed(wake.Place{Namespace: old.Namespace})
+				s.freed(wake.Place{Namespace: old.Namespace})
 			}
 		}),
 

@@ -25,9 +25,10 @@ import (
 const DefaultName = "inlay"
 
 const (
-	defaultMaxWrites   = 32
-	defaultReclaimRate = 10
-	defaultLockTimeout = 5 * time.Minute
+	defaultMaxWrites    = 32
+	defaultReclaimRate  = 10
+	defaultLockTimeout  = 5 * time.Minute
+	defaultGroupTimeout = time.Minute
 )
 
 // Options configures a scheduler. The zero value is usable.
@@ -57,6 +58,9 @@ type Options struct {
 	QuotaReclaimRate  float64
 	// NoQuotaStatus leaves the quota objects as they are.
 	NoQuotaStatus bool
+
+	// GroupTimeout is how long a group is overtaken before room is kept for it, and may stay partly bound.
+	GroupTimeout time.Duration
 
 	// DeviceConfigFile is HAMi's device configuration. It overrides the names below.
 	DeviceConfigFile             string
@@ -95,6 +99,8 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&o.QuotaReclaimDelay, "quota-reclaim-delay", 0, "How long a pod waits before borrowers are evicted for it.")
 	flags.Float64Var(&o.QuotaReclaimRate, "quota-reclaim-rate", defaultReclaimRate, "The most borrowers evicted in a second.")
 	flags.BoolVar(&o.NoQuotaStatus, "no-quota-status", false, "Enforce quotas, but write none, for as long as Koordinator does.")
+	flags.DurationVar(&o.GroupTimeout, "group-timeout", defaultGroupTimeout,
+		"How long other pods may overtake a group before room is kept for it, and how long it may stay partly bound.")
 	flags.StringVar(&o.DeviceConfigFile, "device-config-file", "", "HAMi's device configuration: resource names, defaults and further vendors.")
 	flags.StringVar(&o.DCUName, "dcu-name", "", "The DCU count resource (default hygon.com/dcunum).")
 	flags.StringVar(&o.DCUMemory, "dcu-memory", "", "The DCU memory resource (default hygon.com/dcumem).")
@@ -113,6 +119,10 @@ func (o *Options) complete() error {
 	if o.MaxWrites < 0 || o.NodeLockTimeout < 0 {
 		return fmt.Errorf("--max-writes is %d and --node-lock-timeout is %v, but neither may be negative", o.MaxWrites, o.NodeLockTimeout)
 	}
+	if o.GroupTimeout < 0 {
+		return fmt.Errorf("--group-timeout is %v, but may not be negative", o.GroupTimeout)
+	}
+	o.GroupTimeout = cmp.Or(o.GroupTimeout, defaultGroupTimeout)
 	o.QuotaReclaim = cmp.Or(o.QuotaReclaim, string(quota.On))
 	if !slices.Contains([]quota.Mode{quota.Off, quota.Preview, quota.On}, quota.Mode(o.QuotaReclaim)) {
 		return fmt.Errorf("--quota-reclaim is %.20q; write off, preview or on", o.QuotaReclaim)

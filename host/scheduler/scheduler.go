@@ -26,6 +26,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/bind"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/explain"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/gang"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/handshake"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/plugin"
@@ -90,6 +91,7 @@ type scheduler struct {
 	ranker   *rank.Ranker
 	turn     turn
 	plugin   *plugin.Plugin
+	groups   *gang.Groups
 	upstream *upstream.Scheduler
 }
 
@@ -173,7 +175,7 @@ func (s *scheduler) connect(ctx context.Context, c cluster) error {
 		plugin.Name: func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return p, nil }, //nolint:unparam // The registry sets the type.
 		preempt.Name: func(ctx context.Context, _ runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
 			return preempt.New(ctx, preemptionArgs(cfg, handle.ProfileName()), handle, preempt.Parts{
-				Vendors: s.vendors, Ledger: p.Ledger, Ranker: s.ranker, Books: p.Books, LacksCards: p.LacksCards,
+				Vendors: s.vendors, Ledger: p.Ledger, Ranker: s.ranker, Books: p.Books, LacksCards: p.LacksCards, Companions: s.groups.Companions,
 			})
 		},
 	}
@@ -193,10 +195,11 @@ func (s *scheduler) connect(ctx context.Context, c cluster) error {
 	s.upstream, p.Nominator = sched, sched.SchedulingQueue
 	sched.SchedulePod = p.ShortCut(sched.SchedulePod, s.profiles.shortCut)
 	sched.FailureHandler = p.AfterFailure(sched.FailureHandler)
+	s.groups.Attach(sched)
 
 	err = s.roster.Start(roster.Host{
 		Ranker: s.ranker, Books: p.Books, Ledger: p.Ledger, Recorder: events, Between: s.turn.between,
-		Swapped: func() { p.Waker.Freed(wake.Place{Swapped: true}) }, Told: func() { p.Waker.Freed(wake.Place{Told: true}) },
+		Swapped: func() { s.freed(wake.Place{Swapped: true}) }, Told: func() { p.Waker.Freed(wake.Place{Told: true}) },
 	})
 	if err == nil {
 		err = s.takeOverLoop(ctx, c)
@@ -210,11 +213,19 @@ func (s *scheduler) connect(ctx context.Context, c cluster) error {
 // takeOverLoop makes upstream's loop wait for Inlay's parts, for the writer and for its turn.
 func (s *scheduler) takeOverLoop(ctx context.Context, c cluster) error {
 	p, nodeAdded, resources := s.plugin, bell.New(), custom.Client{Interface: c.custom, Discovery: c.client.Discovery()}
-	synced, err := follow(p, c.informers, nodeAdded)
+	synced, err := s.follow(c.informers, nodeAdded)
 	if err != nil {
 		return err
 	}
-	quotas := custom.Handler[elasticquota.ElasticQuota]{Set: p.Books.SetQuota, Remove: p.Books.RemoveQuota, Synced: p.Books.Open}
+	quotas := custom.Handler[elasticquota.ElasticQuota]{
+		Set: func(q *elasticquota.ElasticQuota, malformed error) {
+			p.Books.SetQuota(q, malformed)
+			s.groups.Changed()
+		},
+		Remove: func(namespace, name string) { p.Books.RemoveQuota(namespace, name); s.groups.Changed() },
+		Synced: p.Books.Open,
+	}
+	synced = append(synced, s.groups.Follow(ctx, resources)...)
 	synced = append(synced, custom.Follow(ctx, resources, elasticquota.Resource, quotas), s.roster.Follow(resources, c.client.CoreV1()))
 
 	// Upstream asks for its first pod only once it leads, and waits only for its own handlers.
@@ -226,11 +237,15 @@ func (s *scheduler) takeOverLoop(ctx context.Context, c cluster) error {
 			return false
 		}
 		p.Books.Lead(ctx)
+		go s.groups.Run(ctx)
 		go explain.Service{Client: c.client, Custom: resources, Try: s.explain}.Run(ctx)
 		return true
 	})
 	next, holding := s.upstream.NextEntity, false
 	s.upstream.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
+		if member := s.groups.Next(ctx); member != nil {
+			return member, nil
+		}
 		if holding {
 			s.turn.give()
 		}
@@ -242,9 +257,15 @@ func (s *scheduler) takeOverLoop(ctx context.Context, c cluster) error {
 		if holding = s.turn.take(ctx) == nil; !holding {
 			return nil, nil
 		}
-		return entity, err
+		return s.groups.Consider(ctx, entity), err
 	}
 	return nil
+}
+
+// freed tells waiting pods and groups of a change that has been applied.
+func (s *scheduler) freed(place wake.Place) {
+	s.plugin.Waker.Freed(place)
+	s.groups.Changed()
 }
 
 // assemble makes the framework plugin and its parts.
@@ -262,7 +283,12 @@ func (s *scheduler) assemble(logger klog.Logger, c cluster, recorder events.Even
 	activate := func(pod *corev1.Pod) {
 		s.upstream.SchedulingQueue.Activate(logger, map[string]*corev1.Pod{pod.Name: pod})
 	}
-	nodeFreed := func(node string) { p.Waker.Freed(wake.Place{Node: node}) }
+	nodeFreed := func(node string) { s.freed(wake.Place{Node: node}) }
+	s.groups = gang.New(gang.Options{
+		Plugin: p, Pods: core.Pods().Lister(), Budgets: c.informers.Policy().V1().PodDisruptionBudgets().Lister(), Client: c.client,
+		Recorder: recorder, Serves: s.serves, Leading: c.leading, NodeFreed: nodeFreed, Timeout: s.options.GroupTimeout,
+	})
+	p.Kept = s.groups.Kept
 	p.Waker = wake.New(p.MayFit, activate)
 	p.Ledger = ledger.New(ledger.Options{
 		Vendors: s.vendors, Selector: s.selector, Serves: s.serves, Matters: s.ranker.Distinguishes,
@@ -277,7 +303,7 @@ func (s *scheduler) assemble(logger klog.Logger, c cluster, recorder events.Even
 		Args: s.quotaArgs, Gates: s.gates, NoStatus: o.NoQuotaStatus,
 		Reclaim: quota.Reclaim{Mode: quota.Mode(o.QuotaReclaim), Delay: o.QuotaReclaimDelay, PerSecond: o.QuotaReclaimRate},
 		Vendors: s.vendors, Ledger: p.Ledger, Pods: core.Pods().Lister(), Client: c.client, Custom: c.custom, Recorder: recorder,
-		Leading: c.leading, Wake: activate, NodeFreed: nodeFreed,
+		Leading: c.leading, Wake: activate, NodeFreed: nodeFreed, Companions: s.groups.Companions,
 	})
 	p.HandOver = &bind.HandOver{
 		Writer: bind.NewWriter(c.client, s.options.MaxWrites, c.leading),

@@ -59,6 +59,9 @@ func (s *scheduler) explain(ctx context.Context, pod *corev1.Pod, report *explan
 		if err = s.upstream.Cache.UpdateSnapshot(klog.FromContext(ctx), snapshot); err == nil {
 			err = s.plugin.Explain(ctx, profile, pod, report)
 		}
+		if err == nil {
+			err = s.groups.Explain(ctx, pod, report)
+		}
 	})
 	return errors.Join(stopped, err)
 }

@@ -126,3 +126,10 @@ func (l *Ledger) Holding(uid types.UID) *Holding {
 	}
 	return nil
 }
+
+// LastID returns the ID of the latest holding. Later ones are higher.
+func (l *Ledger) LastID() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lastID
+}

@@ -189,20 +189,23 @@ func (l *Ledger) SetPod(object *corev1.Pod) *Pod {
 }
 
 // RemovePod frees what a pod holds.
-func (l *Ledger) RemovePod(uid types.UID) { l.release(uid, false) }
+func (l *Ledger) RemovePod(uid types.UID) { l.announce(l.release(uid, false)) }
 
 // Unreserve undoes Reserve, unless the pod has been seen bound since.
-func (l *Ledger) Unreserve(uid types.UID) { l.release(uid, true) }
+func (l *Ledger) Unreserve(uid types.UID) { l.announce(l.release(uid, true)) }
 
-func (l *Ledger) release(uid types.UID, onlyReserved bool) {
+// Withdraw is Unreserve for a pod that nobody can have waited for.
+func (l *Ledger) Withdraw(uid types.UID) { l.release(uid, true) }
+
+func (l *Ledger) release(uid types.UID, onlyReserved bool) *podEntry {
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	entry := l.pods[uid]
 	if entry != nil && onlyReserved && !entry.reserved {
 		entry = nil
 	}
 	l.remove(entry)
-	l.mu.Unlock()
-	l.announce(entry)
+	return entry
 }
 
 func (l *Ledger) announce(removed *podEntry) {

@@ -101,6 +101,28 @@ func (n *Node) MayFit(pod *Pod) bool {
 		MayVerify(pod.Shape(), n.Cards)
 }
 
+// MayHold returns how many of a pod could fit at most, up to a limit.
+func (n *Node) MayHold(pod *Pod, limit int64) int64 {
+	times := func(free, each int64) int64 {
+		if each == 0 {
+			return limit
+		}
+		return min(max(0, free)/each, limit)
+	}
+	most := min(times(n.CPUMilli-n.UsedCPUMilli, pod.CPUMilli), times(n.MemoryBytes-n.UsedMemoryBytes, pod.MemoryBytes))
+	for _, request := range pod.Requests {
+		var shares int64
+		for _, card := range n.Cards {
+			if objection(request.Request, card, Use{}) == "" {
+				shares += max(1, min(times(card.MemoryMib-card.UsedMemoryMib, request.MemoryOn(card)),
+					times(int64(card.Cores-card.UsedCores), int64(request.CoresOn(card)))))
+			}
+		}
+		most = min(most, times(shares, int64(request.Count)))
+	}
+	return most
+}
+
 // MayVerify returns false only if Allocate would refuse every choice among the cards.
 func MayVerify(pod *abi.Pod, cards []*abi.Card) bool {
 	for _, request := range pod.Requests {

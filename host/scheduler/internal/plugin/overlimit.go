@@ -21,6 +21,11 @@ type overLimit struct {
 	ctx context.Context
 }
 
+// OverLimit returns a profile with which the failure handler writes ReasonOverLimit.
+func OverLimit(ctx context.Context, profile framework.Framework) framework.Framework {
+	return overLimit{profile, ctx}
+}
+
 func (o overLimit) APICacher() fwk.APICacher { return relabeller{o.Framework.APICacher(), o} }
 
 // A relabeller's APICacher is nil unless upstream makes its calls asynchronously.

@@ -5,6 +5,7 @@ package plugin
 import (
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -39,6 +40,8 @@ type Plugin struct {
 	Events   Events
 	// Nominator is the scheduling queue.
 	Nominator fwk.PodNominator
+	// Kept returns, by node, the members of groups for which room is kept from a pod.
+	Kept func(*corev1.Pod) map[string][]*ledger.Pod
 
 	// latest is the attempt that began last. The failure handler is given no cycle state to find it in.
 	latest atomic.Pointer[attempt]
@@ -55,6 +58,7 @@ var (
 
 // An attempt is what one scheduling cycle knows of its pod.
 type attempt struct {
+	role     Role
 	pod      *ledger.Pod
 	seen     wake.Ticket
 	limited  bool
@@ -79,7 +83,10 @@ func (*Plugin) Name() string { return Name }
 
 // PreFilter ranks all nodes in one go, so that Filter and Score find their answers cached.
 func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, object *corev1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	a, dry := &attempt{}, dryRunIn(state)
+	a, dry := &attempt{role: p.roleOf(state, object)}, dryRunIn(state)
+	if a.role.Trial {
+		dry = &dryRun{}
+	}
 	state.Write(stateKey, &cycle{attempt: a})
 	if dry == nil {
 		a.seen = p.Waker.Begin(object.UID)
@@ -100,16 +107,25 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, object *co
 	if a.limited = refusal != "" || len(a.budgets) > 0; refusal != "" {
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, refusal)
 	}
-	if dry == nil {
-		a.standing, err = p.Books.Admit(ctx, object)
-	} else {
+	if dry != nil {
 		a.standing = dry.standing
+	} else if a.role.Launch == nil {
+		a.standing, err = p.Books.Admit(ctx, object)
 	}
 	if err != nil {
 		return nil, fwk.AsStatus(err)
 	}
 	state.Write(quota.StateKey, a.standing)
-	p.Ranker.Sync(p.Ledger.Changes())
+	if a.standing != nil {
+		a.role.Owed = a.standing.Owed()
+	}
+	if !a.role.Trial {
+		p.Ranker.Sync(p.Ledger.Changes())
+	}
+	var allowed *fwk.PreFilterResult
+	if a.role.Nodes != nil {
+		allowed = &fwk.PreFilterResult{NodeNames: a.role.Nodes}
+	}
 	if a.query = rank.NewQuery(a.pod, a.budgets); a.standing.Refused() {
 		return nil, fwk.NewStatus(fwk.Unschedulable, a.standing.Reason)
 	}
@@ -117,7 +133,7 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, object *co
 		return nil, fwk.AsStatus(err)
 	}
 	a.refused = sync.OnceValue(a.ranking.Refused)
-	return nil, nil
+	return allowed, nil
 }
 
 // Filter applies the plugins' refusals, to a what-if if pods have been added to the node or removed from it.
@@ -185,20 +201,39 @@ func (*Plugin) NormalizeScore(_ context.Context, _ fwk.CycleState, _ *corev1.Pod
 	return nil
 }
 
+// Assign has the device plugin name cards on a node that has passed the filters, and returns the node as it was shown.
+func (p *Plugin) Assign(state fwk.CycleState, name string) (*ledger.Node, rank.Assignment, error) {
+	c, err := cycleOf(state)
+	if err != nil {
+		return nil, rank.Assignment{}, err
+	}
+	// Cards that are kept for nominated pods must be avoided here as they were in Filter.
+	node, refusal := p.suppose(p.withNominated(c, name, c.pod.Priority), name)
+	if refusal != "" {
+		return nil, rank.Assignment{Reason: refusal}, nil
+	}
+	assignment, err := p.Ranker.Assign(c.query, node)
+	return node, assignment, err
+}
+
 // Reserve has the device plugin name cards, and the ledger verify and hold them.
 func (p *Plugin) Reserve(_ context.Context, state fwk.CycleState, object *corev1.Pod, name string) *fwk.Status {
 	c, err := cycleOf(state)
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
-	// Cards that are kept for nominated pods must be avoided here as they were in Filter.
-	node, refusal := p.suppose(p.withNominated(c, name, c.pod.Priority), name)
-	var assignment rank.Assignment
-	if refusal == "" {
-		if assignment, err = p.Ranker.Assign(c.query, node); err != nil {
-			return fwk.AsStatus(err)
-		}
-		refusal = assignment.Reason
+	// Upstream reserves the pods of its own groups on trial, takes that back, and reserves them again.
+	again := c.held != nil
+	if again {
+		p.Ranker.Sync(p.Ledger.Changes())
+	}
+	node, assignment, err := p.Assign(state, name)
+	if err != nil {
+		return fwk.AsStatus(err)
+	}
+	refusal := assignment.Reason
+	if launch := c.role.Launch; refusal == "" && launch != nil && !launch.covers(assignment.Pod.CostOn(node)) {
+		refusal = reasonDearer
 	}
 	if refusal == "" && c.standing != nil {
 		if refusal, err = p.Books.Confirm(c.standing, name, assignment.Pod.CostOn(node)); err != nil {
@@ -208,15 +243,20 @@ func (p *Plugin) Reserve(_ context.Context, state fwk.CycleState, object *corev1
 	if refusal != "" {
 		return fwk.NewStatus(fwk.Unschedulable, refusal)
 	}
-	c.ranking.Decided(name, assignment.Positions)
+	if !again {
+		c.ranking.Decided(name, assignment.Positions)
+		c.decision = c.top(name)
+	}
 	if c.held, err = p.Ledger.Reserve(c.pod, node, assignment.Positions); err != nil {
 		return fwk.AsStatus(err)
 	}
 	p.Books.Follow(object.UID)
-	c.node, c.decision = node.Object, c.top(name)
+	c.node = node.Object
 	p.Waker.Done(object.UID)
 	p.nominationEnded(object)
-	p.Events.chosen(c.attempt, name)
+	if !again {
+		p.Events.chosen(c.attempt, name)
+	}
 	return nil
 }
 
@@ -240,8 +280,13 @@ func (p *Plugin) nominationEnded(pod *corev1.Pod) {
 }
 
 // Unreserve implements fwk.ReservePlugin.
-func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, _ string) {
-	p.Ledger.Unreserve(pod.UID)
+func (p *Plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) {
+	// Were a trial's end announced, groups that do not fit would wake each other for ever.
+	if state.IsPodGroupSchedulingCycle() {
+		p.Ledger.Withdraw(pod.UID)
+	} else {
+		p.Ledger.Unreserve(pod.UID)
+	}
 	p.Books.Follow(pod.UID)
 }
 
@@ -254,7 +299,17 @@ func (p *Plugin) Bind(ctx context.Context, state fwk.CycleState, _ *corev1.Pod, 
 	if c.held == nil {
 		return fwk.AsStatus(errors.New("no cards were reserved; enable " + Name + " at every extension point"))
 	}
-	err = p.HandOver.Bind(ctx, c.held, c.node, c.decision.Annotation())
+	annotations, launch := c.decision.Annotation(), c.role.Launch
+	if launch != nil {
+		own := annotations
+		if annotations, err = launch.Await(ctx); err != nil {
+			return fwk.AsStatus(err)
+		}
+		maps.Copy(annotations, own)
+	}
+	if err = p.HandOver.Bind(ctx, c.held, c.node, annotations); err == nil && launch != nil {
+		launch.Bound()
+	}
 	p.Events.bound(c.held, c.node.Name, err)
 	return fwk.AsStatus(err)
 }

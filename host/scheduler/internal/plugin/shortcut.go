@@ -122,6 +122,9 @@ func explain(failure *framework.FitError, refused map[string][]string, allowed *
 	// Whatever the plugins said, the ledger may have been behind the framework.
 	status := fwk.NewStatus(fwk.Unschedulable).WithPlugin(Name)
 	absent := "node(s) didn't satisfy plugin(s) " + fmt.Sprint(sets.List(narrowers))
+	if narrowers.Has(Name) && len(narrowers) == 1 {
+		absent = reasonOutside
+	}
 	diagnosis.AddPluginStatus(status)
 
 	tried := sets.New[string]()

@@ -35,13 +35,14 @@ func (p *Plugin) AfterFailure(original scheduler.FailureHandlerFn) scheduler.Fai
 			p.standInForFit(failure)
 		}
 		if a != nil && a.standing.Refused() && a.standing.Refusal == abi.Refusal_REFUSAL_LIMIT {
-			profile = overLimit{profile, ctx}
+			profile = OverLimit(ctx, profile)
 		}
 		original(ctx, profile, info, status, nominating, start)
 		if nominating.Mode() == fwk.ModeOverride && nominating.NominatedNodeName != pod.Status.NominatedNodeName {
 			p.nominationEnded(pod)
 		}
-		if a != nil {
+		// The books would wake a pod of upstream's groups at once, since it fits its quota without the others.
+		if a != nil && pod.Spec.SchedulingGroup == nil {
 			p.Books.Wait(a.standing, nominating)
 		}
 		if a == nil || a.standing.Refused() || !byInlay {
@@ -112,10 +113,10 @@ func afterOwnUpdate(_ klog.Logger, _ *corev1.Pod, before, after any) (fwk.Queuei
 	return fwk.QueueSkip, nil
 }
 
-// afterDeletion reacts only to a pod that was nominated, which the ledger never held.
-func afterDeletion(_ klog.Logger, _ *corev1.Pod, before, after any) (fwk.QueueingHint, error) {
+// afterDeletion reacts only to a pod that was nominated, which the ledger never held, except for upstream's groups.
+func afterDeletion(_ klog.Logger, pod *corev1.Pod, before, after any) (fwk.QueueingHint, error) {
 	deleted, _, err := schedutil.As[*corev1.Pod](before, after)
-	if err != nil || deleted.Spec.NodeName == "" {
+	if err != nil || deleted.Spec.NodeName == "" || pod.Spec.SchedulingGroup != nil {
 		return fwk.Queue, err
 	}
 	return fwk.QueueSkip, nil

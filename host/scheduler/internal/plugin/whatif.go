@@ -98,19 +98,27 @@ func (p *Plugin) suppose(c *cycle, name string) (node *ledger.Node, refusal stri
 	if node = p.Ranker.Node(name); node == nil {
 		return nil, rank.ReasonUnknownNode
 	}
+	if c.role.Nodes != nil && !c.role.Nodes.Has(name) {
+		return nil, reasonOutside
+	}
 	// Upstream keeps a node only from less important pods. A borrower that matters more would take it straight back.
 	edits := slices.Clip(c.edits)
-	if c.standing.Confined() {
-		for _, pod := range c.standing.Kept[name] {
-			edits = append(edits, edit{node: name, pod: pod, present: true})
-		}
+	for _, pod := range c.role.Owed[name] {
+		edits = append(edits, edit{node: name, pod: pod, present: true})
 	}
-	if len(edits) == 0 {
+	kept := c.role.Kept[name]
+	if len(edits)+len(kept) == 0 {
 		return node, ""
 	}
 	node = node.Without(func(pod *ledger.Pod) bool {
 		return slices.ContainsFunc(c.edits, func(e edit) bool { return !e.present && e.pod.UID == pod.Object.UID })
 	})
+	if len(kept) > 0 {
+		fitted := node.MayFit(c.pod)
+		if node = node.With(slices.Concat(node.Pods, kept)); fitted && !node.MayFit(c.pod) {
+			return nil, reasonKept
+		}
+	}
 	for _, e := range edits {
 		if !e.present || e.node != name || slices.ContainsFunc(node.Pods, func(pod *ledger.Pod) bool { return pod.Object.UID == e.pod.UID }) {
 			continue

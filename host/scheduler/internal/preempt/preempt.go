@@ -39,6 +39,8 @@ type Parts struct {
 	Books   *quota.Books
 	// LacksCards reports whether the device plugin refuses a node.
 	LacksCards func(state fwk.CycleState, node string) bool
+	// Companions returns the placed pods of a pod's group, in a stable order, or nil.
+	Companions func(*corev1.Pod) []*corev1.Pod
 }
 
 // A Plugin serves one profile.

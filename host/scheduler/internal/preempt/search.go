@@ -89,6 +89,7 @@ func (s *search) SelectVictimsOnNode(ctx context.Context, state fwk.CycleState, 
 	if s.reclaiming() {
 		want.Lacking, want.Cards = s.lacking(info), s.plugin.LacksCards(state, want.Node)
 	}
+	groups, candidates := s.wholes(candidates)
 	eligible, together, err := s.permitted(want, candidates)
 	if err != nil {
 		return nil, 0, fwk.AsStatus(err)
@@ -98,20 +99,22 @@ func (s *search) SelectVictimsOnNode(ctx context.Context, state fwk.CycleState, 
 	}
 	choose := func(among []*preemption.DomainVictim) (*extenderv1.Victims, *fwk.Status) {
 		pods, violations, status := upstream.SelectVictimsOnNode(ctx, state.Clone(), pod, info.Snapshot(), among, pdbs)
-		if status.IsSuccess() && (len(pods) == 0 || s.reclaiming() && violations > 0 || !s.allTogether(want, pods, together)) {
+		heads := groups.heads(pods)
+		pods, violations = groups.complete(pods, violations, pdbs)
+		if status.IsSuccess() && (len(pods) == 0 || s.reclaiming() && violations > 0 || !s.allTogether(want, heads, together)) {
 			status = fwk.NewStatus(fwk.Unschedulable, "its victims are protected")
 		}
 		return &extenderv1.Victims{Pods: pods, NumPDBViolations: int64(violations)}, status
 	}
 
-	all := s.among(candidates, eligible)
+	all := groups.join(s.among(candidates, eligible), candidates)
 	best, status := choose(all)
 	if !status.IsSuccess() && len(best.Pods) == 0 {
 		return nil, 0, status
 	}
 	var others [][]*preemption.DomainVictim
 	if len(together) < len(eligible) {
-		others = append(others, s.among(candidates, together))
+		others = append(others, groups.join(s.among(candidates, together), candidates))
 	}
 	if node != nil {
 		others = append(others, tenantSets(node, s.pod, all)...)

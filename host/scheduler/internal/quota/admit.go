@@ -23,8 +23,8 @@ type Standing struct {
 	// Refusal holds on every node. Reason is also set if only some nodes' cards would come to too much.
 	Refusal abi.Refusal
 	Reason  string
-	// Kept holds, by node, other quotas' pods for which room is being taken back there.
-	Kept map[string][]*corev1.Pod
+	// kept holds, by node, other quotas' pods for which room is being taken back there.
+	kept map[string][]*corev1.Pod
 
 	entry      *entry
 	priority   int32
@@ -68,21 +68,31 @@ func (b *Books) Admit(ctx context.Context, pod *corev1.Pod) (*Standing, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.settle()
-	// The queue may be ahead of the books, but they must not take up a pod whose deletion they have already seen.
-	latest, err := b.options.Pods.Pods(pod.Namespace).Get(pod.Name)
-	if err != nil || latest.UID != pod.UID {
-		return nil, nil //nolint:nilerr // Its Binding will fail.
-	}
-	e := b.setPod(latest)
-	if e == nil || e.account == nil || e.placed {
+	e := b.current(pod)
+	if e == nil {
 		return nil, nil
 	}
-	b.leaveGroup(e)
-	s, err := b.stand(e)
+	if b.leaveGroup(e); e.bundle != nil {
+		b.rebundle(e, nil)
+	}
+	s, err := b.stand(e, e.choices, nil)
 	if err == nil && len(b.feeds) > 1 && e.account.broken == "" {
 		b.offerToShadows(e, s.choices[0].amounts, s.admissions[0].Refusal)
 	}
 	return s, err
+}
+
+// current returns the entry of a waiting pod that a quota counts, or nil. The queue may be ahead of the books, but they
+// must not take up a pod whose deletion they have already seen. Its Binding will fail.
+func (b *Books) current(pod *corev1.Pod) *entry {
+	latest, err := b.options.Pods.Pods(pod.Namespace).Get(pod.Name)
+	if err != nil || latest.UID != pod.UID {
+		return nil
+	}
+	if e := b.setPod(latest); e != nil && e.account != nil && !e.placed {
+		return e
+	}
+	return nil
 }
 
 // Suppose is Admit for a pod that need not exist. It leaves the books as they were once done has been called.
@@ -100,19 +110,19 @@ func (b *Books) Suppose(pod *corev1.Pod) (s *Standing, done func(), err error) {
 	if e == nil || e.account == nil || e.placed {
 		return nil, done, nil
 	}
-	s, err = b.stand(e)
+	s, err = b.stand(e, e.choices, nil)
 	return s, done, err
 }
 
-func (b *Books) stand(e *entry) (*Standing, error) {
+func (b *Books) stand(e *entry, choices []choice, gone []*corev1.Pod) (*Standing, error) {
 	a := e.account
-	s := &Standing{entry: e, priority: e.priority, account: a, choices: e.choices, eased: a.eased, departures: a.departures, revision: b.revision}
+	s := &Standing{entry: e, priority: e.priority, account: a, choices: choices, eased: a.eased, departures: a.departures, revision: b.revision}
 	for _, holder := range b.holders {
 		if holder.account != a {
-			if s.Kept == nil {
-				s.Kept = map[string][]*corev1.Pod{}
+			if s.kept == nil {
+				s.kept = map[string][]*corev1.Pod{}
 			}
-			s.Kept[holder.held] = append(s.Kept[holder.held], holder.object)
+			s.kept[holder.held] = append(s.kept[holder.held], holder.object)
 		}
 	}
 	held := make([]amounts, len(s.choices))
@@ -120,7 +130,7 @@ func (b *Books) stand(e *entry) (*Standing, error) {
 		held[i] = c.amounts
 	}
 	var err error
-	if s.admissions, err = b.admissions("Admit", e, nil, held...); err != nil {
+	if s.admissions, err = b.admissions("Admit", e, gone, held...); err != nil {
 		return nil, err
 	}
 	s.Refusal = abi.Refusal_REFUSAL_LIMIT

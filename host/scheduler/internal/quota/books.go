@@ -42,6 +42,8 @@ type Options struct {
 	// Wake retries a waiting pod, and NodeFreed those that were kept off a node.
 	Wake      func(*corev1.Pod)
 	NodeFreed func(node string)
+	// Companions returns the placed pods of a pod's group, or nil. It alone is called with the lock held.
+	Companions func(*corev1.Pod) []*corev1.Pod
 }
 
 // Books are safe for concurrent use. They count nothing and refuse nobody until Open is called.

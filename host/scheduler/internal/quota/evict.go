@@ -87,12 +87,12 @@ func (b *Books) revoke(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		for _, a := range b.overdue() {
 			why := fmt.Sprintf("Evicted because quota %s uses more than its runtime", a.name)
-			// After a refusal the plugin is asked again without that pod.
+			// After a refusal the plugin is asked again without that pod, and after a group since it frees more than asked.
 			for again := true; again && ctx.Err() == nil; {
 				victims := b.revocable(a)
 				again = false
 				for _, victim := range victims {
-					again = !b.evictAll(ctx, []*entry{victim}, "revoke", why) || again
+					again = !b.evictAll(ctx, victim, "revoke", why) || len(victim) > 1 || again
 				}
 			}
 		}
@@ -119,26 +119,38 @@ func (b *Books) overdue() (accounts []*account) {
 	return accounts
 }
 
-// revocable marks and returns the pods that the plugin would take from an account.
-func (b *Books) revocable(a *account) (chosen []*entry) {
+// revocable marks and returns the pods that the plugin would take from an account, each with its companions. A group
+// comes alone.
+func (b *Books) revocable(a *account) (chosen [][]*entry) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.settle()
 	var candidates []*entry
-	now := time.Now()
+	now, wholes := time.Now(), map[*entry][]*entry{}
 	for _, e := range a.pods {
-		if e.evictable(now) {
-			candidates = append(candidates, e)
+		if _, known := wholes[e]; !known && e.evictable(now) {
+			whole := b.whole(e, now)
+			for _, member := range whole {
+				wholes[member] = whole
+			}
+			candidates = append(candidates, whole...)
 		}
 	}
+	candidates = slices.DeleteFunc(candidates, func(e *entry) bool { return e.account != a })
 	if len(candidates) == 0 || b.live == nil {
 		return nil
 	}
 	slices.SortFunc(candidates, func(x, y *entry) int { return strings.Compare(y.object.Name, x.object.Name) })
 	victims, _ := b.choose(&abi.Eviction{Purpose: abi.Purpose_PURPOSE_REVOKE}, candidates) // A fault has been logged.
 	for _, i := range victims.GetChosen() {
-		chosen = append(chosen, candidates[i])
-		b.markEvicted(candidates[i], true)
+		whole := wholes[candidates[i]]
+		if chosen = append(chosen, whole); len(whole) > 1 {
+			chosen = [][]*entry{whole}
+			break
+		}
+	}
+	for _, e := range slices.Concat(chosen...) {
+		b.markEvicted(e, true)
 	}
 	return chosen
 }

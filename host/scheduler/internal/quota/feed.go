@@ -134,7 +134,7 @@ func (f *feed) describe(e *entry, held amounts) *abi.QuotaPod {
 func (f *feed) claim(e *entry, held amounts) *abi.Claim {
 	claim := &abi.Claim{Pod: f.describe(e, held)}
 	for _, other := range e.account.nominated {
-		if other != e && other.priority >= e.priority {
+		if other != e && other.priority >= e.priority && !e.bundledWith(other) {
 			claim.With = append(claim.With, f.describe(other, other.least))
 		}
 	}

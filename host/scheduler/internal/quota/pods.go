@@ -30,6 +30,7 @@ type entry struct {
 	nominated string
 	group     *group
 	element   *list.Element
+	bundle    *bundle
 	reclamation
 
 	// evicted is set from the moment it is chosen. spared is until when it is not, after a refused eviction.
@@ -45,6 +46,8 @@ type charge struct {
 	placed, leaving, nonPreemptible bool
 	// gated is set for a waiting pod that would not run even if it had room.
 	gated bool
+	// step is what must be free before a pod of a bundle runs.
+	step amounts
 }
 
 type choice struct {
@@ -179,10 +182,14 @@ func (b *Books) price(e *entry) {
 
 func (e *entry) describe(most, least amounts) charge {
 	placed := e.holding != nil
-	return charge{
+	c := charge{
 		amounts: most, least: least, priority: e.pod.Priority, placed: placed, gated: len(e.object.Spec.SchedulingGates) > 0,
 		leaving: placed && (e.evicted || e.object.DeletionTimestamp != nil), nonPreemptible: !elasticquota.Preemptible(e.object),
 	}
+	if e.bundle != nil && !placed {
+		c.step, c.gated = e.bundle.least, c.gated || e.bundle.least == nil
+	}
+	return c
 }
 
 // move is not checked against the new quota, as in Koordinator.
@@ -195,7 +202,7 @@ func (b *Books) move(e *entry, to *account) {
 // recharge replaces what an entry adds, and to which account.
 func (b *Books) recharge(e *entry, to *account, c charge) {
 	from, old := e.account, e.charge
-	if from == to && equal(old.amounts, c.amounts) && equal(old.least, c.least) && old.priority == c.priority &&
+	if from == to && equal(old.amounts, c.amounts) && equal(old.least, c.least) && equal(old.step, c.step) && old.priority == c.priority &&
 		old.placed == c.placed && old.leaving == c.leaving && old.gated == c.gated && old.nonPreemptible == c.nonPreemptible {
 		return
 	}
@@ -231,6 +238,8 @@ func (b *Books) count(a *account, c charge, sign int) {
 	}
 	if c.gated {
 		c.least = nil
+	} else if c.step != nil {
+		c.least = c.step
 	}
 	for _, amount := range c.least {
 		t := a.smallestWaiting[amount.Resource]

@@ -60,7 +60,7 @@ func (b *Books) NextStep(s *Standing) (Step, string) {
 	if slices.ContainsFunc(e.victims, func(uid types.UID) bool { return b.pods[uid] != nil }) {
 		return Hold, "waiting for borrowers to leave node " + e.held
 	}
-	if !b.entitled(e, e.least) {
+	if !b.entitled(e, s.choices[0].amounts) {
 		e.entitledAt = time.Time{}
 		return Nothing, ""
 	}
@@ -87,20 +87,11 @@ func (b *Books) Reclaim(ctx context.Context, s *Standing, node string, victims [
 	if b.pods[e.object.UID] != e {
 		return false, "the pod is gone"
 	}
-	var staying []*entry
-	var names []string
-	for _, pod := range victims {
-		if victim := b.pods[pod.UID]; victim != nil && !victim.leaving {
-			staying, names = append(staying, victim), append(names, pod.Namespace+"/"+pod.Name)
-		}
-	}
+	staying, names := b.staying(victims)
 	pod, quota := e.object, s.account.name
 	if b.options.Reclaim.Mode == Preview {
 		note = fmt.Sprintf("quota %s would take back node %s by evicting [%s]", quota, node, strings.Join(names, " "))
-		b.later(func() {
-			b.options.Recorder.Eventf(pod, nil, corev1.EventTypeNormal, "QuotaReclaimPreview", "Reclaim", "%s", note)
-		})
-		b.metrics.evictions.WithLabelValues("reclaim", "previewed").Add(float64(len(staying)))
+		b.preview(s, note, len(staying))
 		return false, note
 	}
 	b.nominate(e, node)
@@ -108,19 +99,44 @@ func (b *Books) Reclaim(ctx context.Context, s *Standing, node string, victims [
 	for _, victim := range victims {
 		e.victims = append(e.victims, victim.UID)
 	}
-	for _, victim := range staying {
+	b.takeBack(ctx, s, "pod "+pod.Namespace+"/"+pod.Name, staying, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		e.victims = nil
+		b.leaveGroup(e)
+		b.later(b.waker(e))
+	})
+	return true, fmt.Sprintf("taking back capacity that quota %s has lent, from %d pods on node %s", quota, len(staying), node)
+}
+
+// staying leaves out the victims that are going anyway.
+func (b *Books) staying(victims []*corev1.Pod) (staying []*entry, names []string) {
+	for _, pod := range victims {
+		if victim := b.pods[pod.UID]; victim != nil && !victim.leaving {
+			staying, names = append(staying, victim), append(names, pod.Namespace+"/"+pod.Name)
+		}
+	}
+	return staying, names
+}
+
+func (b *Books) preview(s *Standing, note string, victims int) {
+	pod := s.entry.object
+	b.later(func() {
+		b.options.Recorder.Eventf(pod, nil, corev1.EventTypeNormal, "QuotaReclaimPreview", "Reclaim", "%s", note)
+	})
+	b.metrics.evictions.WithLabelValues("reclaim", "previewed").Add(float64(victims))
+}
+
+// takeBack begins the evictions. If one fails it calls refused, without the lock.
+func (b *Books) takeBack(ctx context.Context, s *Standing, claimant string, victims []*entry, refused func()) {
+	for _, victim := range victims {
 		b.evictions.Reserve()
 		b.markEvicted(victim, true)
 	}
+	why := fmt.Sprintf("Evicted so that quota %s gets back capacity that it had lent, for %s", s.account.name, claimant)
 	go func() {
-		why := fmt.Sprintf("Evicted so that quota %s gets back capacity that it had lent, for pod %s/%s", quota, pod.Namespace, pod.Name)
-		if !b.evictAll(ctx, staying, "reclaim", why) {
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			e.victims = nil
-			b.leaveGroup(e)
-			b.later(b.waker(e))
+		if !b.evictAll(ctx, victims, "reclaim", why) {
+			refused()
 		}
 	}()
-	return true, fmt.Sprintf("taking back capacity that quota %s has lent, from %d pods on node %s", quota, len(staying), node)
 }

@@ -72,9 +72,7 @@ func (b *Books) Victims(s *Standing, want Want, pods []*corev1.Pod) (eligible, c
 		case victim == nil || !victim.placed || victim.account == nil:
 		case victim.leaving && want.Purpose == abi.Purpose_PURPOSE_RECLAIM:
 			eligible = append(eligible, pod)
-		case victim.nonPreemptible:
-		case want.Purpose == abi.Purpose_PURPOSE_PREEMPT && victim.account == s.account && victim.priority < e.priority,
-			want.Purpose == abi.Purpose_PURPOSE_RECLAIM && victim.account != s.account && victim.evictable(now):
+		case s.mayTake(want.Purpose, victim, now):
 			candidates = append(candidates, victim)
 		}
 	}
@@ -104,6 +102,13 @@ func (b *Books) Victims(s *Standing, want Want, pods []*corev1.Pod) (eligible, c
 		chosen = append(chosen, candidates[i].object)
 	}
 	return eligible, chosen, err
+}
+
+func (s *Standing) mayTake(purpose abi.Purpose, victim *entry, now time.Time) bool {
+	if purpose == abi.Purpose_PURPOSE_RECLAIM {
+		return victim.account != s.account && victim.evictable(now)
+	}
+	return !victim.nonPreemptible && victim.account == s.account && victim.priority < s.entry.priority
 }
 
 // evictable is for the evictions that quotas cause by themselves.

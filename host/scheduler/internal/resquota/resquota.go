@@ -102,6 +102,23 @@ func (c *Checker) Check(pod *ledger.Pod) (budgets []*abi.Budget, refusal string)
 	return budgets, ""
 }
 
+// CheckAll returns why pods of one namespace may not all have cards of those costs, or "".
+func (c *Checker) CheckAll(pods []*corev1.Pod, costs []ledger.Cost) (refusal string) {
+	for _, limit := range c.Limits(pods[0].Namespace) {
+		var need int64
+		for i, pod := range pods {
+			if quotascope.Covers(limit.Quota, pod) {
+				need += limit.of(costs[i].Amounts)
+			}
+		}
+		if left := max(0, limit.Hard-limit.Used); need > left {
+			return fmt.Sprintf("%s: quota %s has %d of %d left for %s, and the pods need %d",
+				Reason, limit.Quota.Name, left, limit.Hard, limit.Resource, need)
+		}
+	}
+	return ""
+}
+
 // mostMemory supposes that no init container shares a card with a later one.
 func mostMemory(pod *ledger.Pod, vendor *hami.Vendor, cardMiB int64) (total int64) {
 	for _, request := range pod.Requests {

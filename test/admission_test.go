@@ -51,6 +51,8 @@ func TestAdmission(t *testing.T) {
 			})
 		}
 		r.scenario("Ray's own rules hold", rayRules)
+		r.scenario("a Job opts in to a group", jobGroups)
+		r.scenario("a Ray cluster is a group", rayGroups)
 		r.scenario("updates restart no pods without cause", updates)
 		r.scenario("an outage", func(r *admissionRig) { outage(r, kill) })
 	})

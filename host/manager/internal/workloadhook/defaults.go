@@ -16,7 +16,7 @@ func (c *Checker) reserves(w *workload) bool {
 
 // setDefaults has no old workload when one is created.
 func (c *Checker) setDefaults(w, old *workload, user string) {
-	wanted := w.managed() || c.Enforce && c.reserves(w)
+	wanted := w.managed() || w.asksForGroup() || c.Enforce && c.reserves(w)
 	if !wanted || w.DeletionTimestamp != nil || old != nil && old.frozen || len(w.parts) > mostParts {
 		return
 	}
@@ -38,6 +38,9 @@ func (c *Checker) setDefaults(w, old *workload, user string) {
 			c.Rules.Take(p.Pod)
 		}
 	}
+	if related {
+		c.setGroup(w, old)
+	}
 }
 
 // restore puts back the defaults that an update has dropped, as "kubectl replace" does, and any apply to a list in
@@ -58,13 +61,14 @@ func (c *Checker) restore(w, old *workload) (related bool) {
 			for _, key := range keys {
 				w.label(p, key, cmp.Or(p.Pod.Labels[key], was.Pod.Labels[key]))
 			}
+			w.restoreGroup(p, was, old)
 			if was.Pod.Spec.SchedulerName == c.Rules.Scheduler {
 				c.Rules.Take(p.Pod)
 			}
 		}
 		related = related || !p.Equal(was.Template)
 	}
-	return related
+	return related || old.managed() && c.regroups(w, old) || w.groupMarksDiffer(old)
 }
 
 // identify labels the workload itself. What an earlier request wrote stays, so that its user is who made it.

@@ -16,6 +16,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/podhook"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/podgroup"
 )
 
 // A Checker answers the API server.
@@ -57,10 +58,12 @@ func (c *Checker) conditions(k *kind) (defaulted, validated, strict string) {
 	some := func(condition string) string { return k.templatesOf("object") + ".exists(t, " + condition + ")" }
 	label := func(key string) string { return hooks.Entry("object", "labels", key) }
 	// Updates of anything else, such as finalizers, are never seen.
-	relabelled := hooks.Differs("labels", append([]string{quotaLabel, queueLabel}, identityLabels...)...)
+	relabelled := hooks.Any(hooks.Differs("labels", append([]string{quotaLabel, queueLabel}, identityLabels...)...),
+		hooks.Differs("annotations", podgroup.OptInKey, podgroup.TopologyKey))
 	edited := hooks.All("!has(object.metadata.deletionTimestamp)", hooks.Any(created, "object.?spec.orValue({}) != oldObject.?spec.orValue({})", relabelled))
 	reserves := some(c.Rules.Reserves("t"))
-	optsIn := label(managedLabel) + " == 'true'"
+	annotated := func(key string) string { return hooks.Entry("object", "annotations", key) + " != ''" }
+	optsIn := hooks.Any(label(managedLabel)+" == 'true'", annotated(podgroup.OptInKey), annotated(podgroup.TopologyKey))
 
 	defaulted = hooks.All(edited, hooks.Any(optsIn, hooks.All(fmt.Sprint(c.Enforce), reserves)))
 	validated = fmt.Sprintf("%s ? %q in oldObject.metadata.?finalizers.orValue([]) : %s", deleted, kaiwoFinalizer,

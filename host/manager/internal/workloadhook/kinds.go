@@ -49,6 +49,7 @@ type document struct {
 	Spec     struct {
 		Template             *podspec.Template     `json:"template"`
 		Selector             *metav1.LabelSelector `json:"selector"`
+		ManualSelector       bool                  `json:"manualSelector"`
 		Parallelism          *int32                `json:"parallelism"`
 		Completions          *int32                `json:"completions"`
 		Replicas             *int32                `json:"replicas"`
@@ -95,7 +96,8 @@ func (d *document) is(condition batchv1.JobConditionType) bool {
 func readJob(w *workload, d *document) {
 	pods := ptr.Deref(d.Spec.Parallelism, 1)
 	pods = min(pods, ptr.Deref(d.Spec.Completions, pods))
-	w.add(part{Template: d.Spec.Template, field: "spec.template", pods: int64(pods)})
+	w.add(part{Template: d.Spec.Template, field: "spec.template", pods: int64(pods), least: int64(pods)})
+	w.group = jobGroup(d)
 	// This is the API server's rule for when a Job's template may change.
 	resting := d.Spec.Suspend && d.Status.Active == 0 && (d.Status.StartTime == nil || d.is(batchv1.JobSuspended))
 	w.frozen, w.schedulerFrozen = !resting, true
@@ -124,7 +126,8 @@ func readRayCluster(w *workload, cluster *rayCluster, field string) {
 	if cluster == nil { // A RayJob may select a cluster that exists.
 		return
 	}
-	w.add(part{Template: cluster.Head.Template, field: field + ".headGroupSpec.template", pods: 1})
+	w.group = rayGroup
+	w.add(part{Template: cluster.Head.Template, field: field + ".headGroupSpec.template", pods: 1, least: 1})
 	for i, group := range cluster.Workers {
 		least, hosts := int64(group.MinReplicas), int64(ptr.Deref(group.Hosts, 1))
 		replicas := max(least, int64(group.Replicas))
@@ -135,7 +138,7 @@ func readRayCluster(w *workload, cluster *rayCluster, field string) {
 			p.malformed = fmt.Errorf("its group has replicas %d, minReplicas %d, maxReplicas %d and numOfHosts %d; "+
 				"none may be negative, nor minReplicas above maxReplicas", group.Replicas, least, most, hosts)
 		case !group.Suspend:
-			p.pods = min(replicas, most) * hosts
+			p.pods, p.least = min(replicas, most)*hosts, least*hosts
 		}
 		w.add(p)
 	}

@@ -24,6 +24,8 @@ type review struct {
 	w, old   *workload
 	index    *elasticquota.Index
 	warnings []string
+	// checked holds a pod of each template that Inlay will schedule and this review has judged.
+	checked map[*part]*corev1.Pod
 }
 
 // validate has no old workload when one is created, and no new one when one is deleted.
@@ -39,7 +41,7 @@ func (c *Checker) validate(ctx context.Context, w, old *workload) (warnings []st
 	if _, labelled := w.Labels[managedLabel]; old == nil && c.Enforce && !labelled && c.reserves(w) {
 		return nil, fmt.Errorf(`a %s that reserves GPUs must have the label %s: "true"`, w.kind.Kind, managedLabel)
 	}
-	r := &review{Checker: c, ctx: ctx, w: w, old: old}
+	r := &review{Checker: c, ctx: ctx, w: w, old: old, checked: map[*part]*corev1.Pod{}}
 	if r.index, err = c.Quotas(ctx); err != nil {
 		return nil, hooks.Failed(err)
 	}
@@ -66,7 +68,7 @@ func (r *review) run() error {
 			return fmt.Errorf("%s: %w", p.field, err)
 		}
 	}
-	return nil
+	return r.checkGroup()
 }
 
 // checkMove lets a label be removed, which moves no pod.
@@ -105,9 +107,10 @@ func (r *review) checkPart(p *part) error {
 		}
 		return nil
 	}
-	if err := cmp.Or(p.malformed, checkAmounts(pod)); err != nil {
+	if err := cmp.Or(p.malformed, checkAmounts(pod), checkGroupKeys(pod.Annotations)); err != nil {
 		return err
 	}
+	r.checked[p] = pod
 	if copies, why := r.Nodes.Room(pod, 1); copies == 0 {
 		r.warn("%s: no present node could hold this pod, even if idle: %s", p.field, why)
 	}

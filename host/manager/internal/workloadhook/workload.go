@@ -42,7 +42,10 @@ type workload struct {
 	// An update can change no template of a frozen workload, and not the scheduler name with schedulerFrozen.
 	frozen, schedulerFrozen bool
 	// running is set for a job that has begun and not ended.
-	running bool
+	running   bool
+	suspended bool
+	// group is the name that its pods would have as a group, or "" if they cannot be one.
+	group string
 }
 
 // A part is one pod template.
@@ -52,9 +55,9 @@ type part struct {
 	field string
 	// workers names a group of Ray workers, which keeps its name though it moves.
 	workers *string
-	// pods is how many are wanted at once.
-	pods      int64
-	malformed error
+	// pods is how many are wanted at once, and least how many of those a group cannot do without.
+	pods, least int64
+	malformed   error
 }
 
 // decode returns nil for no object.
@@ -68,7 +71,7 @@ func (k *kind) decode(raw []byte, namespace string) (*workload, error) {
 		return nil, errors.New("it has no metadata")
 	}
 	d.Metadata.Namespace, d.Metadata.ManagedFields = namespace, nil
-	w := &workload{ObjectMeta: *d.Metadata.DeepCopy(), kind: k, sent: d.Metadata, selector: d.Spec.Selector}
+	w := &workload{ObjectMeta: *d.Metadata.DeepCopy(), kind: k, sent: d.Metadata, selector: d.Spec.Selector, suspended: d.Spec.Suspend}
 	k.read(w, d)
 	return w, nil
 }

@@ -50,6 +50,7 @@ func TestAdmission(t *testing.T) {
 				deleting(r, kind)
 			})
 		}
+		r.scenario("a Job that opts in runs as a group", groupedJobs)
 		r.scenario("Ray's own rules hold", rayRules)
 		r.scenario("a Job opts in to a group", jobGroups)
 		r.scenario("a Ray cluster is a group", rayGroups)

@@ -99,6 +99,9 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	if len(b.Workload.Quotas) == 0 && slices.Contains(b.Rivals, contest.WithoutQuotas) {
 		return fmt.Errorf("%s has no quotas, so %s would be the same run; try --profile quota-1k", b.Workload.Name, contest.WithoutQuotas)
 	}
+	if b.Workload.Groups() == 0 && slices.Contains(b.Rivals, contest.WithoutGroups) {
+		return fmt.Errorf("%s has no groups, so %s would be the same run; try --profile gangs", b.Workload.Name, contest.WithoutGroups)
+	}
 	if err := contest.Preflight(ctx, b.Inlay); err != nil {
 		return err
 	}
@@ -129,6 +132,9 @@ func (r benchReport) writeTable(out io.Writer) error {
 	quotas := ""
 	if inlay.Quotas > 0 {
 		quotas = fmt.Sprintf(", %d quotas (%d with a status by the end)", inlay.Quotas, inlay.QuotasWritten)
+	}
+	if inlay.Groups > 0 {
+		quotas += fmt.Sprintf(", %d groups", inlay.Groups)
 	}
 	fmt.Fprintf(out, "\n%s on the %s engine: %d nodes, %d pods%s; events %s, hand-over %s; median of %d\n\n",
 		r.Workload, r.Engine, inlay.Nodes, inlay.Pods, quotas, events, r.HandOver, len(inlay.Rounds))

@@ -50,6 +50,12 @@ func TestAllContestantsOnBothEngines(t *testing.T) {
 	}
 }
 
+func TestAGroupThatDoesNotFitBindsNoPod(t *testing.T) {
+	const profile = "{nodes: [{card: A100, cards: 8}], pods: [{count: 12, vendor: nvidia, groupsOf: 6}]}"
+	require.Equal(t, []run{{Scheduler: "inlay", Nodes: 1, Pods: 12, Bound: 6}, {Scheduler: "inlay-without-groups", Nodes: 1, Pods: 12, Bound: 8}},
+		bench(t, "--profile", write(t, "p.yaml", profile), "--engine", "memory", "--against", "inlay-without-groups", "--rounds", "1"))
+}
+
 func TestTheDemosPodsAllRunAndFinish(t *testing.T) {
 	require.Equal(t, []run{{Scheduler: "inlay", Nodes: 15, Pods: 258, Bound: 258, Finished: 258}}, bench(t, "--profile", "demo"))
 }
@@ -97,6 +103,7 @@ func TestBadInputGetsOneMessage(t *testing.T) {
 		"pods.csv: the file is not WebAssembly":                     {"bench", "--plugin", pods},
 		`--against has "volcano"`:                                   {"bench", "--against", "volcano"},
 		"there is nothing to time":                                  {"bench", "--profile", "empty"},
+		"has no groups, so inlay-without-groups would be the same":  {"bench", "--against", "inlay-without-groups"},
 		"has no quotas, so inlay-without-quotas would be the same":  {"bench", "--against", "inlay-without-quotas"},
 		`sim takes no argument such as "demo"`:                      {"sim", "demo"},
 		"gate MultiQuotaTree is \"yes\"":                            {"sim", "--feature-gates", "MultiQuotaTree=yes"},

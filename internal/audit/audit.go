@@ -51,6 +51,7 @@ type placement struct {
 
 	quotas  []*quota
 	charged amounts
+	group   *group
 }
 
 // An Auditor follows pods through time, and so also finds an excess that has ended since.
@@ -63,13 +64,14 @@ type Auditor struct {
 	namesCards bool
 	// quotas are kept by name, and by the namespaces bound to them.
 	quotas, namespaces map[string]*quota
+	groups             map[string]*group
 }
 
 // New returns an auditor for a cluster. With namesCards, a pod must name the cards that it asks for; without,
 // only the nodes' resources are counted, as for a scheduler that hands out whole cards.
 func New(nodes []*corev1.Node, namesCards bool) *Auditor {
 	a := &Auditor{nodes: map[string]*node{}, placed: map[types.UID]*placement{}, namesCards: namesCards}
-	a.quotas, a.namespaces = map[string]*quota{}, map[string]*quota{}
+	a.quotas, a.namespaces, a.groups = map[string]*quota{}, map[string]*quota{}, map[string]*group{}
 	for _, object := range nodes {
 		n := &node{limits: amounts{}, used: amounts{}, cards: map[string]card{}, registered: map[string]bool{}}
 		for name, quantity := range object.Status.Allocatable {
@@ -105,6 +107,7 @@ func (a *Auditor) Observe(pod *corev1.Pod, deleted bool) {
 	}
 	if p == nil && pod.Spec.NodeName != "" {
 		p = a.place(pod)
+		p.group = a.join(pod)
 	}
 	if p != nil && (deleted || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed) {
 		for thing, amount := range p.holds {
@@ -115,7 +118,8 @@ func (a *Auditor) Observe(pod *corev1.Pod, deleted bool) {
 				q.used[thing] -= amount
 			}
 		}
-		p.holds, p.charged = nil, nil
+		p.group.leave(deleted)
+		p.holds, p.charged, p.group = nil, nil, nil
 	}
 }
 

@@ -44,6 +44,7 @@ type Run struct {
 	// QuotasWritten is how many of the Quotas showed their use in their status by the end: the least of any round.
 	Quotas        int `json:"quotas,omitempty"`
 	QuotasWritten int `json:"quotasWritten,omitempty"`
+	Groups        int `json:"groups,omitempty"`
 	// Violations counts those of all rounds, and Examples has the first few.
 	Violations int      `json:"violations"`
 	Examples   []string `json:"violationExamples,omitempty"`
@@ -82,14 +83,15 @@ func (c Contest) Run(ctx context.Context) ([]Run, error) {
 func (c Contest) once(ctx context.Context, name, label string) (run Run, err error) {
 	w, schedulerName := c.Workload, scheduler.DefaultName
 	program := name
-	if name != Inlay && name != WithoutPlugins {
-		w = w.WithoutQuotas()
-	}
 	switch name {
 	case KubeScheduler:
-		w, schedulerName = w.WholeCards(), corev1.DefaultSchedulerName
+		w, schedulerName = w.WithoutQuotas().WithoutGroups().WholeCards(), corev1.DefaultSchedulerName
+	case BindOnly:
+		w = w.WithoutQuotas().WithoutGroups()
 	case WithoutQuotas:
-		program = Inlay
+		w, program = w.WithoutQuotas(), Inlay
+	case WithoutGroups:
+		w, program = w.WithoutGroups(), Inlay
 	case WithoutPlugins:
 		program, c.Inlay.Plugins = Inlay, nil
 	}
@@ -152,9 +154,10 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	for _, change := range seen.changes {
 		auditor.Observe(change.Pod, change.Deleted)
 	}
+	auditor.CheckGroups()
 	run = Run{
 		Scheduler: name, Nodes: len(nodes), Pods: len(w.Pods), Bound: seen.bound, Finished: seen.finished,
-		Quotas: len(quotas), QuotasWritten: written,
+		Quotas: len(quotas), QuotasWritten: written, Groups: w.Groups(),
 		Violations: len(auditor.Violations), Examples: auditor.Violations,
 		CPUSeconds: usage.CPU.Seconds(), PeakMemoryMiB: usage.PeakMiB,
 	}

@@ -24,12 +24,14 @@ const (
 	BindOnly      = "bind-only"
 	// WithoutQuotas is Inlay on a cluster that has no quota objects.
 	WithoutQuotas = "inlay-without-quotas"
+	// WithoutGroups is Inlay with the same pods, each on its own.
+	WithoutGroups = "inlay-without-groups"
 	// WithoutPlugins is Inlay with only its built-in plugins.
 	WithoutPlugins = "inlay-without-plugins"
 )
 
 // Rivals lists what Inlay can be run against.
-var Rivals = []string{KubeScheduler, BindOnly, WithoutQuotas, WithoutPlugins}
+var Rivals = []string{KubeScheduler, BindOnly, WithoutQuotas, WithoutGroups, WithoutPlugins}
 
 // CheckRivals refuses a name that Inlay cannot be run against.
 func CheckRivals(names []string) error {

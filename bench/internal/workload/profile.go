@@ -191,8 +191,9 @@ func (r *profileReader) readNodes(group input.Value) {
 func (r *profileReader) readPods(group input.Value) {
 	group.Key = "a group of pods"
 	base := Pod{Name: "pod", CPUMilli: 1000, MemoryMiB: 1024}
-	count, wantsCards := int64(1), false
+	first, count, wantsCards := len(r.Pods), int64(1), false
 	var choices [][]func(*Pod)
+	var sizes []int64
 	choice := func(aboutCards bool, read func(input.Value) int64, set func(*Pod, int64)) func(input.Value) {
 		return func(list input.Value) {
 			var options []func(*Pod)
@@ -219,9 +220,13 @@ func (r *profileReader) readPods(group input.Value) {
 		"cards":         choice(true, between(1, maxNodeCards), func(p *Pod, n int64) { p.Cards = n }),
 		"cardMemoryMiB": choice(true, between(1, 1<<24), func(p *Pod, n int64) { p.CardMemoryMiB = n }),
 		"cardCores":     choice(true, between(1, 100), func(p *Pod, n int64) { p.CardCores = n }),
+		"groupsOf":      func(list input.Value) { sizes = readGroupSizes(list) },
 		"quota": func(list input.Value) {
-			first := len(r.Pods)
-			r.afterQuotas = append(r.afterQuotas, func() { r.spread(r.Pods[first:first+int(count)], list) })
+			r.afterQuotas = append(r.afterQuotas, func() {
+				pods := r.Pods[first : first+int(count)]
+				r.spread(pods, list)
+				dealToGroups(pods)
+			})
 		},
 		"models": func(list input.Value) {
 			wantsCards = true
@@ -234,13 +239,18 @@ func (r *profileReader) readPods(group input.Value) {
 	case len(r.Pods)+int(count) > MaxPods:
 		group.Fail("this makes more than the limit of %d pods", MaxPods)
 	}
-	for i := 0; i < int(count) && group.Err() == nil; i++ {
+	for i := 0; count > int64(len(r.Pods)-first) && group.Err() == nil; i++ {
 		pod, rest := base, i
 		for _, options := range choices {
 			options[rest%len(options)](&pod)
 			rest /= len(options)
 		}
-		r.Pods = append(r.Pods, pod)
+		if len(sizes) > 0 {
+			pod.Group, pod.GroupSize = fmt.Sprint(pod.Name, "-", len(r.Pods)), min(sizes[i%len(sizes)], count-int64(len(r.Pods)-first))
+		}
+		for range max(1, pod.GroupSize) {
+			r.Pods = append(r.Pods, pod)
+		}
 	}
 }
 

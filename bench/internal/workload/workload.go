@@ -16,6 +16,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/podgroup"
 	"github.com/inlay-scheduler/inlay/internal/simnode"
 )
 
@@ -59,6 +60,9 @@ type Pod struct {
 	RunFor time.Duration
 	// Quota is "" for a pod that names none.
 	Quota string
+	// Group is "" for a pod that goes alone.
+	Group     string
+	GroupSize int64
 }
 
 // Finishes reports whether any pod ends by itself.
@@ -105,6 +109,9 @@ func (p Pod) Object(schedulerName string) *corev1.Pod {
 	}
 	if p.Quota != "" {
 		pod.Labels = map[string]string{elasticquota.NameLabel: p.Quota}
+	}
+	if p.Group != "" {
+		pod.Annotations[podgroup.NameKey], pod.Annotations[podgroup.MinKey] = p.Group, fmt.Sprint(p.GroupSize)
 	}
 	if p.RunFor > 0 {
 		pod.Annotations[RunForKey] = p.RunFor.String()

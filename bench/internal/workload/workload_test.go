@@ -79,7 +79,7 @@ func TestBadProfiles(t *testing.T) {
 		require.ErrorContains(t, err, want, text)
 	}
 	_, err := LoadProfile("scale-9k")
-	require.EqualError(t, err, `profile "scale-9k" is neither a file nor one of demo, empty, quota-1k, scale-1k, scale-5k`)
+	require.EqualError(t, err, `profile "scale-9k" is neither a file nor one of demo, empty, gangs, quota-1k, scale-1k, scale-5k`)
 }
 
 func TestAnchorsAndMerges(t *testing.T) {

@@ -614,6 +614,22 @@ kind: ValidatingWebhookConfiguration
 metadata:
   name: inlay-manager
 ---
+# Outside kube-system, a lease's renewal would queue behind the same account's other requests on a busy API server.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: inlay-leader-election
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 200
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {name: inlay-scheduler, namespace: "inlay-system"}}
+        - {kind: ServiceAccount, serviceAccount: {name: inlay-manager, namespace: "inlay-system"}}
+      resourceRules:
+        - {apiGroups: [coordination.k8s.io], resources: [leases], namespaces: ["inlay-system"], verbs: [get, create, update]}
+---
 # RBAC cannot say "its own node", but a pod's token names the node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

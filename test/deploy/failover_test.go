@@ -1,7 +1,9 @@
 package deploy
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -100,6 +102,39 @@ func (c *cluster) awaitTakeOver(standby *stock.Process, of int) {
 		waiting, next.AcquireTime.Sub(stopped).Seconds(), late.Seconds(), lasts)
 }
 
+type replicas struct {
+	*cluster
+	all []*stock.Process
+}
+
+// revive does what a kubelet would. A leader exits whenever it cannot renew its lease, also on a slow machine.
+func (r replicas) revive() {
+	for _, replica := range r.all {
+		if replica.Ended() {
+			replica.Restart(r.t)
+			r.awaitCandidate(replica)
+		}
+	}
+}
+
+func (r replicas) roles() (leader, standby *stock.Process) {
+	var at int
+	stock.Eventually(r.t, "a replica leads", func() bool {
+		r.revive()
+		at = slices.IndexFunc(r.all, func(p *stock.Process) bool { return bytes.Contains(p.Log(), []byte("Successfully acquired lease")) })
+		return at >= 0
+	})
+	return r.all[at], r.all[1-at]
+}
+
+func (r replicas) awaitBound(pods int) {
+	// Each step has the whole deadline.
+	for left := pods; left > 0; {
+		before := left
+		stock.Eventually(r.t, "more pods are bound", func() bool { r.revive(); left = r.waiting(pods); return left < before })
+	}
+}
+
 // The cluster has room for exactly these pods, so a card that is given out twice or held for nobody shows.
 func TestNothingIsDoubleBookedOrLostWhenTheLeaderOrTheAPIServerFails(t *testing.T) {
 	const nodeCount, pods = 250, 5000
@@ -115,28 +150,24 @@ func TestNothingIsDoubleBookedOrLostWhenTheLeaderOrTheAPIServerFails(t *testing.
 		nodes = append(nodes, node)
 	}
 	stopPlugins := c.devicePlugins()
-	first := c.scheduler("--no-events")
-	c.lease()
-	second := c.scheduler("--no-events")
+	both := replicas{c, []*stock.Process{c.scheduler("--no-events"), c.scheduler("--no-events")}}
 
 	t.Log("the leader is killed")
 	c.burst(0, 1500)
-	first.Stop()
-	c.awaitTakeOver(second, 1500)
-	first.Restart(t)
-	second.Await(t, "the pods are bound", func() bool { return c.waiting(1500) == 0 })
-	c.awaitCandidate(first)
+	leader, standby := both.roles()
+	leader.Stop()
+	c.awaitTakeOver(standby, 1500)
+	both.awaitBound(1500)
 
 	t.Log("the leader is frozen, and resumes while the standby binds")
 	c.burst(1500, 3200)
-	require.NoError(t, second.Signal(syscall.SIGSTOP))
-	c.awaitBindings(func() { c.awaitTakeOver(first, 3200) })
-	require.NoError(t, second.Signal(syscall.SIGCONT))
-	stock.Eventually(t, "the old leader gives up", second.Ended)
-	requireNothingForbidden(t, second)
-	second.Restart(t)
-	first.Await(t, "the pods are bound", func() bool { return c.waiting(3200) == 0 })
-	c.awaitCandidate(second)
+	leader, standby = both.roles()
+	require.NoError(t, leader.Signal(syscall.SIGSTOP))
+	c.awaitBindings(func() { c.awaitTakeOver(standby, 3200) })
+	require.NoError(t, leader.Signal(syscall.SIGCONT))
+	stock.Eventually(t, "the old leader gives up", leader.Ended)
+	requireNothingForbidden(t, leader)
+	both.awaitBound(3200)
 
 	t.Log("the API server is killed and started again")
 	c.burst(3200, pods)
@@ -147,15 +178,7 @@ func TestNothingIsDoubleBookedOrLostWhenTheLeaderOrTheAPIServerFails(t *testing.
 	c.apiServer.Await(t, "the API server is ready", func() bool { return c.Ready(t) })
 	back := time.Now()
 	c.devicePlugins()
-	stock.Eventually(t, "the pods are bound", func() bool {
-		// A leader that could not renew its lease exits, and a kubelet would start it again.
-		for _, replica := range []*stock.Process{first, second} {
-			if replica.Ended() {
-				replica.Restart(t)
-			}
-		}
-		return c.waiting(pods) == 0
-	})
+	both.awaitBound(pods)
 	t.Logf("it was away for %.1f s, and all pods were bound %.1f s later", back.Sub(killed).Seconds(), time.Since(back).Seconds())
 
 	auditor, all := audit.New(nodes, true), c.pods()

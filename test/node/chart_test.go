@@ -163,7 +163,7 @@ func TestTheChartInstallsUpgradesAndUninstalls(t *testing.T) {
 	r.requireHealthy()
 
 	old := r.own()
-	r.apply(wholeCluster, "--set=agent.podAnnotations.upgraded=once")
+	r.apply(wholeCluster, "--set=agent.podAnnotations.upgraded=once,deviceConfig.enabled=true")
 	for _, pod := range r.own() {
 		replaced := !slices.ContainsFunc(old, func(was corev1.Pod) bool { return was.UID == pod.UID })
 		require.True(t, replaced, pod.Name)

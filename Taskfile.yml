@@ -92,7 +92,8 @@ tasks:
     desc: Fail if go.mod, generated code, a manifest or a built-in module differs from what is committed
     deps: [generate, manifests]
     cmds:
-      - '! git status --porcelain deploy/inlay.yaml deploy/chart/definitions | grep .'
+      - git status --short deploy/inlay.yaml deploy/chart/definitions
+      - test -z "$(git status --short deploy/inlay.yaml deploy/chart/definitions)"
       - go mod tidy -diff
       - git diff --exit-code --stat HEAD -- plugins-wasm/abi/inlay.pb.go plugins-wasm/sdk/rust/src/abi.rs internal/builtin/*.gz
 

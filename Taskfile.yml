@@ -53,7 +53,7 @@ tasks:
       INLAY_BIN: "{{.ROOT_DIR}}/bin"
       INLAY_TEST_DEPLOY: "1"
     cmds:
-      - go test -count 1 -v -timeout 20m ./test/deploy
+      - go test -vet=off -count 1 -v -timeout 20m ./test/deploy
 
   test-race:
     desc: Run the concurrent packages' tests under the race detector, which needs a C compiler

@@ -72,6 +72,7 @@ tasks:
     cmds:
       - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/device internal/builtin/device.wasm.gz
       - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/quota internal/builtin/quota.wasm.gz
+      - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/qos internal/builtin/qos.wasm.gz
 
   generate:
     desc: Regenerate the ABI's Go and Rust code and rebuild the built-in modules
@@ -82,6 +83,13 @@ tasks:
       - go run -C tools ./protogen ../plugins-wasm/abi/inlay.proto ../sdk/rust/src/abi.rs go run ./rustgen
       - task: plugins
         vars: {FORCE: -force}
+
+  generate-bpf:
+    desc: Recompile the agent's eBPF program, which needs clang and llvm-strip
+    cmds:
+      - >-
+        go tool -modfile tools/go.mod bpf2go -go-package runq -no-global-types -output-dir host/agent/internal/runq
+        runq host/agent/internal/runq/runq.c -- -Wall -Werror
 
   manifests:
     desc: Copy the CRDs into the chart and render deploy/inlay.yaml, which needs Helm
@@ -126,6 +134,8 @@ tasks:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzVDCU ./host/agent/internal/equip
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzParse ./internal/pluginfile
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzManifest ./internal/explanation
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzState ./plugins-wasm/qos
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzCheck ./internal/ensurance
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload
 
   clean:

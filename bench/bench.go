@@ -15,6 +15,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/bench/internal/contest"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
+	"github.com/inlay-scheduler/inlay/bench/internal/simqos"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 )
@@ -102,6 +103,10 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	if b.Workload.Groups() == 0 && slices.Contains(b.Rivals, contest.WithoutGroups) {
 		return fmt.Errorf("%s has no groups, so %s would be the same run; try --profile gangs", b.Workload.Name, contest.WithoutGroups)
 	}
+	if b.QoS, b.Inlay.Plugins, err = simqos.OpenModule(ctx, b.Inlay.CacheDir, b.Inlay.Plugins); err != nil {
+		return err
+	}
+	defer b.QoS.Close()
 	if err := contest.Preflight(ctx, b.Inlay); err != nil {
 		return err
 	}
@@ -154,5 +159,8 @@ func (r benchReport) writeTable(out io.Writer) error {
 		fmt.Fprintf(table, "%s\t%d\t%.0f\t%s\t%s\t%s\t%s\t%d\n", run.Scheduler, run.Bound, run.PodsPerSecond, known("%.2fx", ratio),
 			known("%.1f s", run.StartSeconds), known("%.1f s", run.CPUSeconds), known("%.0f MiB", float64(run.PeakMemoryMiB)), run.Violations)
 	}
-	return table.Flush()
+	if err := table.Flush(); err != nil || inlay.QoS == nil {
+		return err
+	}
+	return inlay.QoS.Write(out)
 }

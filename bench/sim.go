@@ -16,20 +16,25 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/contest"
 	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
 	"github.com/inlay-scheduler/inlay/bench/internal/process"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
+	"github.com/inlay-scheduler/inlay/bench/internal/simqos"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/qos"
 )
 
 type simulation struct {
 	profile, kubeconfig    string
 	noScheduler, noManager bool
 	inlay                  scheduler.Options
+	interval               time.Duration
 	// These reach the daemons as they were written.
 	gates, schedulerFlags []string
 }
@@ -64,6 +69,7 @@ func simCommand() *cobra.Command {
 	flags.StringVar(&s.inlay.Policy, "policy", "", policyNames)
 	flags.StringVar(&s.inlay.MetricsAddress, "metrics-bind-address", "", "where to serve HAMi's gauges")
 	flags.StringSliceVar(&s.gates, "feature-gates", nil, "gates for the scheduler and the manager, as NAME=true")
+	flags.DurationVar(&s.interval, "collect-interval", time.Second, "the time between the simulated nodes' QoS samples")
 	addPluginFlag(flags, &s.inlay)
 	return command
 }
@@ -100,7 +106,16 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.noScheduler && (len(s.inlay.Plugins)+len(s.schedulerFlags) > 0 || s.inlay.Policy != "") {
+	if s.interval < qos.LeastInterval {
+		return fmt.Errorf("--collect-interval is %v; use at least %v", s.interval, qos.LeastInterval)
+	}
+	logger := textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(log)))
+	module, others, err := simqos.OpenModule(klog.NewContext(ctx, logger), s.inlay.CacheDir, s.inlay.Plugins)
+	if err != nil {
+		return err
+	}
+	defer module.Close()
+	if s.inlay.Plugins = others; s.noScheduler && (len(s.inlay.Plugins)+len(s.schedulerFlags) > 0 || s.inlay.Policy != "") {
 		return errors.New("--plugin, --policy and the flags after -- are for the scheduler, which --no-scheduler leaves out")
 	}
 	gates, err := s.managerGates()
@@ -140,6 +155,9 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	}
 	if err == nil {
 		_, err = w.CreateQuotas(ctx, cluster.Dynamic, display.Step)
+	}
+	if err == nil {
+		err = w.QoS.Create(ctx, cluster.Dynamic)
 	}
 	// The profile has been checked already, so its objects are spared the webhooks.
 	var manager *process.Child
@@ -189,7 +207,7 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	defer os.Remove(s.kubeconfig)
 	display.Printf("Ready in %.1f s with %d nodes and %d pods. Ctrl-C stops it.\n\n  kubectl --kubeconfig %q get nodes,pods -o wide\n",
 		time.Since(started).Seconds(), len(w.Nodes), len(w.Pods), s.kubeconfig)
-	<-ctx.Done()
+	cancel(simqos.Run(klog.NewContext(ctx, logger), cluster.Client, cluster.Dynamic, module, s.interval, w.Events))
 	return context.Cause(ctx)
 }
 

@@ -366,6 +366,7 @@ spec:
             - "--kubelet-dir=/var/lib/kubelet"
             - "--state-dir=/var/lib/inlay"
             - "--hook-path=/usr/local"
+            - --qos=false
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
@@ -412,7 +413,7 @@ spec:
         - {name: vgpu, hostPath: {path: "/usr/local/vgpu", type: DirectoryOrCreate}}
         - {name: vgpu-locks, hostPath: {path: "/tmp/vgpulock", type: DirectoryOrCreate}}
         - {name: vdev, hostPath: {path: "/etc/vdev", type: DirectoryOrCreate}}
-      # Drivers report the host's process ids.
+      # Drivers report the host's process ids, and QoS reads its /proc.
       hostPID: true
       affinity:
         nodeAffinity:
@@ -473,6 +474,7 @@ spec:
             - --no-quota-profiles=true
             - --webhook-service=inlay-system/inlay-manager
             - --disable-webhooks=pods
+            - --disable-webhooks=qos
             - --disable-webhooks=quota
             - --disable-webhooks=workloads
             - --cert-secret=inlay-system/inlay-manager

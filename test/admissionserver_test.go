@@ -182,12 +182,13 @@ func families(r *admissionRig) {
 	members := map[string][]string{
 		"quota":     {"pod-quota", "quota", "quota-defaults"},
 		"pods":      {"pod"},
+		"qos":       {"avoidanceaction", "nodeqos", "podqos"},
 		"workloads": {"deployment", "deployment-defaults", "job", "job-defaults", "rayjob", "rayjob-defaults", "rayservice", "rayservice-defaults"},
 	}
 	for _, test := range []struct{ off, on []string }{
-		{[]string{"workloads"}, []string{"quota", "pods"}},
-		{[]string{"quota", "pods"}, []string{"workloads"}},
-		{[]string{"quota", "pods", "workloads"}, nil},
+		{[]string{"workloads"}, []string{"quota", "pods", "qos"}},
+		{[]string{"quota", "pods", "qos"}, []string{"workloads"}},
+		{[]string{"quota", "pods", "workloads", "qos"}, nil},
 	} {
 		var want []string
 		for _, family := range test.on {

@@ -35,6 +35,15 @@ webhooks:
   quota: false
   # Check Jobs, Deployments, RayJobs and RayServices, as Kaiwo's does.
   workloads: false
+  # Check NodeQOS, PodQOS and AvoidanceAction objects, as Crane's does.
+  qos: false
+
+qos:
+  # Throttle, evict and taint by Crane's rules. Leave it off while Crane's agent runs.
+  enabled: false
+  # With QoS off, keep the rights that the agent needs to undo what it did while QoS was on.
+  undo: false
+  runtimeSocket: /run/containerd/containerd.sock
 
 deviceConfig:
   # Carry out AMD's DeviceConfigs (amd.io). Their agents follow the values under agent, and nodeSelector. This lets the

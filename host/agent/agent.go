@@ -1,8 +1,8 @@
 // Package agent is the daemon on each node. It registers the node's cards for the scheduler, reports their health,
 // and is their device plugin.
 //
-// It has three loops, so that a driver, an API server or a kubelet that does not answer stalls only its own: one
-// reads the cards, one writes to the cluster, and one stays registered with the kubelet.
+// It has four loops, so that a driver, an API server or a kubelet that does not answer stalls only its own: one
+// reads the cards, one writes to the cluster, one stays registered with the kubelet, and one runs node QoS.
 package agent
 
 import (
@@ -26,7 +26,9 @@ import (
 	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/protect"
 	"github.com/inlay-scheduler/inlay/internal/backends"
+	"github.com/inlay-scheduler/inlay/internal/qos"
 	"github.com/inlay-scheduler/inlay/internal/recorder"
 )
 
@@ -46,6 +48,7 @@ type agent struct {
 	inventory atomic.Pointer[inventory.Inventory]
 	allocator *allocate.Allocator
 	plugins   *kubelet.Plugins
+	protector *protect.Protector
 	// stale tells report that the cluster may be out of date.
 	stale chan struct{}
 }
@@ -83,6 +86,10 @@ func start(ctx context.Context, client kubernetes.Interface, options Options) (e
 		return err
 	}
 	a.events = recorder.Verbatim(recorders)("inlay-agent")
+	if a.protector, err = a.openQoS(ctx, recorder.Verbatim(recorders)(qos.EventSource)); err != nil {
+		return err
+	}
+	defer a.protector.Close()
 	if a.cluster, err = follow.Start(ctx, client, options.NodeName, a.wake); err != nil {
 		return err
 	}
@@ -107,6 +114,7 @@ func (a *agent) run(ctx context.Context) error {
 	group.Go(func() error { defer stopServing(); a.report(ctx); return nil })
 	group.Go(func() error { survey.repeat(ctx); return nil })
 	group.Go(func() error { a.serveMetrics(ctx); return nil })
+	group.Go(func() error { return a.protector.Run(ctx, a.cluster) })
 	return group.Wait()
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -31,6 +32,9 @@ func NewCommand() *cobra.Command {
 				return err
 			}
 			client, err := kubernetes.NewForConfig(config)
+			if err == nil {
+				options.CustomResources, err = dynamic.NewForConfig(config)
+			}
 			if err != nil {
 				return err
 			}

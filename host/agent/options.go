@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
@@ -53,10 +54,15 @@ type Options struct {
 	NoLabels bool
 	// MetricsAddress, if set, serves /metrics and /healthz.
 	MetricsAddress string
+
+	// QoS reads Crane's objects through CustomResources, and is off without.
+	QoS             QoSOptions
+	CustomResources dynamic.Interface
 }
 
 func (o *Options) addFlags(flags *pflag.FlagSet) {
 	o.Hardware.AddFlags(flags)
+	o.QoS.AddFlags(flags)
 	flags.StringVar(&o.NodeName, "node-name", "", "this node's `name` (default: $NODE_NAME, or the host's name)")
 	flags.StringVar(&o.KubeletDir, "kubelet-dir", defaultKubeletDir, "the kubelet's root `folder`")
 	flags.StringVar(&o.StateDir, "state-dir", defaultStateDir, "the `folder` that keeps allocations across restarts")
@@ -107,7 +113,7 @@ func (o *Options) complete() error {
 			return err
 		}
 	}
-	return nil
+	return o.QoS.Complete()
 }
 
 func (o *Options) fake() bool { return o.Hardware.Backend == "fake" }

@@ -22,6 +22,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/certs"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/podhook"
+	"github.com/inlay-scheduler/inlay/host/manager/internal/qoshook"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotahook"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/workloadhook"
 )
@@ -31,13 +32,14 @@ const (
 	quotaFamily     = "quota"
 	podsFamily      = "pods"
 	workloadsFamily = "workloads"
+	qosFamily       = "qos"
 )
 
 const defaultSchedulerName = "inlay"
 
 // Admission configures the webhooks. The zero value has them all, with HAMi's and Kaiwo's defaults.
 type Admission struct {
-	// Disabled lists the families that are neither served nor registered: quota, pods and workloads.
+	// Disabled lists the families that are neither served nor registered: quota, pods, workloads and qos.
 	Disabled []string
 
 	// SchedulerName is given to pods, and defaults to inlay. Those that name one of SchedulerAliases keep it.
@@ -56,7 +58,7 @@ type Admission struct {
 
 // addFlags returns what completes the options once the flags are parsed.
 func (a *Admission) addFlags(flags *pflag.FlagSet) (complete func()) {
-	flags.StringSliceVar(&a.Disabled, "disable-webhooks", nil, "Families of webhooks to leave out: quota, pods, workloads.")
+	flags.StringSliceVar(&a.Disabled, "disable-webhooks", nil, "Families of webhooks to leave out: quota, pods, workloads, qos.")
 	flags.StringVar(&a.SchedulerName, "scheduler-name", defaultSchedulerName, "The schedulerName to give pods.")
 	flags.StringSliceVar(&a.SchedulerAliases, "scheduler-alias", nil, "Further schedulerNames that are Inlay's, the same as the scheduler's.")
 	overwrite := flags.Bool("force-overwrite-default-scheduler", true, "Take pods that want cards from default-scheduler.")
@@ -69,8 +71,8 @@ func (a *Admission) addFlags(flags *pflag.FlagSet) (complete func()) {
 
 func (a *Admission) check() error {
 	for _, family := range a.Disabled {
-		if !slices.Contains([]string{quotaFamily, podsFamily, workloadsFamily}, family) {
-			return fmt.Errorf("--disable-webhooks has %.40q; write any of %s, %s and %s", family, quotaFamily, podsFamily, workloadsFamily)
+		if !slices.Contains([]string{quotaFamily, podsFamily, workloadsFamily, qosFamily}, family) {
+			return fmt.Errorf("--disable-webhooks has %.40q; write any of %s, %s, %s and %s", family, quotaFamily, podsFamily, workloadsFamily, qosFamily)
 		}
 	}
 	for _, name := range append([]string{cmp.Or(a.SchedulerName, defaultSchedulerName)}, a.SchedulerAliases...) {
@@ -114,6 +116,9 @@ func webhooks(ctx context.Context, m manager.Manager, options Options, quotas *q
 			}
 			all = append(all, hook)
 		}
+	}
+	if a.has(qosFamily) {
+		all = append(all, qoshook.Hooks(m.GetAPIReader())...)
 	}
 	if options.WebhookAddress == "" || !a.has(podsFamily) && !a.has(workloadsFamily) {
 		return all, nil

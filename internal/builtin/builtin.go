@@ -15,11 +15,17 @@ var device []byte
 //go:embed quota.wasm.gz
 var quota []byte
 
+//go:embed qos.wasm.gz
+var qos []byte
+
 // Device returns the module built from plugins-wasm/device.
 func Device() ([]byte, error) { return unpack(device) }
 
 // Quota returns the module built from plugins-wasm/quota.
 func Quota() ([]byte, error) { return unpack(quota) }
+
+// Qos returns the module built from plugins-wasm/qos.
+func Qos() ([]byte, error) { return unpack(qos) }
 
 func unpack(packed []byte) ([]byte, error) {
 	reader, err := gzip.NewReader(bytes.NewReader(packed))

@@ -37,6 +37,8 @@ func TestEachRightComesWithItsSwitch(t *testing.T) {
 		{"quota.status=true", "[elasticquotas], verbs: [create, patch]"},
 		{"scheduler.pluginPullSecrets={registry}", `resourceNames: ["registry"]`},
 		{"deviceConfig.enabled=true", "resources: [daemonsets]"},
+		{"qos.enabled=true", "pods/eviction"},
+		{"qos.undo=true", "nodes/status], verbs"},
 		{"monitoring.serviceMonitor=true", "kind: ServiceMonitor"},
 		{"monitoring.alerts=true", "{{ $labels.plugin }}"},
 		{"monitoring.dashboard=true", "grafana_dashboard"},

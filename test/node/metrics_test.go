@@ -3,7 +3,6 @@
 package node
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	. "github.com/inlay-scheduler/inlay/internal/testkit"
 )
@@ -47,11 +45,7 @@ func TestAProcessOnAMIGInstanceIsTracedToItsContainer(t *testing.T) {
 	id := parseSight(n.exec(t, pod, "b", look)).get("NVIDIA_VISIBLE_DEVICES")
 	require.Regexp(t, `^MIG-[0-9a-f-]{36}$`, id)
 
-	status, err := n.CRI.ContainerStatus(t.Context(), &cri.ContainerStatusRequest{ContainerId: containerID(pod, "b"), Verbose: true})
-	require.NoError(t, err)
-	var info struct{ PID int }
-	require.NoError(t, json.Unmarshal([]byte(status.Info["info"]), &info))
-	write(t, "script.yaml", fmt.Appendf(nil, "steps: {mig: 3g.40gb, processes: {pid: %d, memoryMiB: 300}}", info.PID))
+	write(t, "script.yaml", fmt.Appendf(nil, "steps: {mig: 3g.40gb, processes: {pid: %d, memoryMiB: 300}}", n.pid(t, pod, "b")))
 	labels := `\{container="b",device_uuid="` + id + `",.*pod="trainer"`
 	agent.await(t, "the container's use is measured", func() bool { return value(scrape(t), "inlay_container_device_memory_used_bytes"+labels) == 300<<20 })
 	require.EqualValues(t, 40<<30, value(scrape(t), "inlay_container_device_memory_limit_bytes"+labels))

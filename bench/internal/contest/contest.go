@@ -16,10 +16,12 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
+	"github.com/inlay-scheduler/inlay/bench/internal/simqos"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/audit"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/qos"
 )
 
 // A Contest is a workload and who runs it.
@@ -30,6 +32,8 @@ type Contest struct {
 	Rounds   int
 	Inlay    scheduler.Options
 	Display  *progress.Display
+	// QoS runs after Inlay's first round, if the workload has rules.
+	QoS *qos.Module
 }
 
 // A Run is a contestant's result over all rounds. Rates and times are medians.
@@ -55,6 +59,8 @@ type Run struct {
 	// These are known for a scheduler in its own process. The peak is the highest of any round.
 	CPUSeconds    float64 `json:"cpuSeconds,omitempty"`
 	PeakMemoryMiB int     `json:"peakMemoryMiB,omitempty"`
+
+	QoS *simqos.Result `json:"qos,omitempty"`
 }
 
 // Run lets the contestants take turns, so that a change in the machine's speed falls on all alike.
@@ -70,7 +76,7 @@ func (c Contest) Run(ctx context.Context) ([]Run, error) {
 				return nil, fmt.Errorf("%s: %w", name, err)
 			}
 			c.Display.Printf("%s: bound %d of %d pods at %.0f pods/s", label, run.Bound, run.Pods, run.PodsPerSecond)
-			rounds[i] = append(rounds[i], run)
+			rounds[i], c.QoS = append(rounds[i], run), nil
 		}
 	}
 	runs := make([]Run, len(names))
@@ -95,6 +101,7 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	case WithoutPlugins:
 		program, c.Inlay.Plugins = Inlay, nil
 	}
+	outer := ctx
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	c.Display.Begin(label+": starting a cluster", 0)
@@ -104,7 +111,7 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	}
 	defer func() {
 		// A client's error is only the symptom if a process has died.
-		if cause := context.Cause(ctx); err != nil && cause != nil {
+		if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(cause, context.Canceled) {
 			err = cause
 		}
 		cancel(nil)
@@ -145,6 +152,10 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	}
 	cancel(err)
 	usage := stop()
+	var protected *simqos.Result
+	if err == nil && c.QoS != nil && len(w.QoS.Objects) > 0 {
+		protected, err = simqos.Measure(outer, arena.client, c.QoS, w, c.Display)
+	}
 	if err != nil {
 		return run, err
 	}
@@ -159,7 +170,7 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 		Scheduler: name, Nodes: len(nodes), Pods: len(w.Pods), Bound: seen.bound, Finished: seen.finished,
 		Quotas: len(quotas), QuotasWritten: written, Groups: w.Groups(),
 		Violations: len(auditor.Violations), Examples: auditor.Violations,
-		CPUSeconds: usage.CPU.Seconds(), PeakMemoryMiB: usage.PeakMiB,
+		CPUSeconds: usage.CPU.Seconds(), PeakMemoryMiB: usage.PeakMiB, QoS: protected,
 	}
 	if seen.bound > 0 {
 		run.StartSeconds = seen.first.Sub(started).Seconds()

@@ -87,6 +87,7 @@ func parseProfile(name string, data []byte) (*Workload, error) {
 		},
 		"nodes":  func(v input.Value) { v.OneOrMore(r.readNodes) },
 		"pods":   func(v input.Value) { v.OneOrMore(r.readPods) },
+		"qos":    func(v input.Value) { r.QoS = readQoS(v) },
 		"quotas": func(v input.Value) { r.addQuotas(readQuotaGroups(v, 1), elasticquota.Root, "") },
 	})
 	for i := 0; i < len(r.afterQuotas) && root.Err() == nil; i++ {
@@ -107,6 +108,17 @@ func readName(v input.Value) string {
 		v.Fail("name is %.60q; write up to 50 lower-case letters, digits and dashes", v.Text())
 	}
 	return v.Text()
+}
+
+func readLabels(v input.Value) map[string]string {
+	labels := map[string]string{}
+	v.Entries(func(key, value input.Value) {
+		if problems := slices.Concat(validation.IsQualifiedName(value.Key), validation.IsValidLabelValue(value.Text())); len(problems) > 0 {
+			key.Fail("label %.80q is not valid: %s", value.Key, problems[0])
+		}
+		labels[value.Key] = value.Text()
+	})
+	return labels
 }
 
 func readCPU(v input.Value) int64 {
@@ -156,14 +168,7 @@ func (r *profileReader) readNodes(group input.Value) {
 				v.Fail("%w", err)
 			}
 		},
-		"labels": func(v input.Value) {
-			v.Entries(func(key, value input.Value) {
-				if problems := slices.Concat(validation.IsQualifiedName(value.Key), validation.IsValidLabelValue(value.Text())); len(problems) > 0 {
-					key.Fail("label %.80q is not valid: %s", value.Key, problems[0])
-				}
-				spec.Labels[value.Key] = value.Text()
-			})
-		},
+		"labels": func(v input.Value) { spec.Labels = readLabels(v) },
 	})
 	switch {
 	case spec.Card.Model == "" && spec.Cards+int(spec.Slots) > 0:
@@ -194,6 +199,8 @@ func (r *profileReader) readPods(group input.Value) {
 	first, count, wantsCards := len(r.Pods), int64(1), false
 	var choices [][]func(*Pod)
 	var sizes []int64
+	var load Load
+	var stagger int64
 	choice := func(aboutCards bool, read func(input.Value) int64, set func(*Pod, int64)) func(input.Value) {
 		return func(list input.Value) {
 			var options []func(*Pod)
@@ -220,6 +227,9 @@ func (r *profileReader) readPods(group input.Value) {
 		"cards":         choice(true, between(1, maxNodeCards), func(p *Pod, n int64) { p.Cards = n }),
 		"cardMemoryMiB": choice(true, between(1, 1<<24), func(p *Pod, n int64) { p.CardMemoryMiB = n }),
 		"cardCores":     choice(true, between(1, 100), func(p *Pod, n int64) { p.CardCores = n }),
+		"labels":        func(v input.Value) { base.Labels = readLabels(v) },
+		"load":          func(v input.Value) { load = readLoad(v) },
+		"stagger":       func(v input.Value) { stagger = readDuration(v) },
 		"groupsOf":      func(list input.Value) { sizes = readGroupSizes(list) },
 		"quota": func(list input.Value) {
 			r.afterQuotas = append(r.afterQuotas, func() {
@@ -244,6 +254,9 @@ func (r *profileReader) readPods(group input.Value) {
 		for _, options := range choices {
 			options[rest%len(options)](&pod)
 			rest /= len(options)
+		}
+		if load != nil {
+			pod.Load = load.text(time.Duration(stagger / count * int64(len(r.Pods)-first)).Truncate(time.Millisecond))
 		}
 		if len(sizes) > 0 {
 			pod.Group, pod.GroupSize = fmt.Sprint(pod.Name, "-", len(r.Pods)), min(sizes[i%len(sizes)], count-int64(len(r.Pods)-first))

@@ -4,6 +4,7 @@ package workload
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -44,6 +45,7 @@ type Workload struct {
 	Quotas []*elasticquota.ElasticQuota
 	// Pods is in the order of arrival, which is that of their names.
 	Pods []Pod
+	QoS  QoS
 }
 
 // A Pod has one container.
@@ -63,6 +65,10 @@ type Pod struct {
 	// Group is "" for a pod that goes alone.
 	Group     string
 	GroupSize int64
+
+	Labels map[string]string
+	// Load is the value of LoadKey, or "".
+	Load string
 }
 
 // Finishes reports whether any pod ends by itself.
@@ -107,8 +113,11 @@ func (p Pod) Object(schedulerName string) *corev1.Pod {
 			pod.Annotations[v.UseTypeKey] = strings.Join(p.Models, ",")
 		}
 	}
-	if p.Quota != "" {
-		pod.Labels = map[string]string{elasticquota.NameLabel: p.Quota}
+	if pod.Labels = maps.Clone(p.Labels); p.Quota != "" {
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, elasticquota.NameLabel, p.Quota)
+	}
+	if p.Load != "" {
+		pod.Annotations[LoadKey] = p.Load
 	}
 	if p.Group != "" {
 		pod.Annotations[podgroup.NameKey], pod.Annotations[podgroup.MinKey] = p.Group, fmt.Sprint(p.GroupSize)

@@ -79,7 +79,7 @@ func TestBadProfiles(t *testing.T) {
 		require.ErrorContains(t, err, want, text)
 	}
 	_, err := LoadProfile("scale-9k")
-	require.EqualError(t, err, `profile "scale-9k" is neither a file nor one of demo, empty, gangs, quota-1k, scale-1k, scale-5k`)
+	require.EqualError(t, err, `profile "scale-9k" is neither a file nor one of demo, empty, gangs, qos-1k, quota-1k, scale-1k, scale-5k`)
 }
 
 func TestAnchorsAndMerges(t *testing.T) {
@@ -153,6 +153,7 @@ func FuzzFiles(f *testing.F) {
 	f.Add(podsCSV)
 	f.Add("nodes:\n  - &a {card: T4, count: 2, labels: {a: b}}\n  - {<<: *a, name: b}\npods: {vendor: amd, cards: [1, 2], runFor: 1s}")
 	f.Add("nodes: &a {<<: *a}")
+	f.Add("pods: {stagger: 1m, load: [{cpu: 1}, {after: 1s}]}\nqos: {for: 2m, objects: {kind: AvoidanceAction, metadata: {name: a}}}")
 	f.Add("quotas: {name: a, count: 2, min: {cpu: 2}, max: {cpu: 4}, children: {name: b, max: {cpu: 1}}}\npods: {count: 3, quota: [a-0, b]}")
 	f.Add("quotas: &a {name: a, max: {cpu: 1}, children: [*a, *a]}")
 	f.Fuzz(func(t *testing.T, text string) {

@@ -4,12 +4,18 @@
 {{- with index . 0 }}
 {{- $self := list . "agent" }}
 {{- $agent := .Values.agent }}
+{{- $qos := or .Values.qos.enabled .Values.qos.undo }}
 {{- $real := ne $backend "fake" }}
 {{- $nvidia := has $backend (list "auto" "nvidia") }}
 {{- $dcu := has $backend (list "auto" "dcu") }}
 
 {{- /* The host's folders. The agent names paths to the kubelet, so most must be the same on both sides. */}}
 {{- $dirs := list (dict "name" "state" "path" $agent.stateDir "create" true) }}
+{{- if $qos }}
+{{- $dirs = append $dirs (dict "name" "kubelet" "path" $agent.kubeletDir "readOnly" true "hasMounts" true) }}
+{{- $dirs = append $dirs (dict "name" "runtime" "path" (dir .Values.qos.runtimeSocket) "readOnly" true "hasMounts" true) }}
+{{- $dirs = append $dirs (dict "name" "cgroups" "path" "/sys/fs/cgroup" "at" "/host/cgroup" "readOnly" true) }}
+{{- end }}
 {{- $dirs = append $dirs (dict "name" "device-plugins" "path" (print $agent.kubeletDir "/device-plugins")) }}
 {{- $dirs = append $dirs (dict "name" "pod-resources" "path" (print $agent.kubeletDir "/pod-resources") "readOnly" true) }}
 {{- if $real }}
@@ -32,6 +38,11 @@
         {{- if .Values.hamiConfig }}
         - --device-config-file=/etc/inlay/config/devices.yaml
         {{- end }}
+        - --qos={{ .Values.qos.enabled }}
+        {{- if $qos }}
+        - --cgroup-dir=/host/cgroup
+        - {{ print "--runtime-endpoint=" .Values.qos.runtimeSocket | quote }}
+        {{- end }}
         {{- include "inlay.items" $agent.args | nindent 8 }}
       env:
         - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
@@ -45,7 +56,7 @@
         # The kubelet's sockets are root's.
         runAsUser: 0
         runAsGroup: 0
-        {{- if $real }}
+        {{- if or $real $qos }}
         privileged: true
         {{- else }}
         {{- include "inlay.unprivileged" . | nindent 8 }}
@@ -67,6 +78,10 @@
           {{- if .readOnly }}
           readOnly: true
           {{- end }}
+          {{- if .hasMounts }}
+          # Otherwise the agent would keep other pods' volumes busy.
+          mountPropagation: HostToContainer
+          {{- end }}
         {{- end }}
         {{- include "inlay.items" $agent.volumeMounts | nindent 8 }}
   volumes:
@@ -75,8 +90,8 @@
     - {name: {{ .name }}, hostPath: {path: {{ quote .path }}, type: Directory{{ if .create }}OrCreate{{ end }}}}
     {{- end }}
     {{- include "inlay.items" $agent.volumes | nindent 4 }}
-  # Drivers report the host's process ids.
-  hostPID: {{ $real }}
+  # Drivers report the host's process ids, and QoS reads its /proc.
+  hostPID: {{ or $real $qos }}
   {{- with $agent.runtimeClassName }}
   runtimeClassName: {{ quote . }}
   {{- end }}

@@ -8,6 +8,13 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  {{- if or .Values.qos.enabled .Values.qos.undo }}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  {{- end }}
+  {{- if .Values.qos.enabled }}
+  - {apiGroups: [ensurance.crane.io], resources: [avoidanceactions, nodeqoss, podqoss], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
 {{- if .Values.agent.confine }}
 ---
 # RBAC cannot say "its own node", but a pod's token names the node.

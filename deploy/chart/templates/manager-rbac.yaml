@@ -40,6 +40,10 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list, watch, create, update, delete]}
   {{- end }}
+  {{- if $hooks.qos }}
+  # The webhooks for QoS.
+  - {apiGroups: [ensurance.crane.io], resources: [avoidanceactions], verbs: [list]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

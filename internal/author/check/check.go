@@ -25,6 +25,7 @@ var exercises = map[abi.Role]func(*session){
 	abi.Role_ROLE_SCORE:  exerciseScorer,
 	abi.Role_ROLE_DEVICE: exerciseScorer,
 	abi.Role_ROLE_QUOTA:  exerciseKeeper,
+	abi.Role_ROLE_QOS:    exercisePlanner,
 }
 
 // Options configures a check.

@@ -10,9 +10,10 @@ import (
 // A server answers the host's calls for one plugin.
 type server struct {
 	manifest *Manifest
-	// One of these two is set.
-	plugin Scorer
-	keeper QuotaKeeper
+	// One of these three is set.
+	plugin  Scorer
+	keeper  QuotaKeeper
+	planner Planner
 
 	configurer Configurer
 	watcher    PodWatcher
@@ -52,7 +53,7 @@ func (s *server) serve(op abi.Op, request []byte) *abi.Answer {
 }
 
 func (s *server) dispatch(op abi.Op, request []byte, answer *abi.Answer) error {
-	if s.plugin == nil && s.keeper == nil {
+	if s.manifest == nil {
 		return errors.New("no plugin is registered; call sdk.Register from init, not from main")
 	}
 	switch op {
@@ -64,7 +65,7 @@ func (s *server) dispatch(op abi.Op, request []byte, answer *abi.Answer) error {
 		return s.configure(request)
 	case abi.Op_OP_SCORE, abi.Op_OP_ASSIGN:
 		if s.plugin == nil {
-			return errors.New("a quota plugin scores no nodes")
+			return errors.New("this plugin scores no nodes")
 		}
 		query, err := s.receive(request)
 		if err != nil {
@@ -90,6 +91,8 @@ func (s *server) dispatch(op abi.Op, request []byte, answer *abi.Answer) error {
 		return s.watch(request)
 	case abi.Op_OP_QUOTA:
 		return s.keep(request, answer)
+	case abi.Op_OP_QOS:
+		return s.plan(request, answer)
 	default:
 		return errors.New("unknown operation " + op.String())
 	}

@@ -21,6 +21,8 @@ func init() {
 		sdk.Register(manifest, device{p})
 	case 'q':
 		sdk.RegisterQuota(manifest, p)
+	case 'n':
+		sdk.RegisterQos(manifest, p)
 	default:
 		sdk.Register(manifest, p)
 	}
@@ -116,4 +118,14 @@ func (p *probe) Victims(eviction *sdk.Eviction) (victims sdk.Victims) {
 func (p *probe) Report() (statuses []*sdk.QuotaStatus) {
 	statuses, p.statuses = p.statuses, nil
 	return statuses
+}
+
+func (p *probe) Plan(query *sdk.QosQuery) *sdk.QosPlan {
+	plan := &sdk.QosPlan{State: []byte(digest(query))}
+	if query.Label("do") == "act" {
+		plan.UnderPressure, plan.Statuses = true, []sdk.RuleStatus{sdk.RuleRestored, sdk.RuleTriggered}
+		plan.Evictions = []*sdk.QosEviction{{Pod: 1, Rule: 1}}
+		plan.Quotas = []*sdk.QosQuota{{Pod: 1, Container: 1, QuotaUs: sdk.MinQuota, Rule: 1}, {Pod: 1, QuotaUs: sdk.NoQuota}}
+	}
+	return plan
 }

@@ -20,6 +20,8 @@ enumeration! {
         6 => Pods,
         /// A QuotaQuery, to the quota role. Answers with admissions, victims or statuses, as asked.
         7 => Quota,
+        /// A QosQuery, to the qos role. Answers with a plan.
+        8 => Qos,
     }
 }
 
@@ -33,6 +35,8 @@ enumeration! {
         2 => Device,
         /// Divides the cluster among quotas. Exactly one plugin does, and it has no other role.
         3 => Quota,
+        /// Protects a node's pods from each other. Each agent runs exactly one, and it has no other role.
+        4 => Qos,
     }
 }
 
@@ -68,6 +72,24 @@ enumeration! {
         2 => Reclaim,
         /// To bring a quota whose status is over back within its share.
         3 => Revoke,
+    }
+}
+
+enumeration! {
+    QosClass {
+        0 => Unspecified,
+        1 => BestEffort,
+        2 => Burstable,
+        3 => Guaranteed,
+    }
+}
+
+enumeration! {
+    RuleStatus {
+        /// Neither threshold has been reached, or there is no sample.
+        0 => Undecided,
+        1 => Triggered,
+        2 => Restored,
     }
 }
 
@@ -262,6 +284,7 @@ message! {
         6 => admissions: Vec<Admission>,
         7 => victims: Option<Victims>,
         8 => statuses: Vec<QuotaStatus>,
+        9 => plan: Option<QosPlan>,
     }
 }
 
@@ -446,5 +469,167 @@ message! {
         10 => allocated: Vec<Amount>,
         /// It uses more than it may keep.
         11 => over: bool,
+    }
+}
+
+message! {
+    /// QosQuery is one node at one moment. The plan must follow from it alone: an instance may serve many nodes, and
+    /// when part of a plan fails the host asks again, with the same state and samples and that part marked as refused.
+    QosQuery {
+        /// In milliseconds since 1970.
+        1 => time_ms: i64,
+        /// That of the last plan for this node from a plugin of this name, even before a restart. Otherwise empty.
+        2 => state: Vec<u8>,
+        /// The whole machine's, not the allocatable part.
+        3 => cpu_milli: i64,
+        4 => memory_bytes: i64,
+        /// The node has the taint or the condition.
+        5 => under_pressure: bool,
+        /// The host ignores any evictions of the plan beyond this many.
+        6 => max_evictions: u32,
+        /// How far to overshoot when closing a gap: 0.1 is a tenth.
+        7 => excess: f64,
+        8 => rules: Vec<QosRule>,
+        9 => pods: Vec<QosPod>,
+        /// The node's own series and its cards', whether or not a rule reads them.
+        10 => samples: Vec<Sample>,
+        /// The node's, as far as the manifest asks for them.
+        11 => labels: Vec<Pair>,
+        12 => annotations: Vec<Pair>,
+    }
+}
+
+message! {
+    /// Sample is the current value of one series.
+    Sample {
+        1 => metric: String,
+        2 => value: f64,
+        /// Empty unless the series is about a pod, or about a card.
+        3 => pod_uid: String,
+        4 => card_id: String,
+    }
+}
+
+message! {
+    /// QosRule is a rule of a NodeQOS together with its AvoidanceAction.
+    QosRule {
+        /// The name of the NodeQOS, a slash, and the name of the rule.
+        1 => name: String,
+        2 => metric: String,
+        3 => watermark: f64,
+        /// How many samples in a row trigger the rule, and restore it. Each is at least 1.
+        4 => avoidance_threshold: u32,
+        5 => restore_threshold: u32,
+        /// It only reports: nothing may be done in its name.
+        6 => preview: bool,
+        7 => cooldown_seconds: i64,
+        8 => throttles: bool,
+        9 => min_cpu_percent: u32,
+        10 => step_cpu_percent: u32,
+        11 => evicts: bool,
+        /// -1 leaves the pod its own.
+        12 => grace_seconds: i64,
+        /// The series that the rule selects. Without any, nothing may be evicted or lowered in its name.
+        13 => samples: Vec<Sample>,
+        /// The positions of the pods that the action may be taken on, in rising order. Critical, static and unmeasured
+        /// pods are never among them.
+        14 => candidates: Vec<u32>,
+    }
+}
+
+message! {
+    /// QosPod is a pod that has been measured twice in a row, or has just vanished.
+    QosPod {
+        1 => uid: String,
+        2 => priority: i32,
+        3 => qos_class: QosClass,
+        /// In seconds since 1970; 0 if it has not started.
+        4 => start_time: i64,
+        /// What it used since the last sample, and its working set.
+        5 => cpu_milli: f64,
+        6 => memory_bytes: i64,
+        /// Its gocrane.io/cpu and gocrane.io/memory.
+        7 => elastic_cpu_milli: i64,
+        8 => elastic_memory_bytes: i64,
+        /// It is terminating, and must not be evicted again.
+        9 => leaving: bool,
+        /// It has gone since the last sample, so the node's rates still hold some of its use. Only uid is set, and
+        /// cpu_milli as it was then.
+        10 => vanished: bool,
+        /// Its eviction failed in this cycle, and must not be asked for again.
+        11 => refused: bool,
+        12 => containers: Vec<QosContainer>,
+        13 => cards: Vec<CardUse>,
+        /// As far as the manifest asks for them.
+        14 => namespace: String,
+        15 => labels: Vec<Pair>,
+        16 => annotations: Vec<Pair>,
+    }
+}
+
+message! {
+    QosContainer {
+        /// What it used since the last sample; 0 if it is new.
+        1 => cpu_milli: f64,
+        /// 0 if it has none.
+        2 => request_milli: i64,
+        3 => limit_milli: i64,
+        4 => elastic_milli: i64,
+        /// It may run for quota_us in each period_us. A quota of -1 is no limit.
+        5 => quota_us: i64,
+        6 => period_us: i64,
+        /// The host lowered the quota, so it may be raised, up to original_quota_us.
+        7 => lowered: bool,
+        8 => original_quota_us: i64,
+        /// Setting its quota failed in this cycle, and must not be asked for again.
+        9 => refused: bool,
+    }
+}
+
+message! {
+    /// CardUse is a pod's part in a card that it was given or has a process on. What is unknown is -1.
+    CardUse {
+        1 => card_id: String,
+        2 => memory_bytes: i64,
+        /// Of the whole card's memory, and of its time.
+        3 => memory_percent: f64,
+        4 => utilization_percent: f64,
+    }
+}
+
+message! {
+    /// QosPlan is what should happen to a node now. A plan with a step that its rule does not allow is a fault, and none
+    /// of it is carried out.
+    QosPlan {
+        /// At most 1 MiB. It is written to disk whenever it changes.
+        1 => state: Vec<u8>,
+        /// One for each rule.
+        2 => statuses: Vec<RuleStatus>,
+        /// The node should have the taint and the condition.
+        3 => under_pressure: bool,
+        /// In order of preference.
+        4 => evictions: Vec<QosEviction>,
+        5 => quotas: Vec<QosQuota>,
+    }
+}
+
+message! {
+    /// QosEviction names a pod, and the rule whose grace period it gets, by position. If the rule's samples are about
+    /// cards, the pod must be on one of them.
+    QosEviction {
+        1 => pod: u32,
+        2 => rule: u32,
+    }
+}
+
+message! {
+    /// QosQuota sets a container's CPU quota, at most once in a plan.
+    QosQuota {
+        1 => pod: u32,
+        2 => container: u32,
+        /// At least 1000, or -1. The host cuts a raise off at the original quota.
+        3 => quota_us: i64,
+        /// The rule that allows it to be lowered. A raise needs none.
+        4 => rule: u32,
     }
 }

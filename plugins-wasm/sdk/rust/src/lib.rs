@@ -36,6 +36,7 @@ mod json;
 mod records;
 mod server;
 mod test_host;
+mod test_node;
 mod wire;
 
 use std::borrow::Cow;
@@ -44,9 +45,10 @@ use std::cell::Cell;
 pub use abi::*;
 pub use cards::pick;
 pub use json::Json;
-pub use records::amount_of;
+pub use records::{MIN_QUOTA, NO_QUOTA, amount_of, quota_below};
 pub use server::Server;
 pub use test_host::TestHost;
+pub use test_node::TestNode;
 pub use wire::{Malformed, Message};
 
 /// Bounds a score on both sides of zero.
@@ -101,6 +103,13 @@ pub trait QuotaKeeper: Plugin {
     fn victims(&mut self, eviction: &Eviction) -> Victims;
     /// Returns the figures of every quota for which they differ from those that it last returned.
     fn report(&mut self) -> Vec<QuotaStatus>;
+}
+
+/// The qos role, which replaces the built-in qos plugin.
+pub trait Planner: Plugin {
+    /// Called once for each sample of a node, and again whenever part of the plan has failed. What it must remember goes
+    /// in the plan's `state`, which comes back with the next sample. `statuses` may be left empty.
+    fn plan(&mut self, query: &QosQuery) -> QosPlan;
 }
 
 /// A score or a refusal.

@@ -1,6 +1,6 @@
 use std::str::FromStr;
 
-use crate::{Amount, Node, Pair, Pod, QuotaPod};
+use crate::{Amount, CardUse, Node, Pair, Pod, QosPod, QosQuery, QosRule, QuotaPod, Sample};
 
 impl Pair {
     /// Returns a label or an annotation.
@@ -34,9 +34,33 @@ macro_rules! labelled {
     )*};
 }
 
-labelled!(Pod, Node, QuotaPod);
+labelled!(Pod, Node, QuotaPod, QosQuery, QosPod);
 
 /// Returns a resource's value, if the list has it.
 pub fn amount_of(amounts: &[Amount], resource: &str) -> Option<i64> {
     amounts.iter().find(|amount| amount.resource == resource).map(|amount| amount.value)
+}
+
+/// The CPU quota of a container without a limit.
+pub const NO_QUOTA: i64 = -1;
+/// The least CPU quota that may be set, in microseconds.
+pub const MIN_QUOTA: i64 = 1000;
+
+/// Whether the CPU quota `a` is tighter than `b`.
+pub fn quota_below(a: i64, b: i64) -> bool {
+    a != NO_QUOTA && (b == NO_QUOTA || a < b)
+}
+
+impl QosPod {
+    /// The pod's part in a card, if it has one.
+    pub fn card(&self, id: &str) -> Option<&CardUse> {
+        self.cards.iter().find(|part| part.card_id == id)
+    }
+}
+
+impl QosRule {
+    /// Whether a sample is above the rule's watermark.
+    pub fn high(&self, sample: &Sample) -> bool {
+        sample.value > self.watermark
+    }
 }

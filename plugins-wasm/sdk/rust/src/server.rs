@@ -14,6 +14,7 @@ enum Roled {
     Score(Box<dyn Scorer>),
     Device(Box<dyn Assigner>),
     Quota(Box<dyn QuotaKeeper>),
+    Qos(Box<dyn Planner>),
 }
 
 impl Roled {
@@ -22,6 +23,7 @@ impl Roled {
             Self::Score(plugin) => plugin.as_mut(),
             Self::Device(plugin) => plugin.as_mut(),
             Self::Quota(plugin) => plugin.as_mut(),
+            Self::Qos(plugin) => plugin.as_mut(),
         }
     }
 
@@ -48,6 +50,11 @@ impl Server {
     /// Serves the quota role.
     pub fn quota(plugin: impl QuotaKeeper + 'static) -> Self {
         Self::new(Role::Quota, Roled::Quota(Box::new(plugin)))
+    }
+
+    /// Serves the qos role.
+    pub fn qos(plugin: impl Planner + 'static) -> Self {
+        Self::new(Role::Qos, Roled::Qos(Box::new(plugin)))
     }
 
     fn new(role: Role, mut plugin: Roled) -> Self {
@@ -90,6 +97,10 @@ impl Server {
             Op::Quota => match &mut self.plugin {
                 Roled::Quota(plugin) => keep(plugin.as_mut(), QuotaQuery::decode(request)?, answer),
                 _ => return Err("this plugin does not have the quota role".into()),
+            },
+            Op::Qos => match &mut self.plugin {
+                Roled::Qos(plugin) => answer.plan = Some(plan(plugin.as_mut(), &QosQuery::decode(request)?)),
+                _ => return Err("this plugin does not have the qos role".into()),
             },
             Op::Unspecified => return Err(format!("unknown operation {op}")),
         }
@@ -137,6 +148,14 @@ pub(crate) fn watch(plugin: &mut dyn Plugin, placed: &mut BTreeMap<u64, PlacedPo
         plugin.pod_placed(&pod);
         placed.insert(pod.id, pod);
     }
+}
+
+pub(crate) fn plan(plugin: &mut dyn Planner, query: &QosQuery) -> QosPlan {
+    let mut plan = plugin.plan(query);
+    if plan.statuses.is_empty() {
+        plan.statuses = vec![RuleStatus::Undecided; query.rules.len()];
+    }
+    plan
 }
 
 fn keep(plugin: &mut dyn QuotaKeeper, query: QuotaQuery, answer: &mut Answer) {

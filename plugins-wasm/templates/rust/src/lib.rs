@@ -2,5 +2,6 @@
 #![cfg(not(target_family = "wasm"))]
 
 mod device;
+mod qos;
 mod quota;
 mod score;

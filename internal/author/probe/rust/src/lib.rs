@@ -10,6 +10,7 @@ static ROLE: &[u8] = b"probe-role=?";
 inlay_sdk::register!(match black_box(ROLE).last() {
     Some(b'd') => Server::device(Probe::default()),
     Some(b'q') => Server::quota(Probe::default()),
+    Some(b'n') => Server::qos(Probe::default()),
     _ => Server::score(Probe::default()),
 });
 
@@ -28,7 +29,7 @@ fn digest(message: &impl Message) -> String {
 impl Plugin for Probe {
     fn manifest(&self) -> Manifest {
         let (name, version, pod_labels) = ("probe".into(), "1".into(), vec!["do".into()]);
-        let mix = black_box(ROLE).last() != Some(&b'q');
+        let mix = !matches!(black_box(ROLE).last(), Some(b'q' | b'n'));
         Manifest { name, version, pod_labels, mix, placed_pods: true, ..Manifest::default() }
     }
 
@@ -100,5 +101,20 @@ impl QuotaKeeper for Probe {
 
     fn report(&mut self) -> Vec<QuotaStatus> {
         std::mem::take(&mut self.statuses)
+    }
+}
+
+impl Planner for Probe {
+    fn plan(&mut self, query: &QosQuery) -> QosPlan {
+        let mut plan = QosPlan { state: digest(query).into_bytes(), ..QosPlan::default() };
+        if query.label("do") == Some("act") {
+            (plan.under_pressure, plan.statuses) = (true, vec![RuleStatus::Restored, RuleStatus::Triggered]);
+            plan.evictions = vec![QosEviction { pod: 1, rule: 1 }];
+            plan.quotas = vec![
+                QosQuota { pod: 1, container: 1, quota_us: MIN_QUOTA, rule: 1 },
+                QosQuota { pod: 1, container: 0, quota_us: NO_QUOTA, rule: 0 },
+            ];
+        }
+        plan
     }
 }

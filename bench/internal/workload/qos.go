@@ -1,0 +1,74 @@
+package workload
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/inlay-scheduler/inlay/internal/ensurance"
+	"github.com/inlay-scheduler/inlay/internal/input"
+)
+
+// QoS is a profile's rules for its nodes.
+type QoS struct {
+	// For is the simulated time for which bench runs them.
+	For time.Duration
+	// Objects are Crane's, each action before the rules that name it.
+	Objects []*unstructured.Unstructured
+}
+
+func readQoS(section input.Value) QoS {
+	const usual, longest = 10 * time.Minute, 24 * time.Hour
+	q := QoS{For: usual}
+	section.Read(input.Fields{
+		"for": func(v input.Value) {
+			if q.For = time.Duration(readDuration(v)); q.For < time.Minute || q.For > longest {
+				v.Fail("for is %v; write 1m to 24h", q.For)
+			}
+		},
+		"objects": func(list input.Value) { list.OneOrMore(q.readObject) },
+	})
+	return q
+}
+
+func (q *QoS) readObject(v input.Value) {
+	const mostObjects = 1000
+	text, object := v.JSON(), &unstructured.Unstructured{}
+	if json.Unmarshal(text, &object.Object) != nil || ensurance.Resources[object.GetKind()].Empty() {
+		v.Fail("an object needs a kind: %s, %s or %s", ensurance.ActionKind, ensurance.NodeKind, ensurance.PodKind)
+		return
+	}
+	var actions []string
+	for _, earlier := range q.Objects {
+		if earlier.GetKind() == ensurance.ActionKind {
+			actions = append(actions, earlier.GetName())
+		}
+	}
+	kind, name := object.GetKind(), object.GetName()
+	switch err := ensurance.Check(kind, text, actions).Err(); {
+	case len(validation.IsDNS1123Subdomain(name)) > 0:
+		v.Fail("this %s's metadata.name is %.70q; write lower-case letters, digits and dashes", kind, name)
+	case slices.ContainsFunc(q.Objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == kind && o.GetName() == name }):
+		v.Fail("two objects are %s %s", kind, name)
+	case err != nil:
+		v.Fail("%s %s: %w", kind, name, err)
+	case len(q.Objects) == mostObjects:
+		v.Fail("this makes more than the limit of %d objects", mostObjects)
+	}
+	object.SetAPIVersion(ensurance.Version.String())
+	q.Objects = append(q.Objects, object)
+}
+
+// Create creates the objects.
+func (q QoS) Create(ctx context.Context, client dynamic.Interface) error {
+	return inParallel(ctx, len(q.Objects), func() {}, func(ctx context.Context, i int) error {
+		_, err := client.Resource(ensurance.Resources[q.Objects[i].GetKind()]).Create(ctx, q.Objects[i], metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict})
+		return err
+	})
+}

@@ -1,0 +1,5 @@
+package probe
+
+import "github.com/opencontainers/cgroups"
+
+var readGroupFile = cgroups.ReadFile

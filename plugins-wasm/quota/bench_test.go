@@ -52,8 +52,9 @@ func (l *leaf) usage(waiting int64) *sdk.Usage {
 	return u
 }
 
-// plant returns a forest, whose cluster has room for podsPerLeaf, and the query that loads it.
-func plant(t testing.TB, size, levels int, podsPerLeaf int64) (*forest, *abi.QuotaQuery) {
+// plant returns a forest, whose cluster has room for podsPerLeaf, and the query that loads it. Leaves have up to so many
+// different weights.
+func plant(t testing.TB, size, levels, weights int, podsPerLeaf int64) (*forest, *abi.QuotaQuery) {
 	f := &forest{module: load(t, ""), size: size, random: rand.New(rand.NewPCG(1, 2))}
 	t.Cleanup(f.module.Release)
 	fanOut := int(math.Ceil(math.Pow(float64(size), 1/float64(levels))))
@@ -69,7 +70,7 @@ func plant(t testing.TB, size, levels int, podsPerLeaf int64) (*forest, *abi.Quo
 		}
 	}
 	for i, n := range leaves {
-		q := &sdk.Quota{Name: fmt.Sprint("quota-", i), Min: times(8 * n), Max: times(64 * n), Weight: times(64*n + int64(i%7))}
+		q := &sdk.Quota{Name: fmt.Sprint("quota-", i), Min: times(8 * n), Max: times(64 * n), Weight: times(64*n + int64(i%weights))}
 		if i >= fanOut {
 			q.Parent = fmt.Sprint("quota-", i/fanOut-1)
 		}
@@ -134,7 +135,7 @@ func (f *forest) anyLeaf() *leaf { return f.leaves[f.random.IntN(len(f.leaves))]
 
 func TestTenThousandQuotasFitTheSandbox(t *testing.T) {
 	for _, levels := range []int{1, 4} {
-		f, everything := plant(t, 10_000, levels, 16)
+		f, everything := plant(t, 10_000, levels, 7, 16)
 		answer, took := f.ask(t, everything)
 		require.Len(t, answer.Statuses, 10_000)
 		t.Logf("%d levels: %v, %d million fuel, %d MiB of memory, an answer of %d KiB",
@@ -143,18 +144,21 @@ func TestTenThousandQuotasFitTheSandbox(t *testing.T) {
 }
 
 // BenchmarkPod takes turns between 1,000 and 10,000 quotas. A scarce cluster has lost a fifth of the room that its
-// pods need. A full one has a queue, and room for ten pods.
+// pods need. A full one has a queue, and room for ten pods. An unlike one is scarce, and no two weights are equal.
 func BenchmarkPod(b *testing.B) {
 	for _, c := range []struct {
-		name        string
-		levels      int
-		podsPerLeaf int64
-		full        bool
-	}{{"tree/ample", 4, 64, false}, {"tree/scarce", 4, 16, false}, {"tree/full", 4, 16, true}, {"flat/ample", 1, 64, false}, {"flat/scarce", 1, 16, false}} {
+		name            string
+		levels, weights int
+		podsPerLeaf     int64
+		full            bool
+	}{
+		{"tree/ample", 4, 7, 64, false}, {"tree/scarce", 4, 7, 16, false}, {"tree/full", 4, 7, 16, true},
+		{"flat/ample", 1, 7, 64, false}, {"flat/scarce", 1, 7, 16, false}, {"flat/full", 1, 7, 16, true}, {"flat/unlike", 1, 10_000, 16, false},
+	} {
 		b.Run(c.name, func(b *testing.B) {
 			var forests [2]*forest
 			for i, size := range []int{1_000, 10_000} {
-				f, everything := plant(b, size, c.levels, c.podsPerLeaf)
+				f, everything := plant(b, size, c.levels, c.weights, c.podsPerLeaf)
 				f.ask(b, everything)
 				if forests[i] = f; c.full {
 					f.fill(b, c.podsPerLeaf)
@@ -193,7 +197,7 @@ func BenchmarkPod(b *testing.B) {
 
 // BenchmarkReport times the report that follows 800 pods among 1,000 quotas.
 func BenchmarkReport(b *testing.B) {
-	f, everything := plant(b, 1_000, 4, 64)
+	f, everything := plant(b, 1_000, 4, 7, 64)
 	f.ask(b, everything)
 	var spent time.Duration
 	for b.Loop() {

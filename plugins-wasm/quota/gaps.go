@@ -50,7 +50,7 @@ func (s *share) step() int64 {
 
 // held returns what cannot be lent of a settled share: what it uses, keeps, or has a pod for.
 func (p *plugin) held(s *share, l look) int64 {
-	runtime, step := s.stake.base+s.stake.gain, s.step()
+	runtime, step := s.settled(), s.step()
 	if kept := s.total[reserved]; runtime > kept && runtime-kept < step {
 		runtime = kept
 	}

@@ -25,6 +25,7 @@ type plugin struct {
 	// unreported is set if anything has happened since the last report.
 	unreported bool
 	divider    divider
+	divisions  uint64
 	undo       []supposition
 }
 

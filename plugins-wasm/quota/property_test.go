@@ -146,6 +146,38 @@ func TestRuntimesKeepTheirBoundsAndEqualANaiveCalculation(t *testing.T) {
 	}
 }
 
+func TestCohortsGetWhatTheirMembersWould(t *testing.T) {
+	grouped := 0
+	for seed := range uint64(12) {
+		random, unit, p := rand.New(rand.NewPCG(seed, 2)), []int64{1, 1, 1 << 33, unlimited / 512}[seed%4], newPlugin()
+		quotas := []*sdk.Quota{defaultQuota()}
+		for i := range manySiblings + random.IntN(manySiblings) {
+			weight := random.Int64N(2+int64(seed)) * []int64{1, 3, unlimited / 16}[seed%3]
+			quotas = append(quotas, gpuQuota(fmt.Sprint(random.IntN(100), "-", i), random.Int64N(2)*unit, 9*unit, weighing(gpus(weight))))
+		}
+		c := newCluster(p.answer, gpus(150*unit), quotas...)
+		for step := range 200 {
+			for range 1 + random.IntN(3) {
+				c.submit(quotas[1+random.IntN(len(quotas)-1)].Name, gpus((1+random.Int64N(3))*unit))
+			}
+			switch n := random.IntN(40); {
+			case n == 0:
+				c.change(&sdk.QuotaChanges{Quotas: quotas[1:2]})
+			case n < 4:
+				c.resize(gpus(130*unit + random.Int64N(50*unit)))
+			case n < 20:
+				c.remove(c.pods[random.IntN(len(c.pods))])
+			}
+			runtimes := c.runtimes(gpu)
+			if p.top("").share(gpu).division.cohorts != nil && step%2 == 0 {
+				grouped++
+				require.Equal(t, naive{cluster: c, config: p.config, resource: gpu}.runtimes(), runtimes, "seed %d, step %d", seed, step)
+			}
+		}
+	}
+	require.Greater(t, grouped, 300, "the seeds test too little")
+}
+
 // checkBounds reads only the plugin's own figures.
 func checkBounds(t *testing.T, n naive) {
 	t.Helper()

@@ -8,8 +8,11 @@ import (
 // A stake is what a share brings to the division of its parent's runtime, and what it gets.
 type stake struct {
 	scaledMin int64
-	// base is what it gets whatever its siblings want. lack is how much more it bids for, and gain what it wins.
-	base, lack, gain int64
+	// base is what it gets whatever its siblings want. lack is how much more it bids for.
+	base, lack int64
+	// gain is what it wins in the division with that serial number.
+	gain   int64
+	serial uint64
 }
 
 // A division is how a share's runtime is divided among its children.
@@ -20,9 +23,14 @@ type division struct {
 	staked                bool
 	scaledTo              int64
 	bases, lacks, weights wide
-	// While settled is set too, the children's gains are those of pool.
+	// cohorts, unless nil, holds those who lack something. divisions counts those since the staking.
+	cohorts   cohorts
+	divisions int
+	// While settled is set too, rounds are those of pool. No other division has the same serial number.
 	settled bool
 	pool    int64
+	rounds  []round
+	serial  uint64
 }
 
 // unscaled is scaledTo when the mins hold in full.
@@ -43,11 +51,26 @@ func (d *division) restake(child *share) {
 	d.count(child, -1)
 	child.bid()
 	d.count(child, 1)
+	if d.cohorts != nil && before.lack != after.lack {
+		d.cohorts.leave(child, before.lack)
+		d.cohorts.join(child, after.lack)
+	}
 	// How much a child lacks makes no difference as long as it does not get all of it.
-	if before.base != after.base || before.lack != after.lack && before.gain >= min(before.lack, after.lack) {
+	if d.settled && (before.base != after.base || before.lack != after.lack && d.gain(child, before.lack) >= min(before.lack, after.lack)) {
 		d.settled = false
 	}
 }
+
+// gain returns what a child wins in a settled division, in which it lacked so much.
+func (d *division) gain(child *share, lack int64) int64 {
+	if child.stake.serial != d.serial {
+		child.stake.gain, child.stake.serial = gainIn(d.rounds, child, lack), d.serial
+	}
+	return child.stake.gain
+}
+
+// settled returns the runtime of a share whose parent is settled.
+func (s *share) settled() int64 { return s.stake.base + s.parent.division.gain(s, s.stake.lack) }
 
 func (d *division) count(child *share, sign int64) {
 	d.bases.add(sign * child.stake.base)
@@ -90,7 +113,7 @@ func (s *share) minScaledTo(total int64) int64 {
 func (p *plugin) stakeOut(s *share) (pool int64) {
 	d, total := &s.division, p.runtime(s)
 	if scaledTo := p.scaling(s, total); !d.staked || scaledTo != d.scaledTo {
-		*d = division{mins: d.mins, staked: true, scaledTo: scaledTo}
+		*d = division{mins: d.mins, staked: true, scaledTo: scaledTo, rounds: d.rounds}
 		s.gaps.forgetHeld()
 		for _, child := range s.children {
 			child.stake.scaledMin = child.minScaledTo(scaledTo)
@@ -101,7 +124,7 @@ func (p *plugin) stakeOut(s *share) (pool int64) {
 	return minus(total, d.bases.clamped())
 }
 
-// settle makes the gains of a share's children current, given what stakeOut returned.
+// settle makes the division among a share's children current, given what stakeOut returned.
 func (p *plugin) settle(s *share, pool int64) {
 	d := &s.division
 	if d.settled && d.pool == pool {
@@ -113,7 +136,12 @@ func (p *plugin) settle(s *share, pool int64) {
 			child.position = i
 		}
 	}
-	p.divider.divide(s.children, pool, d.weights)
+	if d.divisions++; d.divisions == manyDivisions && len(s.children) >= manySiblings {
+		d.cohorts = group(s.children)
+	}
+	p.divider.enter(s.children, d.cohorts)
+	p.divisions++
+	d.rounds, d.serial = p.divider.divide(d.rounds[:0], pool, d.weights), p.divisions
 	d.settled, d.pool, s.disordered = true, pool, false
 	s.gaps.forgetHeld()
 }
@@ -135,7 +163,7 @@ func (p *plugin) runtimeUpTo(s *share, enough int64) int64 {
 	case stake.lack == 0:
 		return stake.base
 	case d.settled && d.pool == pool:
-		return stake.base + stake.gain
+		return s.settled()
 	case !(wide{low: uint64(pool)}).less(d.lacks):
 		return stake.base + stake.lack
 	}
@@ -143,7 +171,7 @@ func (p *plugin) runtimeUpTo(s *share, enough int64) int64 {
 		return stake.base + min(first, stake.lack)
 	}
 	p.settle(s.parent, pool)
-	return stake.base + stake.gain
+	return s.settled()
 }
 
 // assured returns the floor that reclaim defends. A parent that wants little has a small runtime, to which its

@@ -45,6 +45,12 @@ func (w wide) sub(v wide) wide {
 	return wide{w.high - v.high - borrow, low}
 }
 
+// multiple returns n times an amount that is not negative.
+func multiple(amount int64, n uint32) wide {
+	upper := uint64(amount>>32)*uint64(n) + uint64(uint32(amount))*uint64(n)>>32
+	return wide{upper >> 32, uint64(amount) * uint64(n)}
+}
+
 // portion returns ⌊amount × part / whole⌋ and the remainder. part is at most whole, which is not 0.
 func portion(amount, part int64, whole wide) (int64, wide) {
 	// Wasm has no 128-bit instructions. A small estimate is off by one at most, which the low bits show.

@@ -2,14 +2,13 @@ package oci
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/inlay-scheduler/inlay/internal/diskcache"
 	"github.com/inlay-scheduler/inlay/internal/sandbox"
 )
 
@@ -56,26 +55,6 @@ func (c cache) put(data []byte) error {
 	if err := os.Rename(file.Name(), filepath.Join(c.folder(), digest.FromBytes(data).Encoded())); err != nil {
 		return err
 	}
-	return c.prune()
-}
-
-func (c cache) prune() error {
-	entries, err := os.ReadDir(c.folder())
-	if err != nil {
-		return err
-	}
-	var files []fs.FileInfo
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil {
-			files = append(files, info)
-		}
-	}
-	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	var total int64
-	for _, file := range files {
-		if total += file.Size(); total > c.limit {
-			_ = os.Remove(filepath.Join(c.folder(), file.Name())) // Another process may have been first.
-		}
-	}
+	diskcache.Trim(c.folder(), "*", c.limit)
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
 
+	"github.com/inlay-scheduler/inlay/internal/diskcache"
 	"github.com/inlay-scheduler/inlay/internal/sandbox/meter"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
@@ -26,14 +27,16 @@ const (
 	// DefaultMemoryBytes caps each instance's linear memory unless Options says otherwise.
 	DefaultMemoryBytes = 256 << 20
 
-	pageBytes = 64 << 10
+	pageBytes     = 64 << 10
+	maxCacheBytes = 1 << 30
 )
 
 // Options configures a Runtime. The zero value is usable.
 type Options struct {
 	// MemoryBytes caps each instance's linear memory.
 	MemoryBytes uint32
-	// CacheDir keeps compiled code between processes. It holds machine code, so only its owner may write to it.
+	// CacheDir keeps the latest 1 GiB of compiled code between processes. It holds machine code, so only its owner may
+	// write to it.
 	CacheDir string
 }
 
@@ -44,6 +47,10 @@ type Runtime struct {
 	maxPages uint32
 	// imports holds what a module may import, by module and function name.
 	imports map[string]map[string]api.FunctionDefinition
+
+	// With a cacheDir, uncached compiles what the cache gets in the way of.
+	cacheDir string
+	uncached *Runtime
 }
 
 // NewRuntime returns a runtime, which must be closed.
@@ -57,7 +64,10 @@ func NewRuntime(ctx context.Context, options Options) (*Runtime, error) {
 		if err != nil {
 			return nil, fmt.Errorf("compilation cache: %w", err)
 		}
-		r.cache = cache
+		if r.uncached, err = NewRuntime(ctx, Options{MemoryBytes: options.MemoryBytes}); err != nil {
+			return nil, err
+		}
+		r.cache, r.cacheDir = cache, options.CacheDir
 	}
 	r.engine = wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfig().
 		WithCoreFeatures(api.CoreFeaturesV2).
@@ -71,7 +81,11 @@ func NewRuntime(ctx context.Context, options Options) (*Runtime, error) {
 
 // Close frees every module and instance of the runtime. No call may be running.
 func (r *Runtime) Close(ctx context.Context) error {
-	return errors.Join(r.engine.Close(ctx), r.cache.Close(ctx))
+	err := errors.Join(r.engine.Close(ctx), r.cache.Close(ctx))
+	if r.uncached != nil {
+		err = errors.Join(err, r.uncached.Close(ctx))
+	}
+	return err
 }
 
 // ReadModule reads a module file, but never more of it than Compile accepts.
@@ -91,7 +105,7 @@ type Module struct {
 }
 
 // Compile checks a module against the limits and the calling convention, meters it and compiles it.
-func (r *Runtime) Compile(ctx context.Context, wasm []byte) (_ *Module, err error) {
+func (r *Runtime) Compile(ctx context.Context, wasm []byte) (*Module, error) {
 	if len(wasm) > MaxModuleBytes {
 		return nil, fmt.Errorf("the module is larger than the limit of %d MiB", MaxModuleBytes>>20)
 	}
@@ -99,6 +113,18 @@ func (r *Runtime) Compile(ctx context.Context, wasm []byte) (_ *Module, err erro
 	if err != nil {
 		return nil, err
 	}
+	if r.uncached == nil {
+		return r.compile(ctx, metered)
+	}
+	defer diskcache.Trim(r.cacheDir, "wazero-*/*", maxCacheBytes)
+	// wazero fails alike for a bad module and for a cache that is full, read-only or damaged.
+	if module, err := r.compile(ctx, metered); err == nil {
+		return module, nil
+	}
+	return r.uncached.compile(ctx, metered)
+}
+
+func (r *Runtime) compile(ctx context.Context, metered []byte) (_ *Module, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the module broke the compiler: %v", cause)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -135,6 +136,20 @@ func TestAVersionThatKeepsFaultingIsRolledBack(t *testing.T) {
 		r.bound(name)
 	}
 	r.audit()
+}
+
+func TestAVersionThatCannotTakeOverLeavesOneThatKeepsFaulting(t *testing.T) {
+	first := wasmtest.Compile(t, "internal/wasmtest/rogue")
+	r, path := newRig(t, Node("n", "T4", 8)), module(t, first)
+	r.options.Plugins = []string{path}
+	r.start().placed(rogue("first", ""))
+	r.create(rogue("a", "panic"), rogue("b", "nan"), rogue("c", "exit"))
+	r.awaitPlugin(path, roster.Faulting, "")
+	bad := wasmtest.BadModules()
+	next := bad[slices.IndexFunc(bad, func(b wasmtest.Bad) bool { return b.Loads })]
+	replace(t, path, next.Wasm)
+	r.eventually("the refusal", func() bool { return strings.Contains(r.roster.List()[0].LastError, "plugin bad failed") })
+	require.Equal(t, guest.Digest(first), r.roster.List()[0].Digest)
 }
 
 func TestIgnoreGoesOnWithoutAFailingPlugin(t *testing.T) {

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -44,8 +45,11 @@ func (r *Roster) settle() {
 				e.current.unload()
 			} else if t := r.seats[e.wants()]; t == nil || t.version != e.current {
 				if err := r.seat(e); err != nil {
+					// The version at work may keep faulting, but it is more of a policy than none.
+					e.previous = cmp.Or(r.atWork(e), e.previous)
 					r.giveUp(e, err)
 					again = true
+					break // It may now want a seat that was about to go to another.
 				}
 			}
 		}
@@ -60,6 +64,16 @@ func (r *Roster) settle() {
 			}
 		}
 	}
+}
+
+// atWork returns the earlier version of an entry that has a seat, or nil.
+func (r *Roster) atWork(e *entry) *version {
+	for _, t := range r.seats {
+		if t.entry == e && t.version != e.current {
+			return t.version
+		}
+	}
+	return nil
 }
 
 func (r *Roster) giveUp(e *entry, cause error) {

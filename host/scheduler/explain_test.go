@@ -73,6 +73,7 @@ func TestExplanations(t *testing.T) {
 	require.Contains(t, r.try(invalid).Notes[0], "the API server would refuse it")
 	require.Contains(t, r.ask("gone", explanation.Question{Pod: "gone"}).Notes[0], "not found")
 	require.Contains(t, r.ask("slow", explanation.Question{Manifest: `{"spec":{"overhead":{"cpu":"1e-999999999"}}}`}).Notes[0], "exponent")
+	require.Contains(t, r.ask("padded", explanation.Question{Manifest: "{\"spec\":{\"overhead\":{\"cpu\":\"1e-99999\u00a0\"}}}"}).Notes[0], "exponent")
 
 	r.remove("b")
 	require.Equal(t, "nearly", r.bound("waits").Spec.NodeName, "being explained does not stop a pod from being woken")

@@ -103,8 +103,8 @@ func (s Service) answer(ctx context.Context, e *explanation.Explanation) {
 	}
 }
 
-// Parsing a quantity takes time in proportion to its exponent's value.
-var hugeExponent = regexp.MustCompile(`[":]\s*[-+]?[0-9.]+[eE][-+]?0*[1-9][0-9]{3,}\s*[",}]`)
+// Parsing a quantity takes time in proportion to its exponent's value. Any of Unicode's spaces may surround it.
+var hugeExponent = regexp.MustCompile(`[":][\s\pZ\x85]*[-+]?[0-9.]+[eE][-+]?0*[1-9][0-9]{3,}[\s\pZ\x85]*[",}]`)
 
 func (s Service) pod(ctx context.Context, e *explanation.Explanation, report *explanation.Report) (*corev1.Pod, error) {
 	if e.Spec.Manifest == "" {

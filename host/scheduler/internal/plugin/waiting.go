@@ -27,7 +27,10 @@ func (p *Plugin) AfterFailure(original scheduler.FailureHandlerFn) scheduler.Fai
 		var a *attempt
 		var failure *framework.FitError
 		// A refusal before Permit is always handled in the scheduling goroutine, before the next attempt begins.
-		if latest := p.latest.Load(); errors.As(status.AsError(), &failure) && latest != nil && latest.pod.Object.UID == pod.UID && latest.held == nil {
+		// The attempt is taken away, since the pod's next one may end before it gets to this plugin.
+		latest := p.latest.Load()
+		own := latest != nil && latest.pod.Object.UID == pod.UID && p.latest.CompareAndSwap(latest, nil)
+		if errors.As(status.AsError(), &failure) && own && latest.held == nil {
 			a = latest
 		}
 		byInlay := failure != nil && failure.Diagnosis.UnschedulablePlugins.Has(Name)
@@ -42,8 +45,10 @@ func (p *Plugin) AfterFailure(original scheduler.FailureHandlerFn) scheduler.Fai
 			p.nominationEnded(pod)
 		}
 		// The books would wake a pod of upstream's groups at once, since it fits its quota without the others.
-		if a != nil && pod.Spec.SchedulingGroup == nil {
+		if a != nil && a.standing != nil && pod.Spec.SchedulingGroup == nil {
 			p.Books.Wait(a.standing, nominating)
+		} else {
+			p.Books.Unkeep(pod.UID)
 		}
 		if a == nil || a.standing.Refused() || !byInlay {
 			p.Waker.Done(pod.UID)

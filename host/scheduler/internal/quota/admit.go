@@ -97,15 +97,16 @@ func (b *Books) current(pod *corev1.Pod) *entry {
 
 // Suppose is Admit for a pod that need not exist. It leaves the books as they were once done has been called.
 func (b *Books) Suppose(pod *corev1.Pod) (s *Standing, done func(), err error) {
+	b.supposing.Lock()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if done = func() {}; !b.open.Load() {
+	if done = b.supposing.Unlock; !b.open.Load() {
 		return nil, done, nil
 	}
 	b.settle()
 	e := b.pods[pod.UID]
 	if e == nil {
-		e, done = b.setPod(pod), func() { b.RemovePod(pod.UID) }
+		e, done = b.setPod(pod), func() { b.unsuppose(pod) }
 	}
 	if e == nil || e.account == nil || e.placed {
 		return nil, done, nil
@@ -140,6 +141,16 @@ func (b *Books) stand(e *entry, choices []choice, gone []*corev1.Pod) (*Standing
 		}
 	}
 	return s, nil
+}
+
+// unsuppose leaves a pod that the watch has delivered meanwhile.
+func (b *Books) unsuppose(pod *corev1.Pod) {
+	defer b.supposing.Unlock()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if e := b.pods[pod.UID]; e != nil && e.object == pod {
+		b.removePod(pod.UID)
+	}
 }
 
 // admissions answers for a pod that would hold each of several amounts, with some other pods gone.

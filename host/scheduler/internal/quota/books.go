@@ -56,6 +56,8 @@ type Books struct {
 	open, running     atomic.Bool
 	// reserved counts the pods placed since the status writer last looked.
 	reserved atomic.Int64
+	// supposing is taken before mu. It keeps a dry run's demand out of revocation and the status writer's reports.
+	supposing sync.Mutex
 
 	mu sync.Mutex
 	// objects is what the API has. If stale is set, index and accounts have yet to follow.
@@ -76,7 +78,9 @@ type Books struct {
 
 	// revision counts the changes to quotas and to the plugin.
 	revision uint64
-	groups   map[string]*group
+	// summed is the revision as of which the root's figures were added up.
+	summed uint64
+	groups map[string]*group
 	// holders are the pods for which a node is kept.
 	holders map[types.UID]*entry
 	// errands are to be run without the lock.

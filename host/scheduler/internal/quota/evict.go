@@ -100,6 +100,8 @@ func (b *Books) revoke(ctx context.Context) {
 }
 
 func (b *Books) overdue() (accounts []*account) {
+	b.supposing.Lock()
+	defer b.supposing.Unlock()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.report() != nil {
@@ -122,6 +124,8 @@ func (b *Books) overdue() (accounts []*account) {
 // revocable marks and returns the pods that the plugin would take from an account, each with its companions. A group
 // comes alone.
 func (b *Books) revocable(a *account) (chosen [][]*entry) {
+	b.supposing.Lock()
+	defer b.supposing.Unlock()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.settle()

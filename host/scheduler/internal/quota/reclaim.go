@@ -57,7 +57,8 @@ func (b *Books) NextStep(s *Standing) (Step, string) {
 	}
 	e.failures++
 	s.retryAt = now.Add(backOff(e.failures - 1))
-	if slices.ContainsFunc(e.victims, func(uid types.UID) bool { return b.pods[uid] != nil }) {
+	// The books may have stopped counting a victim that still has its cards.
+	if slices.ContainsFunc(e.victims, func(uid types.UID) bool { return b.options.Ledger.Holding(uid) != nil }) {
 		return Hold, "waiting for borrowers to leave node " + e.held
 	}
 	if !b.entitled(e, s.choices[0].amounts) {

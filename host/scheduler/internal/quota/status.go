@@ -63,9 +63,10 @@ func (b *Books) note(statuses []*abi.QuotaStatus) {
 		b.enqueue(a)
 	}
 	root := b.accounts[elasticquota.Root]
-	if len(statuses) == 0 || root == nil {
+	if len(statuses) == 0 && b.summed == b.revision || root == nil {
 		return
 	}
+	b.summed = b.revision
 	request, used := units{}, units{}
 	for _, a := range b.accounts {
 		if a.spec != nil && a.spec.Parent == "" && a.spec.Tree == "" {
@@ -181,6 +182,8 @@ func (b *Books) publish(ctx context.Context) {
 }
 
 func (b *Books) due(most int, afresh bool) (writes []write) {
+	b.supposing.Lock()
+	defer b.supposing.Unlock()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.settle(); afresh && b.report() != nil {

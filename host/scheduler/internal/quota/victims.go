@@ -69,9 +69,9 @@ func (b *Books) Victims(s *Standing, want Want, pods []*corev1.Pod) (eligible, c
 	for _, pod := range pods {
 		victim := b.pods[pod.UID]
 		switch {
-		case victim == nil || !victim.placed || victim.account == nil:
-		case victim.leaving && want.Purpose == abi.Purpose_PURPOSE_RECLAIM:
+		case want.Purpose == abi.Purpose_PURPOSE_RECLAIM && (pod.DeletionTimestamp != nil || victim != nil && victim.leaving):
 			eligible = append(eligible, pod)
+		case victim == nil || !victim.placed || victim.account == nil:
 		case s.mayTake(want.Purpose, victim, now):
 			candidates = append(candidates, victim)
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
@@ -50,7 +51,7 @@ func (b *Books) Wait(s *Standing, nominating *fwk.NominatingInfo) {
 	if b.pods[e.object.UID] != e || e.placed || b.live == nil {
 		return
 	}
-	if nominating.Mode() == fwk.ModeOverride {
+	if b.leaveGroup(e); nominating.Mode() == fwk.ModeOverride {
 		b.nominate(e, nominating.NominatedNodeName)
 	}
 	if e.account != s.account || e.account.broken != "" && b.revision != s.revision {
@@ -75,6 +76,15 @@ func (b *Books) Wait(s *Standing, nominating *fwk.NominatingInfo) {
 	g.awaited, g.refusal, g.eased, g.revision, g.failures = s.awaited, s.awaitedRefusal, s.eased, s.revision, max(g.failures, e.failures)
 	e.group, e.element, e.probing = g, g.members.PushBack(e), false
 	b.changed.Ring()
+}
+
+// Unkeep ends an attempt that failed without a Standing. No node is kept for a pod that lacks more than room.
+func (b *Books) Unkeep(uid types.UID) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if e := b.holders[uid]; e != nil {
+		b.nominate(e, "")
+	}
 }
 
 func (b *Books) leaveGroup(e *entry) {

@@ -20,6 +20,8 @@ type userCap struct {
 	Cards float64 `json:"cards"`
 	// held is in thousandths of a card.
 	held map[string]int64
+	// largest is the most that any pod which has been scored wanted.
+	largest int64
 }
 
 func newCap() *userCap {
@@ -49,15 +51,21 @@ func (c *userCap) add(pod *sdk.PlacedPod, milli int64) {
 		return
 	}
 	user := pod.Pod.Label(c.Label)
+	most := c.held[user] + max(milli, 0)
 	if c.held[user] += milli; c.held[user] == 0 {
 		delete(c.held, user)
 	}
-	// The same pod and node may now get another verdict.
-	sdk.Invalidate()
+	// Near the cap the same pod and node may now get another verdict. Far from it, the host can keep its answers.
+	if c.exceeds(most + c.largest) {
+		sdk.Invalidate()
+	}
 }
 
+func (c *userCap) exceeds(milli int64) bool { return float64(milli) > math.Round(1000*c.Cards) }
+
 func (c *userCap) Score(pod *sdk.Pod, node *sdk.Node) sdk.Verdict {
-	if wanted := wants(pod, node); wanted > 0 && float64(c.held[pod.Label(c.Label)]+wanted) > math.Round(1000*c.Cards) {
+	wanted := wants(pod, node)
+	if c.largest = max(c.largest, wanted); wanted > 0 && c.exceeds(c.held[pod.Label(c.Label)]+wanted) {
 		return sdk.Refuse("UserAtCardCap")
 	}
 	return sdk.Score(0)

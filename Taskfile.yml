@@ -55,6 +55,11 @@ tasks:
     cmds:
       - go test -vet=off -count 1 -v -timeout 20m ./test/deploy
 
+  build-race:
+    desc: Compile ahead for test-race
+    cmds:
+      - go build -race ./hal/... ./host/...
+
   test-race:
     desc: Run the concurrent packages' tests under the race detector, which needs a C compiler
     deps: [plugins]

@@ -120,7 +120,7 @@ func (s *Groups) expire(g *group, c *claim) {
 }
 
 // renew reports whether the group's claim still stands, and releases it if not.
-func (p *planner) renew(ctx context.Context, v *verdict, now time.Time) (bool, error) {
+func (p *planner) renew(ctx context.Context, v *verdict, now time.Time) bool {
 	c, g := p.held, p.group
 	p.mu.Lock()
 	over := g.expired == c || !now.Before(c.until)
@@ -134,12 +134,12 @@ func (p *planner) renew(ctx context.Context, v *verdict, now time.Time) (bool, e
 		if err == nil && plan != nil {
 			v.add(c.kind, c.note)
 			v.retryBy(c.until)
-			return true, nil
+			return true
 		}
 	}
 	p.release(g)
 	p.held, p.hints, p.role.Kept = nil, nil, p.keptFrom(p.priority, nil)
-	return false, nil
+	return false
 }
 
 // overdue reports whether the group has waited so long that room may be kept for it. Holdings after mark came since.

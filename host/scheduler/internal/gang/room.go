@@ -28,10 +28,8 @@ const (
 // to the verdict what it did. It does each only if all of the group then fits.
 func (p *planner) makeRoom(ctx context.Context, v *verdict) error {
 	now := time.Now()
-	if p.held != nil {
-		if stands, err := p.renew(ctx, v, now); stands || err != nil {
-			return err
-		}
+	if p.held != nil && p.renew(ctx, v, now) {
+		return nil
 	}
 	step, lower := quota.Nothing, false
 	if p.mayEvict() {

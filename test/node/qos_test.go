@@ -156,7 +156,9 @@ func TestAHogIsThrottledAndRestored(t *testing.T) {
 	_, err := n.Client.CoreV1().Pods(hog.Namespace).Patch(t.Context(), hog.Name, "application/merge-patch+json", []byte(`{"metadata":{"labels":{"tier":"batch"}}}`), metav1.PatchOptions{})
 	require.NoError(t, err)
 	agent.await(t, "the hog is at its floors", func() bool { return slices.Equal(quotas(), []int{64_000, 1000, -1}) })
-	agent.await(t, "the kernel holds it back", func() bool { return !strings.Contains(n.cpuFile(t, hog, "b", "cpu.stat", "cpu.stat"), "nr_throttled 0\n") })
+	agent.await(t, "the kernel holds it back", func() bool {
+		return !strings.Contains(n.cpuFile(t, hog, "b", "cpu.stat", "cpu.stat"), "nr_throttled 0\n")
+	})
 	require.Equal(t, weight, n.cpuFile(t, hog, "a", "cpu.shares", "cpu.weight"))
 	tainted, condition := n.underPressure(t)
 	require.True(t, tainted && condition)

@@ -77,7 +77,7 @@ func runWithSwaps(b *testing.B, w *workload.Workload, swaps int) (run swapRun) {
 		} else {
 			run.gap = max(run.gap, time.Since(last))
 		}
-		if ahead := bound*(swaps+1)/len(w.Pods) - int(done.Load()); swaps > 0 && int(done.Load()) < swaps {
+		if ahead := bound*(swaps+swaps/10)/len(w.Pods) - int(done.Load()); swaps > 0 && int(done.Load()) < swaps {
 			time.Sleep(time.Duration(1+20*max(0, ahead)) * time.Millisecond)
 		}
 		last = time.Now()

@@ -22,6 +22,7 @@ import (
 
 type benchmark struct {
 	contest.Contest
+	trials               trialFlags
 	profile, nodes, pods string
 	json                 bool
 }
@@ -56,6 +57,7 @@ func benchCommand() *cobra.Command {
 	flags.StringVar(&b.Inlay.Policy, "policy", "", policyNames)
 	flags.BoolVar(&b.json, "json", false, "print one JSON document")
 	addPluginFlag(flags, &b.Inlay)
+	b.trials.add(flags)
 	return command
 }
 
@@ -94,6 +96,9 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	if len(b.Workload.Nodes) == 0 || len(b.Workload.Pods) == 0 {
 		return fmt.Errorf("profile %s has no nodes or no pods, so there is nothing to time", b.Workload.Name)
 	}
+	if err := b.trials.apply(&b.Contest); err != nil {
+		return err
+	}
 	if len(b.Inlay.Plugins) == 0 && slices.Contains(b.Rivals, contest.WithoutPlugins) {
 		return fmt.Errorf("no --plugin is given, so %s would be the same run", contest.WithoutPlugins)
 	}
@@ -111,7 +116,7 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 		return err
 	}
 	report := benchReport{Workload: b.Workload.Name, Engine: b.Engine, Events: b.Workload.Events, HandOver: b.Workload.HandOver}
-	if report.Runs, err = b.Run(ctx); err != nil {
+	if report.Runs, err = b.trials.run(ctx, &b.Contest); err != nil {
 		return err
 	}
 	b.Display.Clear()
@@ -124,6 +129,7 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 		if run.Violations > 0 {
 			return fmt.Errorf("the audit found %d violations by %s; the first: %s", run.Violations, run.Scheduler, run.Examples[0])
 		}
+		err = cmp.Or(err, run.Lost())
 	}
 	return err
 }
@@ -143,8 +149,13 @@ func (r benchReport) writeTable(out io.Writer) error {
 	}
 	fmt.Fprintf(out, "\n%s on the %s engine: %d nodes, %d pods%s; events %s, hand-over %s; median of %d\n\n",
 		r.Workload, r.Engine, inlay.Nodes, inlay.Pods, quotas, events, r.HandOver, len(inlay.Rounds))
+	defer func() {
+		for _, run := range r.Runs {
+			run.WriteTrials(out)
+		}
+	}()
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "SCHEDULER\tBOUND\tPODS/S\tINLAY IS\tSTART\tCPU\tPEAK MEMORY\tVIOLATIONS")
+	fmt.Fprintln(table, "SCHEDULER\tBOUND\tPODS/S\tINLAY IS\tSTART\tCPU\tPER POD\tPEAK MEMORY\tVIOLATIONS")
 	known := func(format string, value float64) string {
 		if value == 0 {
 			return "-"
@@ -156,8 +167,9 @@ func (r benchReport) writeTable(out io.Writer) error {
 		if i > 0 && run.PodsPerSecond > 0 {
 			ratio = inlay.PodsPerSecond / run.PodsPerSecond
 		}
-		fmt.Fprintf(table, "%s\t%d\t%.0f\t%s\t%s\t%s\t%s\t%d\n", run.Scheduler, run.Bound, run.PodsPerSecond, known("%.2fx", ratio),
-			known("%.1f s", run.StartSeconds), known("%.1f s", run.CPUSeconds), known("%.0f MiB", float64(run.PeakMemoryMiB)), run.Violations)
+		fmt.Fprintf(table, "%s\t%d\t%.0f\t%s\t%s\t%s\t%.2f ms\t%s\t%d\n", run.Scheduler, run.Bound, run.PodsPerSecond, known("%.2fx", ratio),
+			known("%.1f s", run.StartSeconds), known("%.1f s", run.CPUSeconds), run.CPUMillisecondsPerPod,
+			known("%.0f MiB", float64(run.PeakMemoryMiB)), run.Violations)
 	}
 	if err := table.Flush(); err != nil || inlay.QoS == nil {
 		return err

@@ -26,7 +26,7 @@ import (
 // Commands returns the commands. They must be added to the program's root command, because some run the program
 // again with one of the hidden ones.
 func Commands() []*cobra.Command {
-	return append(contest.Commands(), controlplane.Command(), simCommand(), withProfile(benchCommand()), withProfile(packCommand()))
+	return append(contest.Commands(), controlplane.Command(), simCommand(), benchCommand(), withProfile(packCommand()))
 }
 
 const policyNames = "pack, fgd, bestfit, binpack, spread or random"
@@ -51,7 +51,7 @@ func withScratch(ctx context.Context, options *scheduler.Options, run func() err
 
 // withProfile adds --cpu-profile to a command.
 func withProfile(command *cobra.Command) *cobra.Command {
-	path := command.Flags().String("cpu-profile", "", "write this process's CPU profile to a file; on the memory engine that includes the schedulers")
+	path := command.Flags().String("cpu-profile", "", "write this process's CPU profile, which includes the schedulers, to a file")
 	run := command.RunE
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if *path == "" {

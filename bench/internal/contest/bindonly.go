@@ -3,6 +3,7 @@ package contest
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/events"
 
+	"github.com/inlay-scheduler/inlay/internal/explanation"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
@@ -81,12 +83,23 @@ func planFirstFit(nodes []corev1.Node, pods []corev1.Pod) (plan []*corev1.Bindin
 			at = (at + 1) % len(nodes)
 			allocation, fits = rooms[at].take(pod, requests)
 		}
+		annotations := decision(nodes, at).Annotation()
+		maps.Copy(annotations, allocation.Annotations(pod, requests, nodes[at].Name, time.Now()))
 		plan = append(plan, &corev1.Binding{
-			ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: pod.UID, Annotations: allocation.Annotations(pod, requests, nodes[at].Name, time.Now())},
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: pod.UID, Annotations: annotations},
 			Target:     corev1.ObjectReference{Kind: "Node", Name: nodes[at].Name},
 		})
 	}
 	return plan, nil
+}
+
+// decision has the form and size of Inlay's, which names the node and two runners-up.
+func decision(nodes []corev1.Node, at int) *explanation.Decision {
+	d := &explanation.Decision{Version: explanation.DecisionVersion, Plugins: []explanation.Weighted{{Name: "device", Weight: 1}}}
+	for i := range min(3, len(nodes)) {
+		d.Nodes = append(d.Nodes, explanation.Scores{Node: nodes[(at+i)%len(nodes)].Name, Scores: []float32{50}})
+	}
+	return d
 }
 
 // take relies on a workload's pods having one container with at most one request, and its nodes one kind of card.

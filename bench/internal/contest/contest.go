@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/inlay-scheduler/inlay/bench/internal/process"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/simqos"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
@@ -34,6 +35,8 @@ type Contest struct {
 	Display  *progress.Display
 	// QoS runs after Inlay's first round, if the workload has rules.
 	QoS *qos.Module
+	// Profile asks for the Profiles of Inlay's first round.
+	Profile bool
 }
 
 // A Run is a contestant's result over all rounds. Rates and times are medians.
@@ -56,7 +59,13 @@ type Run struct {
 	Rounds []float64 `json:"rounds"`
 	// StartSeconds is from the scheduler's start to its first Binding.
 	StartSeconds float64 `json:"startSeconds"`
-	// These are known for a scheduler in its own process. The peak is the highest of any round.
+	// CPUMillisecondsPerPod counts from the first decision on, and so leaves out the start.
+	CPUMillisecondsPerPod float64 `json:"cpuMillisecondsPerPod"`
+	// Backlog, Chaos and Profiles are the first round's.
+	Backlog  *Backlog         `json:"backlog,omitempty"`
+	Chaos    *Chaos           `json:"chaos,omitempty"`
+	Profiles process.Profiles `json:"-"`
+	// These include the start. The peak is the highest of any round; on the memory engine it is the process's growth.
 	CPUSeconds    float64 `json:"cpuSeconds,omitempty"`
 	PeakMemoryMiB int     `json:"peakMemoryMiB,omitempty"`
 
@@ -75,6 +84,7 @@ func (c Contest) Run(ctx context.Context) ([]Run, error) {
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", name, err)
 			}
+			c.Profile = false
 			c.Display.Printf("%s: bound %d of %d pods at %.0f pods/s", label, run.Bound, run.Pods, run.PodsPerSecond)
 			rounds[i], c.QoS = append(rounds[i], run), nil
 		}
@@ -87,6 +97,9 @@ func (c Contest) Run(ctx context.Context) ([]Run, error) {
 }
 
 func (c Contest) once(ctx context.Context, name, label string) (run Run, err error) {
+	if c.Workload.Chaos != nil {
+		return c.underChaos(ctx, label)
+	}
 	w, schedulerName := c.Workload, scheduler.DefaultName
 	program := name
 	switch name {
@@ -134,7 +147,7 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	if err != nil {
 		return run, err
 	}
-	runtime.GC() // The last contestant's garbage is not this one's cost.
+	debug.FreeOSMemory() // The last contestant's garbage is not this one's cost.
 
 	c.Display.Begin(label+": scheduling", len(w.Pods))
 	started := time.Now()
@@ -142,7 +155,15 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	if err != nil {
 		return run, err
 	}
-	seen, err := observe(ctx, feed, len(w.Pods), c.Display.Step)
+	meter := startMeter(arena.subject, c.Profile)
+	seen, err := observe(ctx, feed, len(w.Pods), meter.counting(c.Display.Step))
+	perPod := meter.perPod(len(w.Pods))
+	var backlog *Backlog
+	if err == nil && w.Backlog != nil {
+		backlog, err = c.measureBacklog(ctx, arena, feed, seen, w)
+	}
+	profiles, unread := meter.stop()
+	err = cmp.Or(err, unread)
 	written := 0
 	if err == nil && len(quotas) > 0 {
 		written, err = quotasWritten(ctx, arena.custom)
@@ -169,6 +190,7 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	run = Run{
 		Scheduler: name, Nodes: len(nodes), Pods: len(w.Pods), Bound: seen.bound, Finished: seen.finished,
 		Quotas: len(quotas), QuotasWritten: written, Groups: w.Groups(),
+		CPUMillisecondsPerPod: perPod, Backlog: backlog, Profiles: profiles,
 		Violations: len(auditor.Violations), Examples: auditor.Violations,
 		CPUSeconds: usage.CPU.Seconds(), PeakMemoryMiB: usage.PeakMiB, QoS: protected,
 	}
@@ -207,6 +229,7 @@ func combine(rounds []Run) Run {
 		run.Examples = append(run.Examples, r.Examples[:min(len(r.Examples), mostExamples-len(run.Examples))]...)
 	}
 	run.PodsPerSecond = median(rounds, func(r Run) float64 { return r.PodsPerSecond })
+	run.CPUMillisecondsPerPod = median(rounds, func(r Run) float64 { return r.CPUMillisecondsPerPod })
 	run.StartSeconds = median(rounds, func(r Run) float64 { return r.StartSeconds })
 	run.CPUSeconds = median(rounds, func(r Run) float64 { return r.CPUSeconds })
 	return run

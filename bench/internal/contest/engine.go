@@ -39,6 +39,8 @@ type arena struct {
 	// enter starts a contestant. The function that it returns waits for it to end, after the context has.
 	enter func(name string, options scheduler.Options) (func() process.Usage, error)
 	stop  func() error
+	// subject is the process of the contestant that has entered.
+	subject process.Subject
 }
 
 // ClusterOptions returns what a workload needs of a control plane.
@@ -55,7 +57,8 @@ func (e Engine) start(ctx context.Context, cancel context.CancelCauseFunc, w *wo
 	if err != nil {
 		return nil, err
 	}
-	enter := func(name string, options scheduler.Options) (_ func() process.Usage, err error) {
+	a := &arena{client: cluster.Client, custom: cluster.Dynamic, stop: cluster.Stop}
+	a.enter = func(name string, options scheduler.Options) (_ func() process.Usage, err error) {
 		var child *process.Child
 		if name == Inlay {
 			child, err = StartInlay(cluster, options)
@@ -66,9 +69,10 @@ func (e Engine) start(ctx context.Context, cancel context.CancelCauseFunc, w *wo
 			return nil, err
 		}
 		child.Watch(cancel)
+		a.subject = child
 		return child.Stop, nil
 	}
-	return &arena{client: cluster.Client, custom: cluster.Dynamic, enter: enter, stop: cluster.Stop}, nil
+	return a, nil
 }
 
 func startMemory(ctx context.Context, cancel context.CancelCauseFunc, w *workload.Workload) *arena {
@@ -93,7 +97,10 @@ func startMemory(ctx context.Context, cancel context.CancelCauseFunc, w *workloa
 			return err
 		}
 	}
-	enter := func(name string, options scheduler.Options) (func() process.Usage, error) {
+	a := &arena{client: client, custom: client.Dynamic(), stop: func() error { return nil }}
+	a.enter = func(name string, options scheduler.Options) (func() process.Usage, error) {
+		self := process.Here()
+		a.subject = self
 		run(func() error {
 			if name == Inlay {
 				options.CustomResources = client.Dynamic()
@@ -101,9 +108,9 @@ func startMemory(ctx context.Context, cancel context.CancelCauseFunc, w *workloa
 			}
 			return runRival(ctx, name, client, w.Events)
 		})
-		return func() process.Usage { running.Wait(); return process.Usage{} }, nil
+		return func() process.Usage { defer running.Wait(); return self.Stop() }, nil
 	}
-	return &arena{client: client, custom: client.Dynamic(), enter: enter, stop: func() error { return nil }}
+	return a
 }
 
 // finishLater does what KWOK would for a pod that ends by itself.

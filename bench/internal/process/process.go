@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/rpc"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -21,8 +22,8 @@ import (
 type Child struct {
 	name    string
 	command *exec.Cmd
-	// lifeline is the child's standard input. Nothing is written to it; it closes when this process ends.
-	lifeline io.Closer
+	// lifeline leads to the child's standard input. It closes when this process ends.
+	lifeline *rpc.Client
 	done     chan struct{}
 	err      error
 
@@ -41,14 +42,18 @@ func Start(name string, args ...string) (*Child, error) {
 	c.command.Stdout, c.command.Stderr = c, c
 	// In a group of its own, Ctrl-C reaches only the parent, which stops its children in order.
 	c.command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if c.lifeline, err = c.command.StdinPipe(); err != nil {
+	var stdin *os.File
+	if c.lifeline, stdin, err = newLifeline(); err != nil {
 		return nil, err
 	}
+	defer stdin.Close()
+	c.command.Stdin = stdin
 	if err := c.command.Start(); err != nil {
 		return nil, fmt.Errorf("starting %s: %w", name, err)
 	}
 	go func() {
 		c.err = c.command.Wait()
+		_ = c.lifeline.Close() // Its other end is gone.
 		close(c.done)
 	}()
 	return c, nil
@@ -59,7 +64,7 @@ func ExitWithParent(cleanUp func()) {
 	// Its output goes to the parent too, and a write to the broken pipe would end it before it cleans up.
 	signal.Ignore(syscall.SIGPIPE)
 	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin) // An error means the same as the end.
+		serveParent()
 		cleanUp()
 		os.Exit(1)
 	}()
@@ -88,20 +93,22 @@ func (c *Child) Follow(w io.Writer) {
 // Watch cancels with the child's last words if it fails.
 func (c *Child) Watch(cancel context.CancelCauseFunc) {
 	go func() {
-		<-c.done
-		if c.err == nil {
-			return
+		if <-c.done; c.err != nil {
+			cancel(c.failure())
 		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		last := bytes.TrimSpace(c.tail)
-		if crash := bytes.Index(last, []byte("panic: ")); crash >= 0 {
-			last = last[crash:]
-		} else {
-			last = last[bytes.LastIndexByte(last, '\n')+1:]
-		}
-		cancel(fmt.Errorf("%s stopped (%w): %s", c.name, c.err, bytes.TrimPrefix(last, []byte("inlayctl: "))))
 	}()
+}
+
+func (c *Child) failure() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	last := bytes.TrimSpace(c.tail)
+	if crash := bytes.Index(last, []byte("panic: ")); crash >= 0 {
+		last = last[crash:]
+	} else {
+		last = last[bytes.LastIndexByte(last, '\n')+1:]
+	}
+	return fmt.Errorf("%s stopped (%v): %s", c.name, c.command.ProcessState, bytes.TrimPrefix(last, []byte("inlayctl: ")))
 }
 
 // Usage is what a child consumed in all.

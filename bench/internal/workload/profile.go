@@ -77,6 +77,10 @@ func parseProfile(name string, data []byte) (*Workload, error) {
 				v.Fail("version is %.20q, but this inlayctl reads version %d", v.Text(), profileVersion)
 			}
 		},
+		"backlog": func(v input.Value) { r.Backlog = readBacklog(v) },
+		"chaos": func(v input.Value) {
+			r.Chaos, r.afterQuotas = readChaos(v), append(r.afterQuotas, func() { r.checkChaos(v) })
+		},
 		"seed":   func(v input.Value) { seed = v.Int(0, 1<<62) },
 		"events": func(v input.Value) { r.Events = v.Bool() },
 		"handOver": func(v input.Value) {
@@ -214,6 +218,10 @@ func (r *profileReader) readPods(group input.Value) {
 			choices, wantsCards = append(choices, options), wantsCards || aboutCards
 		}
 	}
+	later := func(edit func([]Pod)) {
+		first := len(r.Pods)
+		r.afterQuotas = append(r.afterQuotas, func() { edit(r.Pods[first : first+int(count)]) })
+	}
 	between := func(low, high int64) func(input.Value) int64 {
 		return func(v input.Value) int64 { return v.Int(low, high) }
 	}
@@ -238,6 +246,8 @@ func (r *profileReader) readPods(group input.Value) {
 				dealToGroups(pods)
 			})
 		},
+		"step":   func(v input.Value) { later(readStep(v)) },
+		"spread": func(v input.Value) { later(readSpread(v, len(r.Pods))) },
 		"models": func(list input.Value) {
 			wantsCards = true
 			list.OneOrMore(func(v input.Value) { base.Models = append(base.Models, hami.List(v.Text())...) })

@@ -40,7 +40,11 @@ type Workload struct {
 	Name     string
 	Events   bool
 	HandOver hami.HandOver
-	Nodes    []simnode.Spec
+	// At most one of these is set.
+	Backlog *Backlog
+	Chaos   *Chaos
+
+	Nodes []simnode.Spec
 	// Quotas has each parent before its children.
 	Quotas []*elasticquota.ElasticQuota
 	// Pods is in the order of arrival, which is that of their names.
@@ -58,6 +62,8 @@ type Pod struct {
 	Cards, CardMemoryMiB, CardCores int64
 	Models                          []string
 
+	// Spread is nil for a pod without preferences.
+	Spread *Spread
 	// RunFor is 0 for a pod that never finishes.
 	RunFor time.Duration
 	// Quota is "" for a pod that names none.
@@ -125,6 +131,7 @@ func (p Pod) Object(schedulerName string) *corev1.Pod {
 	if p.RunFor > 0 {
 		pod.Annotations[RunForKey] = p.RunFor.String()
 	}
+	p.Spread.applyTo(pod)
 	pod.Spec.Containers = []corev1.Container{{
 		Name: "main", Image: "example.com/workload", Resources: corev1.ResourceRequirements{Requests: requests, Limits: limits},
 	}}

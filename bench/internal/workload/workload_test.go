@@ -79,7 +79,8 @@ func TestBadProfiles(t *testing.T) {
 		require.ErrorContains(t, err, want, text)
 	}
 	_, err := LoadProfile("scale-9k")
-	require.EqualError(t, err, `profile "scale-9k" is neither a file nor one of demo, empty, gangs, qos-1k, quota-1k, scale-1k, scale-5k`)
+	require.EqualError(t, err, `profile "scale-9k" is neither a file nor one of `+strings.Join(ProfileNames(), ", "))
+	require.Contains(t, ProfileNames(), "scale-5k")
 }
 
 func TestAnchorsAndMerges(t *testing.T) {

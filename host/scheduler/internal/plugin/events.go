@@ -78,8 +78,8 @@ func (e Events) chosen(a *attempt, node string) {
 		}
 	}
 	unfit := 0
-	for _, names := range a.refused() {
-		unfit += len(names)
+	for _, nodes := range a.reasons() {
+		unfit += nodes
 	}
 	e.Recorder.Eventf(a.pod.Object, nil, corev1.EventTypeNormal, "FilteringSucceed", "Filter",
 		"find fit node(%s), %d nodes not fit, %d nodes fit(%s)", node, unfit, a.ranking.Len()-unfit, strings.Join(fits, ","))

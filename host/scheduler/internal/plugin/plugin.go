@@ -66,8 +66,9 @@ type attempt struct {
 	standing *quota.Standing
 	query    *rank.Query
 	ranking  rank.Ranking
-	// refused returns the ranking's refusals; it is nil if there is no ranking.
+	// refused returns the ranking's refusals, and reasons only counts them. They are nil if there is no ranking.
 	refused func() map[string][]string
+	reasons func() map[string]int
 
 	// filtered holds the nodes that are known to have failed a filter.
 	filtered sets.Set[string]
@@ -132,7 +133,7 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, object *co
 	if a.ranking, err = p.Ranker.Rank(a.query); err != nil {
 		return nil, fwk.AsStatus(err)
 	}
-	a.refused = sync.OnceValue(a.ranking.Refused)
+	a.refused, a.reasons = sync.OnceValue(a.ranking.Refused), sync.OnceValue(a.ranking.Reasons)
 	return allowed, nil
 }
 

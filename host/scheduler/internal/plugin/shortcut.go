@@ -111,12 +111,15 @@ func (p *Plugin) schedule(ctx context.Context, profile framework.Framework, stat
 			return result, err
 		}
 	}
-	explain(failure, c.refused(), allowed, narrowers)
+	if p.Events.wanted(c.pod) {
+		c.refused() // By the time of the events, preemption may have ranked other pods.
+	}
+	explain(failure, c.attempt, allowed, narrowers)
 	return result, failure
 }
 
 // explain adds the nodes that plugins refused to a failure that has those which filters refused.
-func explain(failure *framework.FitError, refused map[string][]string, allowed *fwk.PreFilterResult, narrowers sets.Set[string]) {
+func explain(failure *framework.FitError, a *attempt, allowed *fwk.PreFilterResult, narrowers sets.Set[string]) {
 	diagnosis := &failure.Diagnosis
 	statuses := diagnosis.NodeToStatus
 	// Whatever the plugins said, the ledger may have been behind the framework.
@@ -136,6 +139,16 @@ func explain(failure *framework.FitError, refused map[string][]string, allowed *
 		}
 	})
 	left := failure.NumAllNodes - len(tried)
+	// The nodes' names matter only if some of them have been tried already, or left out.
+	var refused map[string][]string
+	if allowed.AllNodes() && failure.Pod.Status.NominatedNodeName == "" {
+		for reason, nodes := range a.reasons() {
+			counts[reason] += nodes
+			left -= nodes
+		}
+	} else {
+		refused = a.refused()
+	}
 	for reason, names := range refused {
 		for _, name := range names {
 			if tried.Has(name) || !allowed.AllNodes() && !allowed.NodeNames.Has(name) {

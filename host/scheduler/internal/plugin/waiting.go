@@ -70,8 +70,8 @@ func (a *attempt) waiter() *wake.Waiter {
 	if w.Group = string(shape); a.refused != nil {
 		a.ranking.Decided("", nil)
 		refused := 0
-		for _, nodes := range a.refused() {
-			refused += len(nodes)
+		for _, nodes := range a.reasons() {
+			refused += nodes
 		}
 		w.Vetoed = a.ranking.Vetoed()
 		w.Group, w.Conclusive = fmt.Sprint(w.Vetoed, a.query.Key()), refused == a.ranking.Len() && w.Vetoed

@@ -108,5 +108,6 @@ func (r *Ranker) setScorers(scorers []*scorer) {
 		manifests = append(manifests, s.Manifest)
 	}
 	r.scorers = scorers
+	r.regroup()
 	r.manifests.Store(&manifests)
 }

@@ -34,13 +34,14 @@ type Ranker struct {
 	// nodes is in the order of their names, which breaks ties.
 	nodes     []*ledger.Node
 	positions map[string]int
-	// discouraged holds the positions of the nodes with a PreferNoSchedule taint.
-	discouraged map[int]struct{}
-	arrivals    histogram
-	mix         *abi.Mix
+	cohorts   cohorts
+	everyNode []cohort
+	arrivals  histogram
+	mix       *abi.Mix
 	// recent holds the pods last ranked, on which a new plugin is warmed up.
 	recent []*ledger.Pod
-	totals []float64
+	// accepted is the latest Ranking's.
+	accepted []candidate
 }
 
 // ReasonUnknownNode refuses a node that the ledger does not have, or not yet.
@@ -102,7 +103,8 @@ func (r *Ranker) Sync(changes map[string]*ledger.Node) {
 		}
 		r.nodes[i] = node
 		if reorder = reorder || !known || node == nil; !reorder {
-			r.noteTaints(i)
+			r.cohorts.leave(i)
+			r.join(i)
 		}
 	}
 	if reorder {
@@ -123,11 +125,11 @@ func (r *Ranker) reorder() {
 	for _, s := range r.scorers {
 		s.slotOf = permute(s.slotOf, order)
 	}
-	r.positions, r.discouraged = make(map[string]int, len(order)), map[int]struct{}{}
+	r.positions = make(map[string]int, len(order))
 	for i, node := range r.nodes {
 		r.positions[node.Object.Name] = i
-		r.noteTaints(i)
 	}
+	r.regroup()
 }
 
 func permute[T any](items []T, order []int) []T {
@@ -136,13 +138,6 @@ func permute[T any](items []T, order []int) []T {
 		result[i] = items[from]
 	}
 	return result
-}
-
-func (r *Ranker) noteTaints(i int) {
-	delete(r.discouraged, i)
-	if slices.ContainsFunc(r.nodes[i].Object.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule }) {
-		r.discouraged[i] = struct{}{}
-	}
 }
 
 // Node returns a node as of the last Sync, or nil.

@@ -104,8 +104,20 @@ func TestCachedAndUncachedRankingAgreeUnderChurn(t *testing.T) {
 			}
 			accepted, refused := uncached(t, reference, q.Pod, f.ledger.Nodes())
 			require.Equal(t, accepted, got, "%s, step %d", policy, step)
-			for _, names := range ranking.Refused() {
-				refused -= len(names)
+			counts := map[string]int{}
+			for reason, names := range ranking.Refused() {
+				refused, counts[reason] = refused-len(names), len(names)
+			}
+			require.Equal(t, counts, ranking.Reasons())
+			if len(got) > 0 {
+				// The last node stands for one that was chosen after filters had refused the first.
+				last, skipped := len(got)-1, min(1, len(got)-1)
+				wantTop := slices.Concat(got[last:], got[skipped:min(last, 3)])
+				top := ranking.Top(got[last].name, 2, func(name string) bool { return name == got[0].name }).Nodes
+				require.Len(t, top, len(wantTop))
+				for i, scores := range top {
+					require.Equal(t, wantTop[i], ranked{scores.Node, float64(scores.Scores[0]) + float64(scores.Scores[1])})
+				}
 			}
 			require.Zero(t, refused)
 			if len(got) > 0 {

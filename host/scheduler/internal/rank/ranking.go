@@ -1,8 +1,6 @@
 package rank
 
 import (
-	"cmp"
-	"iter"
 	"math"
 	"slices"
 
@@ -11,18 +9,21 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
 )
 
 // taintPenalty is more than plugins' scores can make up for.
 const taintPenalty = 1e10
+
+// refusedTotal is the total of a node that a plugin has refused.
+var refusedTotal = math.Inf(-1)
 
 // A Ranking holds every node's verdict for one pod, until the next Sync or Rank.
 type Ranking struct {
 	r *Ranker
 	q *Query
 	// parts are those that answered, the device plugin or its stand-in first.
-	parts []part
+	parts   []part
+	cohorts []cohort
 }
 
 // Rank answers for all nodes.
@@ -38,9 +39,7 @@ func (r *Ranker) Rank(q *Query) (Ranking, error) {
 			s.SetMix(mix)
 		}
 	}
-	r.totals = slices.Grow(r.totals[:0], len(r.nodes))[:len(r.nodes)]
-	clear(r.totals)
-	ranking := Ranking{r: r, q: q}
+	ranking := Ranking{r: r, q: q, cohorts: r.cohorts.list}
 	for k := range q.parts {
 		p := q.parts[k]
 		if p.out {
@@ -52,23 +51,61 @@ func (r *Ranker) Rank(q *Query) (Ranking, error) {
 			}
 			continue
 		}
-		p.addTo(r.totals)
+		if p.Manifest.Uncacheable || len(q.ids) > 0 {
+			ranking.cohorts = r.singly()
+		}
 		ranking.parts = append(ranking.parts, p)
 	}
-	r.discourage(r.totals, q.Pod)
+	r.accepted = r.accepted[:0]
+	for c := range ranking.cohorts {
+		first := ranking.cohorts[c].first
+		if total := ranking.total(ranking.parts, int(first)); total > refusedTotal {
+			r.accepted = append(r.accepted, candidate{total: total, position: first, cohort: int32(c)})
+		}
+	}
 	r.recent = append(r.recent[max(0, len(r.recent)-warmPods+1):], q.Pod)
 	return ranking, nil
 }
 
-func (r *Ranker) discourage(totals []float64, pod *ledger.Pod) {
-	for i := range r.discouraged {
-		for _, taint := range r.nodes[i].Object.Spec.Taints {
-			if taint.Effect == corev1.TaintEffectPreferNoSchedule &&
-				!corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Object.Spec.Tolerations, &taint, true) {
-				totals[i] -= taintPenalty
-			}
+// total adds up some parts' answers for the node at a position.
+func (k Ranking) total(parts []part, i int) (total float64) {
+	for p := range parts {
+		if total = parts[p].add(total, i); total == refusedTotal {
+			return total
 		}
 	}
+	for _, taint := range discouraging(k.r.nodes[i]) {
+		if !corev1helpers.TolerationsTolerateTaint(klog.Background(), k.q.Pod.Object.Spec.Tolerations, taint, true) {
+			total -= taintPenalty
+		}
+	}
+	return total
+}
+
+// totals is total for every node.
+func (k Ranking) totals(parts []part) []float64 {
+	totals := make([]float64, k.Len())
+	for i := range totals {
+		totals[i] = k.total(parts, i)
+	}
+	return totals
+}
+
+func (s *scorer) add(total float64, i int) float64 {
+	a := &s.answers[s.answerOf[i]]
+	if a.reason != 0 {
+		return refusedTotal
+	}
+	return total + s.Weight*float64(a.score)
+}
+
+func discouraging(node *ledger.Node) (taints []*corev1.Taint) {
+	for i := range node.Object.Spec.Taints {
+		if taint := &node.Object.Spec.Taints[i]; taint.Effect == corev1.TaintEffectPreferNoSchedule {
+			taints = append(taints, taint)
+		}
+	}
+	return taints
 }
 
 // rank fills answers. It asks again about the nodes with cards that the pod names; to all others the ids make no
@@ -94,50 +131,36 @@ func (s *scorer) rank(q question, nodes []*ledger.Node, ids []string) error {
 	return nil
 }
 
-func (s *scorer) addTo(totals []float64) {
-	refused, weight, totals := math.Inf(-1), s.Weight, totals[:len(s.answerOf)]
-	for i, at := range s.answerOf {
-		a := &s.answers[at]
-		if totals[i] += weight * float64(a.score); a.reason != 0 {
-			totals[i] = refused
+// Len counts all nodes.
+func (k Ranking) Len() int { return len(k.r.nodes) }
+
+// Reasons counts the refused nodes by reason.
+func (k Ranking) Reasons() map[string]int {
+	k.r.mu.Lock()
+	defer k.r.mu.Unlock()
+	k.askReasons()
+	counts := make([][]int, len(k.parts))
+	for p, s := range k.parts {
+		counts[p] = make([]int, len(s.reasons))
+	}
+	for c := range k.cohorts {
+		p, reason := k.refuser(int(k.cohorts[c].first))
+		counts[p][reason] += len(k.cohorts[c].members)
+	}
+	reasons := map[string]int{}
+	for p, s := range k.parts {
+		for reason, count := range counts[p] {
+			if reason != 0 && count > 0 {
+				reasons[s.reasons[reason]] += count
+			}
 		}
 	}
+	return reasons
 }
 
-// Len counts all nodes.
-func (k Ranking) Len() int { return len(k.r.totals) }
-
-// Accepted yields the nodes that no plugin refused with their scores, best first and then by name. The first
-// usually passes the filters, so the others are sorted only when asked for.
-func (k Ranking) Accepted() iter.Seq2[*ledger.Node, float64] {
-	return func(yield func(*ledger.Node, float64) bool) {
-		totals := k.r.totals
-		best, top := -1, math.Inf(-1)
-		for i, total := range totals {
-			if total > top {
-				best, top = i, total
-			}
-		}
-		if best < 0 || !yield(k.r.nodes[best], top) {
-			return
-		}
-		rest := make([]int32, 0, len(totals))
-		for i, total := range totals {
-			if i != best && !math.IsInf(total, -1) {
-				rest = append(rest, int32(i))
-			}
-		}
-		slices.SortFunc(rest, func(i, j int32) int {
-			if totals[i] != totals[j] {
-				return cmp.Compare(totals[j], totals[i])
-			}
-			return int(i - j)
-		})
-		for _, i := range rest {
-			if !yield(k.r.nodes[i], totals[i]) {
-				return
-			}
-		}
+func (k Ranking) askReasons() {
+	if len(k.r.scorers) > 0 {
+		_ = k.parts[0].askReasons(k.parts[0].question) // A fault has been logged, and the host's reason stands.
 	}
 }
 
@@ -145,9 +168,7 @@ func (k Ranking) Accepted() iter.Seq2[*ledger.Node, float64] {
 func (k Ranking) Refused() map[string][]string {
 	k.r.mu.Lock()
 	defer k.r.mu.Unlock()
-	if len(k.r.scorers) > 0 {
-		_ = k.parts[0].askReasons(k.parts[0].question) // A fault has been logged, and the host's reason stands.
-	}
+	k.askReasons()
 	names := make([][][]string, len(k.parts))
 	for p, s := range k.parts {
 		names[p] = make([][]string, len(s.reasons))
@@ -182,46 +203,11 @@ func (k Ranking) refuser(i int) (p int, reason uint32) {
 // comes or goes.
 func (k Ranking) Vetoed() bool {
 	for p, s := range k.parts {
-		for i := 0; s.Manifest.PlacedPods && i < len(s.answerOf); i++ {
-			if first, reason := k.refuser(i); first == p && reason > unasked {
+		for c := 0; s.Manifest.PlacedPods && c < len(k.cohorts); c++ {
+			if first, reason := k.refuser(int(k.cohorts[c].first)); first == p && reason > unasked {
 				return true
 			}
 		}
 	}
 	return false
-}
-
-// Top returns a node's scores and those of the best others that skip does not name, or nil if it was not accepted.
-func (k Ranking) Top(node string, others int, skip func(node string) bool) *explanation.Decision {
-	chosen, known := k.r.positions[node]
-	totals := k.r.totals
-	if !known || math.IsInf(totals[chosen], -1) {
-		return nil
-	}
-	best, bar := make([]int, 0, others+1), math.Inf(-1)
-	for i, total := range totals {
-		if total <= bar || i == chosen || skip(k.r.nodes[i].Object.Name) {
-			continue
-		}
-		at := len(best)
-		for at > 0 && totals[best[at-1]] < total {
-			at--
-		}
-		if best = slices.Insert(best, at, i); len(best) >= others {
-			best = best[:others]
-			bar = totals[best[others-1]]
-		}
-	}
-	decision := &explanation.Decision{Version: explanation.DecisionVersion}
-	for _, s := range k.parts {
-		decision.Plugins = append(decision.Plugins, explanation.Weighted{Name: s.Manifest.Name, Weight: s.Weight})
-	}
-	for _, i := range slices.Insert(best, 0, chosen) {
-		scores := explanation.Scores{Node: k.r.nodes[i].Object.Name}
-		for _, s := range k.parts {
-			scores.Scores = append(scores.Scores, s.answers[s.answerOf[i]].score)
-		}
-		decision.Nodes = append(decision.Nodes, scores)
-	}
-	return decision
 }

@@ -54,14 +54,10 @@ func (k Ranking) Decided(node string, cards []uint32) {
 		u.trial.Offer(k.q.Pod.Object, func(whole bool) shadow.Question {
 			d := &decision{
 				q: NewQuery(k.q.Pod, k.q.budgets), nodes: slices.Clone(r.nodes), mix: r.mix, node: node, cards: cards,
-				totals: slices.Clone(r.totals), others: make([]float64, len(r.nodes)),
+				totals: k.totals(k.parts),
+				others: k.totals(slices.DeleteFunc(slices.Clone(k.parts), func(p part) bool { return u.replaces(p.scorer) })),
 			}
-			for _, p := range k.parts {
-				if !u.replaces(p.scorer) {
-					p.addTo(d.others)
-				}
-			}
-			if r.discourage(d.others, k.q.Pod); u.Feed != nil {
+			if u.Feed != nil {
 				d.removed, d.added = u.Feed.Take(whole)
 			}
 			return func() (shadow.Outcome, error) { return u.compare(d) }
@@ -94,7 +90,9 @@ func (u *understudy) compare(d *decision) (outcome shadow.Outcome, err error) {
 	if err := u.rank(question, d.nodes, d.q.ids); err != nil {
 		return outcome, err
 	}
-	u.addTo(d.others)
+	for i, total := range d.others {
+		d.others[i] = u.add(total, i)
+	}
 	outcome = shadow.Outcome{Decided: place(d.node, nil), Would: place("", nil)}
 	i := d.best(d.others)
 	if i < 0 {

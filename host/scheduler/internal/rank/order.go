@@ -1,0 +1,109 @@
+package rank
+
+import (
+	"container/heap"
+	"iter"
+	"slices"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/internal/explanation"
+)
+
+// A candidate is a member of a cohort that no plugin has refused.
+type candidate struct {
+	total                    float64
+	position, cohort, member int32
+}
+
+func (c candidate) beats(other candidate) bool {
+	return c.total > other.total || c.total == other.total && c.position < other.position
+}
+
+// advance goes on to the cohort's next member, if it has one.
+func (k Ranking) advance(c *candidate) bool {
+	members := k.cohorts[c.cohort].members
+	if c.member++; int(c.member) >= len(members) {
+		return false
+	}
+	c.position = members[c.member]
+	return true
+}
+
+// A queue is a heap with the best candidate first. It only shrinks, and by slicing.
+type queue struct {
+	heap.Interface
+	candidates []candidate
+}
+
+func (q *queue) Len() int           { return len(q.candidates) }
+func (q *queue) Less(i, j int) bool { return q.candidates[i].beats(q.candidates[j]) }
+func (q *queue) Swap(i, j int)      { q.candidates[i], q.candidates[j] = q.candidates[j], q.candidates[i] }
+
+// Accepted yields the nodes that no plugin refused with their scores, best first and then by name. The first
+// usually passes the filters, so the others are put in order only when asked for.
+func (k Ranking) Accepted() iter.Seq2[*ledger.Node, float64] {
+	return func(yield func(*ledger.Node, float64) bool) {
+		if len(k.r.accepted) == 0 {
+			return
+		}
+		best := k.r.accepted[0]
+		for _, c := range k.r.accepted {
+			if c.beats(best) {
+				best = c
+			}
+		}
+		if !yield(k.r.nodes[best.position], best.total) {
+			return
+		}
+		q := &queue{candidates: slices.Clone(k.r.accepted)}
+		for heap.Init(q); ; {
+			if last := q.Len() - 1; !k.advance(&q.candidates[0]) {
+				q.Swap(0, last)
+				q.candidates = q.candidates[:last]
+			}
+			if heap.Fix(q, 0); q.Len() == 0 || !yield(k.r.nodes[q.candidates[0].position], q.candidates[0].total) {
+				return
+			}
+		}
+	}
+}
+
+// Top returns a node's scores and those of the best others that skip does not name, or nil if it was not accepted.
+func (k Ranking) Top(node string, others int, skip func(node string) bool) *explanation.Decision {
+	position, known := k.r.positions[node]
+	if !known {
+		return nil
+	}
+	// A what-if on another goroutine may be filling in answers.
+	k.r.mu.Lock()
+	defer k.r.mu.Unlock()
+	if k.total(k.parts, position) == refusedTotal {
+		return nil
+	}
+	chosen := int32(position)
+	best := make([]candidate, 0, others+1)
+	for _, c := range k.r.accepted {
+		for more := true; more && (len(best) < others || c.beats(best[others-1])); more = k.advance(&c) {
+			if c.position == chosen || skip(k.r.nodes[c.position].Object.Name) {
+				continue
+			}
+			at := len(best)
+			for at > 0 && c.beats(best[at-1]) {
+				at--
+			}
+			best = slices.Insert(best, at, c)[:min(len(best)+1, others)]
+		}
+	}
+	decision := &explanation.Decision{Version: explanation.DecisionVersion}
+	for _, s := range k.parts {
+		decision.Plugins = append(decision.Plugins, explanation.Weighted{Name: s.Manifest.Name, Weight: s.Weight})
+	}
+	for _, c := range slices.Insert(best, 0, candidate{position: chosen}) {
+		scores := explanation.Scores{Node: k.r.nodes[c.position].Object.Name}
+		for _, s := range k.parts {
+			scores.Scores = append(scores.Scores, s.answers[s.answerOf[c.position]].score)
+		}
+		decision.Nodes = append(decision.Nodes, scores)
+	}
+	return decision
+}

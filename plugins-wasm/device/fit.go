@@ -104,8 +104,9 @@ func (n *need) lookUp(k *kind) {
 }
 
 // check makes HAMi's checks in HAMi's order, for the card at position i.
-func (s *search) check(n *need, i int) refusal {
-	c := &s.cards[i]
+func (s *search) check(n *need, i int) refusal { return s.checkCard(n, &s.cards[i], i) }
+
+func (s *search) checkCard(n *need, c *card, i int) refusal {
 	d := n.on(c.kind)
 	switch {
 	case d.refusal != accepted:

@@ -30,34 +30,43 @@ func newPlugin() *plugin {
 }
 
 func (p *plugin) Score(pod *sdk.Pod, node *sdk.Node) sdk.Verdict {
-	if reason := p.place(pod, node); reason != "" {
+	info, reason := p.admit(pod, node)
+	if reason != "" {
+		return sdk.Refuse(reason)
+	}
+	if p.search.lone {
+		if score, done := p.search.scoreLone(info); done {
+			return sdk.Score(score)
+		}
+	}
+	if reason := p.search.run(info); reason != "" {
 		return sdk.Refuse(reason)
 	}
 	return sdk.Score(p.search.nodeScore())
 }
 
 func (p *plugin) Assign(pod *sdk.Pod, node *sdk.Node) []int {
-	if p.place(pod, node) != "" {
+	if info, reason := p.admit(pod, node); reason != "" || p.search.run(info) != "" {
 		return nil
 	}
 	return append([]int{}, p.search.chosen...)
 }
 
-// place leaves the placement in p.search, or returns why there is none.
-func (p *plugin) place(pod *sdk.Pod, node *sdk.Node) string {
+// admit readies p.search for the pod, and returns the node to search or why there is no need to.
+func (p *plugin) admit(pod *sdk.Pod, node *sdk.Node) (*nodeInfo, string) {
 	// The host asks about one pod for many nodes in a row.
 	if p.search.pod != pod {
 		p.search.begin(pod, p.policy, p.mix, p.defaults)
 	}
 	switch {
 	case p.search.invalid != "":
-		return p.search.invalid
+		return nil, p.search.invalid
 	case pod.CpuMilli > 0 && pod.CpuMilli > node.CpuMilli-node.UsedCpuMilli:
-		return "Insufficient cpu"
+		return nil, "Insufficient cpu"
 	case pod.MemoryBytes > 0 && pod.MemoryBytes > node.MemoryBytes-node.UsedMemoryBytes:
-		return "Insufficient memory"
+		return nil, "Insufficient memory"
 	}
-	return p.search.run(p.nodes.Get(node, p.describe))
+	return p.nodes.Get(node, p.describe), ""
 }
 
 func (p *plugin) LearnMix(shapes []*sdk.Shape) {

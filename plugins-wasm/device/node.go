@@ -64,6 +64,10 @@ type nodeInfo struct {
 	open []int
 	// uneven is set if some pairs of cards are better connected than others.
 	uneven bool
+	// picks, frees and links are filled in when first needed. links has a row for each card.
+	picks []pick
+	frees []Milli
+	links []uint8
 
 	// waste is the policy's measure of the state, if wasteMix is the current mix.
 	waste    float64
@@ -76,10 +80,14 @@ func (p *plugin) describe(node *sdk.Node) *nodeInfo {
 		memory: node.MemoryBytes - node.UsedMemoryBytes,
 		cards:  make([]card, len(node.Cards)),
 	}, open: make([]int, 0, len(node.Cards))}
+	var last *kind
 	for i, c := range node.Cards {
 		free := &info.cards[i]
+		if last == nil || !last.covers(c) {
+			last = p.kindOf(c)
+		}
 		*free = card{
-			kind: p.kindOf(c), memory: c.MemoryMib - c.UsedMemoryMib, cores: c.Cores - c.UsedCores,
+			kind: last, memory: c.MemoryMib - c.UsedMemoryMib, cores: c.Cores - c.UsedCores,
 			slots: c.Slots - c.UsedSlots, tenants: c.UsedSlots,
 		}
 		if c.Unavailable != "" {
@@ -100,6 +108,30 @@ func (p *plugin) describe(node *sdk.Node) *nodeInfo {
 		}
 	}
 	return info
+}
+
+// linksOf returns how card i is connected to each of the others.
+func (n *nodeInfo) linksOf(i int) []uint8 {
+	count := len(n.cards)
+	if n.links == nil {
+		n.links = make([]uint8, count*count)
+	}
+	// A row's own place says whether it has been filled.
+	row := n.links[i*count:][:count]
+	if row[i] == 0 {
+		for j := range row {
+			row[j] = uint8(n.Link(i, j))
+		}
+		row[i] = 1
+	}
+	return row
+}
+
+// covers is cheaper than hashing a card's strings.
+func (k *kind) covers(c *sdk.Card) bool {
+	e := k.example
+	return e.MemoryMib == c.MemoryMib && e.Cores == c.Cores && e.FullCores == c.FullCores && e.WholeOnly == c.WholeOnly &&
+		e.Model == c.Model && e.Vendor == c.Vendor && e.Mode == c.Mode
 }
 
 func (p *plugin) kindOf(c *sdk.Card) *kind {

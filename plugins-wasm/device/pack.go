@@ -32,7 +32,9 @@ const (
 	appetites = 8
 )
 
-func (p pack) score(s *search) float64 { return 50 + math.Floor(p.preference(s, 0)/scoreStep) }
+func (p pack) score(s *search) float64 { return points(p.preference(s, 0)) }
+
+func points(preference float64) float64 { return 50 + math.Floor(preference/scoreStep) }
 
 func (p pack) preference(s *search, _ int) float64 { return s.gain(p) + float64(s.taken) }
 
@@ -45,6 +47,14 @@ type outlook struct {
 	needs [cells + 1]*[appetites]appetite
 	// tooFew[n] is the fraction of pods that want more than n cards.
 	tooFew []float64
+	// groups is scratch memory for waste.
+	groups []group
+}
+
+// A group is a node's cards that have the same free part, and what they are worth together.
+type group struct {
+	worth float64
+	cells int
 }
 
 // An appetite is the CPU and memory that pods take for each Milli of GPU.
@@ -56,7 +66,7 @@ func (pack) waste(m *kindMix, cpu, memory int64, frees []Milli) float64 {
 		m.outlook = newOutlook(m)
 	}
 	o := m.outlook
-	var needed [appetites]appetite
+	groups := o.groups[:0]
 	worth, waste, idle := 0.0, 0.0, 0
 	for i := 0; i < len(frees); {
 		free, first := frees[i], i
@@ -70,21 +80,24 @@ func (pack) waste(m *kindMix, cpu, memory int64, frees []Milli) float64 {
 		value := count * o.worth[cellsOf(free)]
 		worth += value
 		waste += count * openingCost * 4 * part * (1 - part)
-		if needs := o.needs[cellsOf(free)]; needs != nil {
-			for q := range needs {
-				needed[q].cpu += value * needs[q].cpu
-				needed[q].memory += value * needs[q].memory
-			}
+		if o.needs[cellsOf(free)] != nil {
+			groups = append(groups, group{value, cellsOf(free)})
 		}
 	}
+	o.groups = groups
 	// The quantiles rise, so below the first that the node can feed, it can feed all.
 	for q := appetites - 1; q >= 0; q-- {
-		fed := 1.0
-		if float64(cpu) < needed[q].cpu {
-			fed = float64(max(cpu, 0)) / max(needed[q].cpu, 1)
+		fed, needed := 1.0, appetite{}
+		for _, g := range groups {
+			needs := &o.needs[g.cells][q]
+			needed.cpu += g.worth * needs.cpu
+			needed.memory += g.worth * needs.memory
 		}
-		if float64(memory) < fed*needed[q].memory {
-			fed = float64(max(memory, 0)) / max(needed[q].memory, 1)
+		if float64(cpu) < needed.cpu {
+			fed = float64(max(cpu, 0)) / max(needed.cpu, 1)
+		}
+		if float64(memory) < fed*needed.memory {
+			fed = float64(max(memory, 0)) / max(needed.memory, 1)
 		}
 		if fed == 1 {
 			break

@@ -26,29 +26,39 @@ type measure interface {
 // gain is by how many Milli the pod lowers the node's waste.
 func (s *search) gain(m measure) float64 {
 	if s.node.wasteMix != s.mix {
-		s.node.waste, s.node.wasteMix = s.waste(m, &s.node.state), s.mix
+		s.measureNode(m)
 	}
-	// Rounding removes the noise of floating point, which would move scores that lie exactly on a step.
-	return math.Round((s.node.waste-s.waste(m, &s.state))*1e6) / 1e6
+	return denoise(s.node.waste - s.waste(m, &s.state))
 }
+
+func (s *search) measureNode(m measure) {
+	s.node.waste, s.node.wasteMix = s.waste(m, &s.node.state), s.mix
+}
+
+// denoise removes the noise of floating point, which would move scores that lie exactly on a step.
+func denoise(milli float64) float64 { return math.Round(milli*1e6) / 1e6 }
 
 func (s *search) waste(m measure, st *state) float64 {
 	total := 0.0
 	for _, kind := range s.node.kinds {
-		frees := s.frees[:0]
-		for _, i := range s.node.open {
-			if c := &st.cards[i]; c.kind == kind && c.free > 0 {
-				frees = append(frees, c.free)
-				for k := len(frees) - 1; k > 0 && frees[k-1] < frees[k]; k-- {
-					frees[k-1], frees[k] = frees[k], frees[k-1]
-				}
-			}
-		}
-		if s.frees = frees; len(frees) > 0 {
-			total += m.waste(s.mix.on(kind), st.cpu, st.memory, frees)
+		if s.frees = s.node.appendFrees(s.frees[:0], st.cards, kind); len(s.frees) > 0 {
+			total += m.waste(s.mix.on(kind), st.cpu, st.memory, s.frees)
 		}
 	}
 	return total
+}
+
+// appendFrees appends the free parts of one kind of the node's cards in descending order, without zeros.
+func (n *nodeInfo) appendFrees(frees []Milli, cards []card, kind *kind) []Milli {
+	for _, i := range n.open {
+		if c := &cards[i]; c.kind == kind && c.free > 0 {
+			frees = append(frees, c.free)
+			for k := len(frees) - 1; k > 0 && frees[k-1] < frees[k]; k-- {
+				frees[k-1], frees[k] = frees[k], frees[k-1]
+			}
+		}
+	}
+	return frees
 }
 
 func sum(frees []Milli) (total int64) {

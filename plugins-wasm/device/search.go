@@ -18,6 +18,7 @@ type search struct {
 	hami    hamiPolicy
 	invalid string // what is wrong with the pod's annotations
 	needs   []need
+	lone    bool
 
 	node *nodeInfo
 	state
@@ -58,13 +59,17 @@ func (s *search) begin(pod *sdk.Pod, policy policy, mix *mix, defaults hamiPolic
 	for len(s.candidates) < len(s.needs) {
 		s.candidates = append(s.candidates, nil)
 	}
+	s.lone = s.isLone()
+}
+
+func (s *search) start(node *nodeInfo) {
+	s.node, s.reason, s.steps, s.taken, s.chosen = node, "", 0, 0, s.chosen[:0]
+	s.state = state{node.cpu - s.pod.CpuMilli, node.memory - s.pod.MemoryBytes, append(s.cards[:0], node.cards...)}
 }
 
 // run returns why the pod does not fit, or "".
 func (s *search) run(node *nodeInfo) string {
-	s.node, s.reason, s.steps, s.taken, s.chosen = node, "", 0, 0, s.chosen[:0]
-	s.state = state{node.cpu - s.pod.CpuMilli, node.memory - s.pod.MemoryBytes, append(s.cards[:0], node.cards...)}
-	if s.place(0) {
+	if s.start(node); s.place(0) {
 		return ""
 	}
 	return s.reason

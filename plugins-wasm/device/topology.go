@@ -116,10 +116,9 @@ func (s *search) bonds(i int) int {
 		return 0
 	}
 	total := 0
-	for j := range s.cards {
+	for j, link := range s.node.linksOf(i) {
 		if j != i && s.cards[j].free == wholeCard {
-			link := int(s.node.Link(i, j))
-			total += link * link
+			total += int(link) * int(link)
 		}
 	}
 	return total
@@ -149,17 +148,20 @@ func (s *search) topologyScore() float64 {
 
 // breaksSet reports whether card i and all its closest neighbours were idle before this pod.
 func (s *search) breaksSet(i int) bool {
+	if s.node.cards[i].free != wholeCard {
+		return false
+	}
 	closest, idle := sdk.LinkNUMA, false
-	for j, peer := range s.node.cards {
+	for j, link := range s.node.linksOf(i) {
 		if j == i {
 			continue
 		}
-		switch link := s.node.Link(i, j); {
+		switch link, peer := sdk.Link(link), &s.node.cards[j]; {
 		case link > closest:
 			closest, idle = link, peer.free == wholeCard
 		case link == closest:
 			idle = idle && peer.free == wholeCard
 		}
 	}
-	return idle && s.node.cards[i].free == wholeCard
+	return idle
 }

@@ -20,6 +20,8 @@ type cohort struct {
 	// members holds positions in rising order, and first is the least of them.
 	members []int32
 	first   int32
+	// discouraged is set if they may have PreferNoSchedule taints.
+	discouraged bool
 }
 
 // regroup is for when the nodes' order or the plugins have changed.
@@ -37,14 +39,15 @@ func (r *Ranker) join(i int) {
 	for _, s := range r.scorers {
 		c.buffer = binary.LittleEndian.AppendUint32(c.buffer, s.slotOf[i])
 	}
-	for _, taint := range discouraging(r.nodes[i]) {
+	taints := discouraging(r.nodes[i])
+	for _, taint := range taints {
 		for _, text := range []string{taint.Key, taint.Value} {
 			c.buffer = append(binary.AppendUvarint(c.buffer, uint64(len(text))), text...)
 		}
 	}
 	at, known := c.byKey[string(c.buffer)]
 	if !known {
-		at, c.list = int32(len(c.list)), append(c.list, cohort{key: string(c.buffer)})
+		at, c.list = int32(len(c.list)), append(c.list, cohort{key: string(c.buffer), discouraged: len(taints) > 0})
 		c.byKey[c.list[at].key] = at
 	}
 	joined := &c.list[at]
@@ -79,7 +82,7 @@ func (c *cohorts) leave(i int) {
 // singly returns a cohort for each node, for when nodes that look alike may get different answers.
 func (r *Ranker) singly() []cohort {
 	for i := int32(len(r.everyNode)); int(i) < len(r.nodes); i++ {
-		r.everyNode = append(r.everyNode, cohort{members: []int32{i}, first: i})
+		r.everyNode = append(r.everyNode, cohort{members: []int32{i}, first: i, discouraged: true})
 	}
 	return r.everyNode
 }

@@ -77,7 +77,7 @@ func (k Ranking) Top(node string, others int, skip func(node string) bool) *expl
 	// A what-if on another goroutine may be filling in answers.
 	k.r.mu.Lock()
 	defer k.r.mu.Unlock()
-	if k.total(k.parts, position) == refusedTotal {
+	if k.total(k.parts, position, false) == refusedTotal {
 		return nil
 	}
 	chosen := int32(position)

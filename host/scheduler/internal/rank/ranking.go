@@ -59,7 +59,7 @@ func (r *Ranker) Rank(q *Query) (Ranking, error) {
 	r.accepted = r.accepted[:0]
 	for c := range ranking.cohorts {
 		first := ranking.cohorts[c].first
-		if total := ranking.total(ranking.parts, int(first)); total > refusedTotal {
+		if total := ranking.total(ranking.parts, int(first), ranking.cohorts[c].discouraged); total > refusedTotal {
 			r.accepted = append(r.accepted, candidate{total: total, position: first, cohort: int32(c)})
 		}
 	}
@@ -68,11 +68,14 @@ func (r *Ranker) Rank(q *Query) (Ranking, error) {
 }
 
 // total adds up some parts' answers for the node at a position.
-func (k Ranking) total(parts []part, i int) (total float64) {
+func (k Ranking) total(parts []part, i int, discouraged bool) (total float64) {
 	for p := range parts {
 		if total = parts[p].add(total, i); total == refusedTotal {
 			return total
 		}
+	}
+	if !discouraged {
+		return total
 	}
 	for _, taint := range discouraging(k.r.nodes[i]) {
 		if !corev1helpers.TolerationsTolerateTaint(klog.Background(), k.q.Pod.Object.Spec.Tolerations, taint, true) {
@@ -86,7 +89,7 @@ func (k Ranking) total(parts []part, i int) (total float64) {
 func (k Ranking) totals(parts []part) []float64 {
 	totals := make([]float64, k.Len())
 	for i := range totals {
-		totals[i] = k.total(parts, i)
+		totals[i] = k.total(parts, i, true)
 	}
 	return totals
 }

@@ -16,6 +16,7 @@ const spareViews = 256
 type view struct {
 	key   string
 	node  *abi.Node
+	room  ledger.Room
 	users int
 	// sentTo is the life of the plugin's instance that has the view.
 	sentTo uint64
@@ -43,7 +44,7 @@ func (v *views) acquire(node *ledger.Node, ids []string) uint32 {
 	if !known {
 		slot = v.vacant()
 		seen.Slot = slot
-		v.slots[slot] = view{key: string(v.buffer), node: seen}
+		v.slots[slot] = view{key: string(v.buffer), node: seen, room: ledger.RoomOf(node.Cards)}
 		v.stamps[slot]++
 		v.byKey[v.slots[slot].key] = slot
 	}

@@ -1,4 +1,4 @@
-# 5,000 nodes in five zones, and 250 Deployments of 20 pods that prefer to lie evenly over zones and nodes.
+# 5,000 nodes in five zones, and 100 Deployments of 20 pods that prefer to lie evenly over zones and nodes.
 version: 1
 events: false
 nodes:
@@ -9,12 +9,12 @@ nodes:
   - {<<: *h100, name: e, labels: {topology.kubernetes.io/zone: e}}
 pods:
   - name: share
-    count: 3000
+    count: 1200
     vendor: nvidia
     cpu: [2, 4, 8]
     memory: 16Gi
     cardMemoryMiB: [8192, 16384, 24576, 40000]
     cardCores: [10, 20, 30, 50]
     spread: &evenly {replicas: 20, over: [topology.kubernetes.io/zone, kubernetes.io/hostname]}
-  - {name: whole, count: 1500, vendor: nvidia, cpu: [8, 12, 16], memory: [32Gi, 64Gi], spread: *evenly}
-  - {name: multi, count: 500, vendor: nvidia, cards: [2, 4], cpu: [16, 24, 32], memory: [128Gi, 256Gi], spread: *evenly}
+  - {name: whole, count: 600, vendor: nvidia, cpu: [8, 12, 16], memory: [32Gi, 64Gi], spread: *evenly}
+  - {name: multi, count: 200, vendor: nvidia, cards: [2, 4], cpu: [16, 24, 32], memory: [128Gi, 256Gi], spread: *evenly}

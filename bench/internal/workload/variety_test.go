@@ -42,7 +42,7 @@ func TestSpreadHasDeploymentsOfLikePodsWithSoftConstraints(t *testing.T) {
 		replicas[object.Labels[deploymentLabel]]++
 		shapes[object.Labels[deploymentLabel]+shapeOf(pod)] = true
 	}
-	require.Len(t, shapes, 250)
+	require.Len(t, shapes, 100)
 	for name, count := range replicas {
 		require.Equal(t, 20, count, name)
 	}

@@ -107,7 +107,7 @@ func (r *Ranker) setScorers(scorers []*scorer) {
 	for _, s := range scorers {
 		manifests = append(manifests, s.Manifest)
 	}
-	r.scorers = scorers
+	r.scorers, r.latest = scorers, Ranking{}
 	r.regroup()
 	r.manifests.Store(&manifests)
 }

@@ -86,8 +86,24 @@ type Verdict struct {
 	Cards   bool
 }
 
+// recall returns the score of a node that the query's ranking has accepted. Upstream's path asks about hundreds, from
+// many goroutines at once.
+func (r *Ranker) recall(q *Query, node *ledger.Node) (score float64, accepted bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	i := r.position(node)
+	if r.latest.q != q || i < 0 {
+		return 0, false
+	}
+	score = r.latest.total(r.latest.parts, i, false)
+	return score, score > refusedTotal
+}
+
 // Judge answers for one node, which may be a what-if.
 func (r *Ranker) Judge(q *Query, node *ledger.Node) (verdict Verdict, err error) {
+	if score, accepted := r.recall(q, node); accepted {
+		return Verdict{Score: score}, nil
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := r.refresh(q); err != nil {

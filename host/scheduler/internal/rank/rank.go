@@ -26,7 +26,7 @@ type Ranker struct {
 	// manifests is read by the node watch, which must not wait for a plugin.
 	manifests atomic.Pointer[[]*abi.Manifest]
 
-	mu sync.Mutex
+	mu sync.RWMutex
 	// scorers has the device plugin first, then its stand-in if it has one, then the others by name. It is replaced
 	// rather than changed.
 	scorers []*scorer
@@ -40,7 +40,8 @@ type Ranker struct {
 	mix       *abi.Mix
 	// recent holds the pods last ranked, on which a new plugin is warmed up.
 	recent []*ledger.Pod
-	// accepted is the latest Ranking's.
+	// latest is the last Ranking until a node or plugin changes, and accepted has its candidates.
+	latest   Ranking
 	accepted []candidate
 }
 
@@ -88,7 +89,7 @@ func (r *Ranker) Sync(changes map[string]*ledger.Node) {
 		if !known && node == nil {
 			continue
 		}
-		if !known {
+		if r.latest = (Ranking{}); !known {
 			i, r.nodes = len(r.nodes), append(r.nodes, nil)
 		}
 		for _, s := range r.scorers {
@@ -142,8 +143,8 @@ func permute[T any](items []T, order []int) []T {
 
 // Node returns a node as of the last Sync, or nil.
 func (r *Ranker) Node(name string) *ledger.Node {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.mu.RLock()
+	defer r.mu.RUnlock()
 	if i, known := r.positions[name]; known {
 		return r.nodes[i]
 	}

@@ -98,9 +98,11 @@ func TestCachedAndUncachedRankingAgreeUnderChurn(t *testing.T) {
 			var got []ranked
 			for node, score := range ranking.Accepted() {
 				got = append(got, ranked{node.Object.Name, score})
-				verdict, err := f.ranker.Judge(q, node)
-				require.NoError(t, err)
-				require.Equal(t, Verdict{Score: score}, verdict)
+				for _, q := range []*Query{q, NewQuery(q.Pod, nil)} {
+					verdict, err := f.ranker.Judge(q, node)
+					require.NoError(t, err)
+					require.Equal(t, Verdict{Score: score}, verdict)
+				}
 			}
 			accepted, refused := uncached(t, reference, q.Pod, f.ledger.Nodes())
 			require.Equal(t, accepted, got, "%s, step %d", policy, step)

@@ -30,6 +30,7 @@ type Ranking struct {
 func (r *Ranker) Rank(q *Query) (Ranking, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.latest = Ranking{}
 	if err := r.refresh(q); err != nil {
 		return Ranking{}, err
 	}
@@ -64,6 +65,7 @@ func (r *Ranker) Rank(q *Query) (Ranking, error) {
 		}
 	}
 	r.recent = append(r.recent[max(0, len(r.recent)-warmPods+1):], q.Pod)
+	r.latest = ranking
 	return ranking, nil
 }
 

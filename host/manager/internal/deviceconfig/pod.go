@@ -57,7 +57,7 @@ func (o *Options) imagePod(c *config) corev1.PodTemplateSpec {
 
 func (o *Options) agentPod() corev1.PodTemplateSpec {
 	pod := hostPod(corev1.Container{
-		Name: "agent", Image: cmp.Or(o.AgentImage, defaultAgentImage), Args: []string{"agent", "--kubelet-dir=" + o.kubeletDir()},
+		Name: "agent", Image: cmp.Or(o.AgentImage, defaultAgentImage), Args: []string{"agent", "--qos=false", "--kubelet-dir=" + o.kubeletDir()},
 		Env:   []corev1.EnvVar{{Name: "NODE_NAME", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "spec.nodeName"}}}},
 		Ports: []corev1.ContainerPort{{Name: "metrics", ContainerPort: metricsPort}},
 		// The agent serves this once it has found its cards.

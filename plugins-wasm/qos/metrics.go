@@ -24,7 +24,7 @@ type metric struct {
 type subject int
 
 const (
-	node subject = iota
+	_ subject = iota // the node
 	// card: only that card's pods are taken.
 	card
 	// offender: only the pod itself is taken.

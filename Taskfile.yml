@@ -60,11 +60,21 @@ tasks:
     cmds:
       - go build -race ./hal/... ./host/...
 
+  test-browser:
+    desc: Check the dashboard's types and look at it and the reports in a browser, which needs tsc and Chromium
+    deps: [build]
+    env:
+      INLAY_BIN: "{{.ROOT_DIR}}/bin"
+      INLAY_TEST_BROWSER: "1"
+    cmds:
+      - tsc --noEmit --allowJs --strict --skipLibCheck --target es2022 --module es2022 internal/dashboard/static/*.js test/browser/*.js
+      - go test -vet=off -count 1 -v ./test/browser
+
   test-race:
     desc: Run the concurrent packages' tests under the race detector, which needs a C compiler
     deps: [plugins]
     cmds:
-      - go test -race -vet=off -timeout 30m ./hal/... ./host/... ./internal/memapi
+      - go test -race -vet=off -timeout 30m ./hal/... ./host/... ./internal/memapi ./internal/dashboard
 
   bench:
     desc: Time Inlay against kube-scheduler on 5,000 simulated nodes

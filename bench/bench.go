@@ -23,6 +23,7 @@ import (
 type benchmark struct {
 	contest.Contest
 	trials               trialFlags
+	page                 pageMaker
 	profile, nodes, pods string
 	json                 bool
 }
@@ -58,7 +59,7 @@ func benchCommand() *cobra.Command {
 	flags.BoolVar(&b.json, "json", false, "print one JSON document")
 	addPluginFlag(flags, &b.Inlay)
 	b.trials.add(flags)
-	return command
+	return withReport(command, &b.page)
 }
 
 func (b *benchmark) load() (*workload.Workload, error) {
@@ -119,6 +120,7 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	if report.Runs, err = b.trials.run(ctx, &b.Contest); err != nil {
 		return err
 	}
+	b.page = report.page
 	b.Display.Clear()
 	if b.json {
 		err = writeJSON(out, report)
@@ -156,20 +158,14 @@ func (r benchReport) writeTable(out io.Writer) error {
 	}()
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "SCHEDULER\tBOUND\tPODS/S\tINLAY IS\tSTART\tCPU\tPER POD\tPEAK MEMORY\tVIOLATIONS")
-	known := func(format string, value float64) string {
-		if value == 0 {
-			return "-"
-		}
-		return fmt.Sprintf(format, value)
-	}
 	for i, run := range r.Runs {
 		ratio := 0.0
 		if i > 0 && run.PodsPerSecond > 0 {
 			ratio = inlay.PodsPerSecond / run.PodsPerSecond
 		}
-		fmt.Fprintf(table, "%s\t%d\t%.0f\t%s\t%s\t%s\t%.2f ms\t%s\t%d\n", run.Scheduler, run.Bound, run.PodsPerSecond, known("%.2fx", ratio),
-			known("%.1f s", run.StartSeconds), known("%.1f s", run.CPUSeconds), run.CPUMillisecondsPerPod,
-			known("%.0f MiB", float64(run.PeakMemoryMiB)), run.Violations)
+		fmt.Fprintf(table, "%s\t%d\t%.0f\t%s\t%s\t%s\t%.2f ms\t%s\t%d\n", run.Scheduler, run.Bound, run.PodsPerSecond, figure("%.2fx", ratio),
+			figure("%.1f s", run.StartSeconds), figure("%.1f s", run.CPUSeconds), run.CPUMillisecondsPerPod,
+			figure("%.0f MiB", float64(run.PeakMemoryMiB)), run.Violations)
 	}
 	if err := table.Flush(); err != nil || inlay.QoS == nil {
 		return err

@@ -29,11 +29,14 @@ type packer struct {
 	json                    bool
 	inlay                   scheduler.Options
 	display                 *progress.Display
+	page                    pageMaker
 }
 
 type packReport struct {
 	Seeds   int              `json:"seeds"`
 	Results []packing.Result `json:"results"`
+
+	nodes, pods string
 }
 
 func packCommand() *cobra.Command {
@@ -56,7 +59,7 @@ func packCommand() *cobra.Command {
 	flags.StringVar(&p.placements, "placements", "", "a CSV file for every pod's node and cards")
 	flags.BoolVar(&p.json, "json", false, "print one JSON document")
 	addPluginFlag(flags, &p.inlay)
-	return command
+	return withReport(command, &p.page)
 }
 
 func (p *packer) run(ctx context.Context, out io.Writer) error {
@@ -80,7 +83,7 @@ func (p *packer) run(ctx context.Context, out io.Writer) error {
 		return fmt.Errorf("%s and %s: %w", p.nodes, p.pods, err)
 	}
 
-	report := packReport{Seeds: p.seeds}
+	report := packReport{Seeds: p.seeds, nodes: p.nodes, pods: p.pods}
 	if p.placements == "" {
 		report.Results, err = p.measure(ctx, trace)
 	} else {
@@ -95,6 +98,7 @@ func (p *packer) run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	p.page = report.page
 	p.display.Clear()
 	if p.json {
 		err = writeJSON(out, report)

@@ -26,12 +26,14 @@ import (
 	"github.com/inlay-scheduler/inlay/bench/internal/simqos"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
+	"github.com/inlay-scheduler/inlay/internal/dashboard"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/qos"
 )
 
 type simulation struct {
 	profile, kubeconfig    string
+	dashboard              string
 	noScheduler, noManager bool
 	inlay                  scheduler.Options
 	interval               time.Duration
@@ -63,6 +65,7 @@ func simCommand() *cobra.Command {
 	flags := command.Flags()
 	flags.StringVar(&s.profile, "profile", "demo", "a profile's file, or one of "+strings.Join(workload.ProfileNames(), ", "))
 	flags.StringVar(&s.kubeconfig, "write-kubeconfig", "inlay.kubeconfig", "the file that appears once all is ready, and is removed at the end")
+	flags.StringVar(&s.dashboard, "dashboard-address", dashboard.DefaultAddress, "where to serve the dashboard, on loopback; port 0 takes any that is free")
 	flags.BoolVar(&s.noScheduler, "no-scheduler", false, "run no scheduler, so that you can start your own")
 	flags.BoolVar(&s.noManager, "no-manager", false, "run no manager, and so no webhooks, so that you can start your own")
 	flags.StringSliceVar(&s.inlay.Aliases, "scheduler-alias", nil, "further schedulerNames to serve, such as hami-scheduler")
@@ -122,6 +125,11 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
+	listener, err := dashboard.Listen(s.dashboard)
+	if err != nil {
+		return fmt.Errorf("--dashboard-address: %w", err)
+	}
+	defer listener.Close()
 	if err := makeWay(s.kubeconfig); err != nil {
 		return fmt.Errorf("--write-kubeconfig: %w", err)
 	}
@@ -207,6 +215,9 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	defer os.Remove(s.kubeconfig)
 	display.Printf("Ready in %.1f s with %d nodes and %d pods. Ctrl-C stops it.\n\n  kubectl --kubeconfig %q get nodes,pods -o wide\n",
 		time.Since(started).Seconds(), len(w.Nodes), len(w.Pods), s.kubeconfig)
+	display.Printf("The dashboard is at http://%s/", listener.Addr())
+	page := dashboard.Dashboard{Name: "simulation: " + w.Name, Client: cluster.Client, Dynamic: cluster.Dynamic, Plugins: s.inlay.Plugins}
+	go func() { cancel(page.Serve(ctx, listener)) }()
 	cancel(simqos.Run(klog.NewContext(ctx, logger), cluster.Client, cluster.Dynamic, module, s.interval, w.Events))
 	return context.Cause(ctx)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/inlay-scheduler/inlay/bench"
 	"github.com/inlay-scheduler/inlay/internal/author"
 	"github.com/inlay-scheduler/inlay/internal/cli"
+	"github.com/inlay-scheduler/inlay/internal/dashboard"
 	"github.com/inlay-scheduler/inlay/internal/explanation"
 	"github.com/inlay-scheduler/inlay/internal/quotatree"
 )
@@ -15,6 +16,6 @@ func main() {
 	root := &cobra.Command{Use: "inlayctl", Short: "Simulate and benchmark shared GPU clusters"}
 	root.AddCommand(bench.Commands()...)
 	root.AddCommand(author.Command())
-	root.AddCommand(quotatree.NewCommand(), explanation.NewCommand())
+	root.AddCommand(quotatree.NewCommand(), explanation.NewCommand(), dashboard.NewCommand())
 	cli.Main(root)
 }

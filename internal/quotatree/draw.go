@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"maps"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -60,17 +58,11 @@ func (d *drawing) add(n *node, branch, trunk string, parentBroken bool) {
 	if len(n.Children) > 0 {
 		below += "│"
 	}
-	names := slices.Sorted(maps.Keys(n.Max))
-	if len(names) == 0 {
+	if len(n.Max) == 0 {
 		fmt.Fprintf(d.table, "%s\t-\t-\t-\t-\t-\t%s\n", label, waiting)
 	}
-	for _, name := range names {
-		runtime := amount(n.Runtime, name)
-		if n.Broken != "" || elasticquota.IsBuiltIn(n.Name) { // These take no part in sharing.
-			runtime = "-"
-		}
-		fmt.Fprintf(d.table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", label, printable(string(name)),
-			amount(n.Min, name), amount(n.Max, name), runtime, amount(n.Used, name), waiting)
+	for _, r := range n.resources() {
+		fmt.Fprintf(d.table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", label, printable(r.Name), r.Min, r.Max, r.Runtime, r.Used, waiting)
 		label, waiting = below, ""
 	}
 	for i, child := range n.Children {

@@ -55,6 +55,8 @@ type Run struct {
 	// Violations counts those of all rounds, and Examples has the first few.
 	Violations int      `json:"violations"`
 	Examples   []string `json:"violationExamples,omitempty"`
+	// Waits are from the scheduler's start to each Binding, in the round of the middle speed.
+	Waits []time.Duration `json:"-"`
 	// Rounds holds each round's pods per second.
 	Rounds []float64 `json:"rounds"`
 	// StartSeconds is from the scheduler's start to its first Binding.
@@ -197,6 +199,9 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	if seen.bound > 0 {
 		run.StartSeconds = seen.first.Sub(started).Seconds()
 	}
+	for _, at := range seen.bindings {
+		run.Waits = append(run.Waits, at.Sub(started))
+	}
 	if seen.last.After(seen.first) {
 		run.PodsPerSecond = float64(seen.bound-1) / seen.last.Sub(seen.first).Seconds()
 	}
@@ -220,6 +225,7 @@ func combine(rounds []Run) Run {
 	const mostExamples = 5
 	run := rounds[0]
 	run.Violations, run.Examples = 0, nil
+	run.Waits = slices.SortedFunc(slices.Values(rounds), func(a, b Run) int { return cmp.Compare(a.PodsPerSecond, b.PodsPerSecond) })[len(rounds)/2].Waits
 	for _, r := range rounds {
 		run.Rounds = append(run.Rounds, r.PodsPerSecond)
 		run.Bound, run.Finished = min(run.Bound, r.Bound), min(run.Finished, r.Finished)

@@ -101,6 +101,7 @@ type observation struct {
 	changes         []Change
 	bound, finished int
 	first, last     time.Time
+	bindings        []time.Time
 }
 
 // observe follows a run until every pod is bound or refused, and every pod that ends by itself has.
@@ -139,7 +140,7 @@ func observe(ctx context.Context, feed *Feed, pods int, step func()) (*observati
 			if o.bound++; o.bound == 1 {
 				o.first = now
 			}
-			o.last = now
+			o.last, o.bindings = now, append(o.bindings, now)
 		}
 		if is.running && !was.running {
 			running++

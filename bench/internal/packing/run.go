@@ -36,6 +36,8 @@ type Result struct {
 	Violations     int     `json:"violations"`
 
 	Runs []Run `json:"-"`
+
+	capacity int64
 }
 
 // A Run is one seed's outcome.
@@ -44,11 +46,13 @@ type Run struct {
 	Placements []Placement
 	Violations []string
 	duration   time.Duration
+	// latencies run from each pod's creation to its Binding or refusal.
+	latencies []time.Duration
 }
 
 // Measure runs one configuration of the scheduler on each seed, several at a time.
 func Measure(ctx context.Context, trace *workload.Trace, name string, options scheduler.Options, seeds int, display *progress.Display) (Result, error) {
-	result := Result{Policy: name, KnewMix: options.Policy == "fgd", Runs: make([]Run, seeds)}
+	result := Result{Policy: name, KnewMix: options.Policy == "fgd", Runs: make([]Run, seeds), capacity: capacity(trace)}
 	options.NoEvents = true
 	if result.KnewMix {
 		options.PolicyConfig = mixConfig(trace.Workload(""))
@@ -129,12 +133,16 @@ func play(ctx context.Context, original *workload.Trace, seed int64, options sch
 
 	auditor, pods := audit.New(nodes, true), client.CoreV1().Pods(metav1.NamespaceDefault)
 	for i, spec := range w.Pods {
+		created := time.Now()
 		if _, err := pods.Create(ctx, spec.Object(scheduler.DefaultName), metav1.CreateOptions{}); err != nil {
 			return run, err
 		}
 		pod, err := decision(ctx, feed, spec.Name)
 		if err != nil {
 			return run, err
+		}
+		if i > 0 { // The first waits for the scheduler to start.
+			run.latencies = append(run.latencies, time.Since(created))
 		}
 		placement := Placement{Pod: trace.Pods[i]}
 		if at, bound := slices.BinarySearchFunc(nodes, pod.Spec.NodeName, func(n *corev1.Node, name string) int { return strings.Compare(n.Name, name) }); bound {

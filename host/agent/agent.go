@@ -28,6 +28,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/protect"
 	"github.com/inlay-scheduler/inlay/internal/backends"
+	"github.com/inlay-scheduler/inlay/internal/bell"
 	"github.com/inlay-scheduler/inlay/internal/qos"
 	"github.com/inlay-scheduler/inlay/internal/recorder"
 )
@@ -50,7 +51,7 @@ type agent struct {
 	plugins   *kubelet.Plugins
 	protector *protect.Protector
 	// stale tells report that the cluster may be out of date.
-	stale chan struct{}
+	stale bell.Bell
 }
 
 // Run serves a node until ctx ends, and then returns nil.
@@ -67,7 +68,7 @@ func start(ctx context.Context, client kubernetes.Interface, options Options) (e
 	if err := options.complete(); err != nil {
 		return err
 	}
-	a := &agent{options: options, client: client, registry: prometheus.NewRegistry(), host: options.host(), stale: make(chan struct{}, 1)}
+	a := &agent{options: options, client: client, registry: prometheus.NewRegistry(), host: options.host(), stale: bell.New()}
 	if a.rules, err = options.rules(); err != nil {
 		return err
 	}
@@ -90,14 +91,14 @@ func start(ctx context.Context, client kubernetes.Interface, options Options) (e
 		return err
 	}
 	defer a.protector.Close()
-	if a.cluster, err = follow.Start(ctx, client, options.NodeName, a.wake); err != nil {
+	if a.cluster, err = follow.Start(ctx, client, options.NodeName, a.stale.Ring); err != nil {
 		return err
 	}
 	a.allocator = allocate.New(allocate.Config{
 		Client: client, NodeName: options.NodeName, Vendors: a.rules.Vendors, Host: a.host, Store: store,
-		Cards: a.cards, Pods: a.cluster.Pods, Changed: a.wake, Patience: patience,
+		Cards: a.cards, Pods: a.cluster.Pods, Changed: a.stale.Ring, Patience: patience,
 	}, grants)
-	a.plugins = kubelet.New(options.KubeletDir, a.allocator, a.wake)
+	a.plugins = kubelet.New(options.KubeletDir, a.allocator, a.stale.Ring)
 	a.registry.MustRegister(gauges.Collector{Node: options.NodeName, Meter: a.backend, Cards: a.cards, Pods: a.cluster.Pods, Tenants: a.tenants, ProcDir: "/proc"})
 	return a.run(ctx)
 }
@@ -116,13 +117,6 @@ func (a *agent) run(ctx context.Context) error {
 	group.Go(func() error { a.serveMetrics(ctx); return nil })
 	group.Go(func() error { return a.protector.Run(ctx, a.cluster) })
 	return group.Wait()
-}
-
-func (a *agent) wake() {
-	select {
-	case a.stale <- struct{}{}:
-	default:
-	}
 }
 
 func (a *agent) cards() inventory.Inventory { return *a.inventory.Load() }

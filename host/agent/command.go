@@ -1,9 +1,7 @@
 package agent
 
 import (
-	"errors"
 	"flag"
-	"fmt"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -12,6 +10,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
+
+	"github.com/inlay-scheduler/inlay/internal/cli"
 )
 
 // NewCommand returns "agent". It runs until its context ends.
@@ -52,12 +52,10 @@ func NewCommand() *cobra.Command {
 
 func connection(kubeconfig string) (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured; give --kubeconfig, or run in a pod")
-	} else if err != nil {
-		return nil, fmt.Errorf("--kubeconfig: %w", err)
+	rules.ExplicitPath = kubeconfig
+	config, err := cli.Connection(rules)
+	if err != nil {
+		return nil, err
 	}
 	// Each pod costs a few requests, for which the node's next pod waits.
 	config.QPS, config.Burst, config.ContentType = 100, 200, runtime.ContentTypeProtobuf

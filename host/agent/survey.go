@@ -92,6 +92,6 @@ func (s *survey) adopt(ctx context.Context, devices []hal.Device) error {
 	s.devices, s.node, s.wholeNVIDIA = devices, node, rules.WholeNVIDIA
 	s.inventory.Store(&cards)
 	s.plugins.Offer(cards.Offers())
-	s.wake()
+	s.stale.Ring()
 	return err
 }

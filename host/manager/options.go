@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/inlay-scheduler/inlay/host/manager/internal/deviceconfig"
+	"github.com/inlay-scheduler/inlay/internal/cli"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
@@ -63,10 +64,8 @@ func NewCommand() *cobra.Command {
 			if os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
 				loader.Precedence = nil
 			}
-			config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loader, nil).ClientConfig()
-			if clientcmd.IsEmptyConfig(err) {
-				return fmt.Errorf("there is no cluster to manage; give --kubeconfig, set %s, or run in a pod", clientcmd.RecommendedConfigPathEnvVar)
-			} else if err != nil {
+			config, err := cli.Connection(loader)
+			if err != nil {
 				return err
 			}
 			// Webhooks read while a user waits. The API server's own fairness protects it.

@@ -1,7 +1,6 @@
 package dashboard
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -10,13 +9,14 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/inlay-scheduler/inlay/internal/cli"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
 // NewCommand returns "dashboard".
 func NewCommand() *cobra.Command {
 	var address, deviceConfig string
-	loader := clientcmd.NewDefaultClientConfigLoadingRules()
+	var loader *clientcmd.ClientConfigLoadingRules
 	command := &cobra.Command{
 		Use:   "dashboard",
 		Short: "Serve a live, read-only page of a cluster's cards, quotas, waiting pods and plugins, until interrupted",
@@ -42,17 +42,15 @@ func NewCommand() *cobra.Command {
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&loader.ExplicitPath, "kubeconfig", "", "the cluster's kubeconfig (default as for kubectl)")
+	loader = cli.Kubeconfig(flags)
 	flags.StringVar(&address, "address", DefaultAddress, "where to listen, on loopback; port 0 takes any that is free")
 	flags.StringVar(&deviceConfig, "device-config-file", "", "the scheduler's device configuration, if it renames resources or adds vendors")
 	return command
 }
 
-func connect(loader clientcmd.ClientConfigLoader) (*Dashboard, error) {
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loader, nil).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured; give --kubeconfig")
-	} else if err != nil {
+func connect(loader *clientcmd.ClientConfigLoadingRules) (*Dashboard, error) {
+	config, err := cli.Connection(loader)
+	if err != nil {
 		return nil, err
 	}
 	d := &Dashboard{Name: config.Host}

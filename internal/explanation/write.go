@@ -7,9 +7,10 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/inlay-scheduler/inlay/internal/guest"
 )
 
 // A page is text in columns. Its cells come from plugins and from users' objects, so they are kept to plain text.
@@ -17,12 +18,7 @@ type page struct{ *tabwriter.Writer }
 
 func (p page) row(cells ...string) {
 	for i, cell := range cells {
-		cells[i] = strings.Map(func(r rune) rune {
-			if unicode.IsGraphic(r) {
-				return r
-			}
-			return ' '
-		}, cell)
+		cells[i] = guest.PlainText(cell, len(cell))
 	}
 	fmt.Fprintln(p, strings.Join(cells, "\t"))
 }

@@ -2,7 +2,6 @@ package quotatree
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -13,6 +12,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/inlay-scheduler/inlay/internal/cli"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
@@ -25,7 +25,8 @@ type report struct {
 
 // NewCommand returns "quota".
 func NewCommand() *cobra.Command {
-	loader, asJSON := clientcmd.NewDefaultClientConfigLoadingRules(), false
+	var loader *clientcmd.ClientConfigLoadingRules
+	var asJSON bool
 	command := &cobra.Command{
 		Use:   "quota [NAME]",
 		Short: "Draw the quota tree, or one quota's subtree, with min, max, runtime, used and waiting pods",
@@ -42,21 +43,17 @@ func NewCommand() *cobra.Command {
 			if !asJSON {
 				return draw(command.OutOrStdout(), tops)
 			}
-			encoder := json.NewEncoder(command.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			return encoder.Encode(report{Version: reportVersion, Quotas: tops})
+			return cli.WriteJSON(command.OutOrStdout(), report{Version: reportVersion, Quotas: tops})
 		},
 	}
-	command.Flags().StringVar(&loader.ExplicitPath, "kubeconfig", "", "the cluster's kubeconfig (default as for kubectl)")
+	loader = cli.Kubeconfig(command.Flags())
 	command.Flags().BoolVar(&asJSON, "json", false, "print one JSON document")
 	return command
 }
 
-func list(ctx context.Context, loader clientcmd.ClientConfigLoader) ([]*elasticquota.ElasticQuota, error) {
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loader, nil).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured; give --kubeconfig")
-	} else if err != nil {
+func list(ctx context.Context, loader *clientcmd.ClientConfigLoadingRules) ([]*elasticquota.ElasticQuota, error) {
+	config, err := cli.Connection(loader)
+	if err != nil {
 		return nil, err
 	}
 	client, err := dynamic.NewForConfig(config)

@@ -20,6 +20,8 @@ import (
 	"k8s.io/klog/v2"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/inlay-scheduler/inlay/internal/bell"
 )
 
 const (
@@ -46,7 +48,7 @@ type Plugins struct {
 	root      string
 	allocator Allocator
 	changed   func()
-	woken     chan struct{}
+	woken     bell.Bell
 	lost      atomic.Bool
 	tried     chan struct{}
 
@@ -58,18 +60,11 @@ type Plugins struct {
 func New(root string, allocator Allocator, changed func()) *Plugins {
 	return &Plugins{
 		root: root, allocator: allocator, changed: changed,
-		woken: make(chan struct{}, 1), tried: make(chan struct{}), plugins: map[corev1.ResourceName]*plugin{},
+		woken: bell.New(), tried: make(chan struct{}), plugins: map[corev1.ResourceName]*plugin{},
 	}
 }
 
 func (ps *Plugins) pluginDir() string { return filepath.Join(ps.root, "device-plugins") }
-
-func (ps *Plugins) wake() {
-	select {
-	case ps.woken <- struct{}{}:
-	default:
-	}
-}
 
 // Lost reports whether a kubelet that was there is gone.
 func (ps *Plugins) Lost() bool { return ps.lost.Load() }
@@ -84,7 +79,7 @@ func (ps *Plugins) Offer(offers map[corev1.ResourceName][]*pluginapi.Device) {
 	for resource := range offers {
 		if ps.plugins[resource] == nil {
 			ps.plugins[resource] = &plugin{owner: ps, resource: resource, stop: func() {}, replaced: make(chan struct{})}
-			ps.wake()
+			ps.woken.Ring()
 		}
 	}
 	for resource, p := range ps.plugins {

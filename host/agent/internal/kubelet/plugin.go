@@ -146,7 +146,7 @@ func (p *plugin) countStream(change int) {
 	p.streams += change
 	p.registered = p.streams > 0
 	p.mu.Unlock()
-	p.owner.wake()
+	p.owner.woken.Ring()
 }
 
 func (p *plugin) origin() Origin {

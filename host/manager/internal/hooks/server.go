@@ -19,6 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/inlay-scheduler/inlay/internal/bell"
 )
 
 // Never is the Strict of a hook whose outage refuses nothing.
@@ -58,12 +60,12 @@ type Server struct {
 	// url and service are nil if someone else registers the webhooks.
 	url     *url.URL
 	service *registrationv1.ServiceReference
-	stale   chan struct{}
+	stale   bell.Bell
 }
 
 // Listen checks the options and takes the port.
 func Listen(ctx context.Context, options Options) (s *Server, err error) {
-	s = &Server{options: options, stale: make(chan struct{}, 1)}
+	s = &Server{options: options, stale: bell.New()}
 	if err := s.readTarget(); err != nil || options.Address == "" {
 		return s, err
 	}
@@ -123,12 +125,7 @@ func (s *Server) Close() {
 }
 
 // Refresh says that a hook's condition may have changed. It does not wait.
-func (s *Server) Refresh() {
-	select {
-	case s.stale <- struct{}{}:
-	default:
-	}
-}
+func (s *Server) Refresh() { s.stale.Ring() }
 
 // AddTo has every replica serve the hooks, and the leader register them.
 func (s *Server) AddTo(m manager.Manager, hooks []Hook) error {

@@ -148,6 +148,7 @@ tasks:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzUnits ./host/agent/internal/grant
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzVDCU ./host/agent/internal/equip
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzParse ./internal/pluginfile
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzJSONStrings ./internal/input
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzManifest ./internal/explanation
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzState ./plugins-wasm/qos
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzCheck ./internal/ensurance

@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,11 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
-	strictjson "sigs.k8s.io/json"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/plugin"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/roster"
+	"github.com/inlay-scheduler/inlay/internal/input"
 	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 )
 
@@ -41,8 +40,11 @@ func takeArgs[T any](cfg *config.KubeSchedulerConfiguration, name string, defaul
 		}
 		stated := defaults()
 		if raw, ok := profile.PluginConfig[at].Args.(*runtime.Unknown); ok {
-			strict, err := strictjson.UnmarshalStrict(raw.Raw, &stated)
-			if err = cmp.Or(err, errors.Join(strict...)); err != nil {
+			unknown, err := input.Decode(raw.Raw, "", &stated)
+			for _, key := range unknown {
+				err = errors.Join(err, key)
+			}
+			if err != nil {
 				return args, fmt.Errorf("the args of %s: %w", name, err)
 			}
 		}

@@ -302,7 +302,7 @@ func TestKoordinatorsConfigurationIsChecked(t *testing.T) {
 		"{delayEvictTime: -1s}":               "neither may be negative",
 		"{defaultQuotaGroupMax: {cpu: -1}}":   "max of cpu is -1",
 		"{hookPlugins: [{key: a}]}":           "load a Wasm plugin with the quota role instead",
-		"{monitorAllQuota: true}":             `unknown field "monitorAllQuota"`,
+		"{monitorAllQuota: true}":             `unknown key "monitorAllQuota"; did you mean "monitorAllQuotas"?`,
 		"{revokePodInterval: 'every minute'}": "invalid duration",
 	} {
 		_, err := prepare(t.Context(), newRig(t).options, configFile(t, `profiles:

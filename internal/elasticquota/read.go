@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"regexp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/inlay-scheduler/inlay/internal/input"
 )
 
 // Parent returns the parent's name, which only the root lacks.
@@ -61,9 +62,6 @@ func (q *ElasticQuota) Weight() corev1.ResourceList {
 	return q.Max()
 }
 
-// Parsing a quantity takes time in proportion to its exponent's value.
-var hugeExponent = regexp.MustCompile(`[0-9.][eE][-+]?0*[1-9][0-9]{2}`)
-
 // Resources reads an annotation that holds a resource list. An absent one gives nil.
 func (q *ElasticQuota) Resources(key string) (corev1.ResourceList, error) {
 	text := q.Annotations[key]
@@ -76,8 +74,9 @@ func (q *ElasticQuota) Resources(key string) (corev1.ResourceList, error) {
 	}
 	list := make(corev1.ResourceList, len(written))
 	for _, name := range slices.Sorted(maps.Keys(written)) {
-		var quantity resource.Quantity
-		if raw := written[name]; hugeExponent.Match(raw) || quantity.UnmarshalJSON(raw) != nil || quantity.Sign() < 0 {
+		raw := written[name]
+		quantity, err := input.Quantity(raw)
+		if err != nil || quantity.Sign() < 0 {
 			return nil, fmt.Errorf(`annotation %s gives %.64q as %.40s; write a quantity of 0 or more, such as "4" or "8Gi"`, key, name, raw)
 		}
 		list[name] = quantity

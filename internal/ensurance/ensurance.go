@@ -3,10 +3,12 @@
 package ensurance
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -106,12 +108,22 @@ func decode[Spec any](f *Findings, text []byte, strict bool) (string, Spec) {
 		Spec Spec `json:"spec"`
 	}
 	unknown, err := exactjson.UnmarshalStrict(text, &object, exactjson.DisallowUnknownFields)
+	// That decoder minds case, as the API server does. This one has the better messages.
+	var written struct{ Spec json.RawMessage }
+	_ = json.Unmarshal(text, &written)
+	misspelt, plainer := input.Decode(written.Spec, "spec", new(Spec))
 	if err != nil {
-		f.fail(specPath, "cannot be read: %.200s", err)
+		f.fail(specPath, "cannot be read: %.200s", cmp.Or(plainer, err))
 	}
 	for _, each := range unknown {
 		if strict && strings.Contains(each.Error(), `field "spec.`) {
-			f.fail(specPath, "has an %.120s; correct or remove it", each)
+			hint := ""
+			for _, key := range misspelt {
+				if strings.HasSuffix(each.Error(), strconv.Quote(key.Path)) {
+					hint = key.Hint
+				}
+			}
+			f.fail(specPath, "has an %.120s%s", each, cmp.Or(hint, "; correct or remove it"))
 		}
 	}
 	return object.Metadata.Name, object.Spec

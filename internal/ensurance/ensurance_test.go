@@ -51,7 +51,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 			ruleWith("name: A_b, actionName: evict"):                      "lower-case letters",
 			ruleWith("name: a, actionName: evict, strategy: preview"):     `did you mean "Preview"?`,
 			ruleWith("name: a, actionName: evict, avoidanceThreshold: 0"): "avoidanceThreshold is 0; write 1 to",
-			ruleWith("name: a, actionName: evict, restoreThreshold: two"): "cannot be read",
+			ruleWith("name: a, actionName: evict, restoreThreshold: two"): "restoreThreshold must be a number",
 			ruleWith("name: a, actionName: evict}, {name: a"):             "like an earlier rule's",
 
 			local:         "has 0 rules",
@@ -68,7 +68,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 			scope("scopeName: Priority, operator: NotIn, values: [high]"):       "a rising range",
 
 			"labelSelector: {matchLabels: {a: b}}, scopeselector: {}": `unknown field "spec.scopeselector"`,
-			"labelSelector: {matchLabel: {a: b}}":                     `unknown field "spec.labelSelector.matchLabel"`,
+			"labelSelector: {matchLabel: {a: b}}":                     `unknown field "spec.labelSelector.matchLabel"; did you mean "matchLabels"?`,
 		},
 		ActionKind: {
 			"coolDownSeconds: 0":                            "spec.coolDownSeconds is 0",

@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/inlay-scheduler/inlay/internal/cli"
 	"github.com/inlay-scheduler/inlay/internal/input"
 )
 
@@ -37,7 +38,7 @@ func NewCommand() *cobra.Command {
 		a      asker
 		file   string
 		asJSON bool
-		loader = clientcmd.NewDefaultClientConfigLoadingRules()
+		loader *clientcmd.ClientConfigLoadingRules
 	)
 	command := &cobra.Command{
 		Use:   "explain (POD | -f MANIFEST)",
@@ -54,13 +55,11 @@ func NewCommand() *cobra.Command {
 			if !asJSON {
 				return write(command.OutOrStdout(), reports)
 			}
-			encoder := json.NewEncoder(command.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			return encoder.Encode(map[string][]*Report{"pods": reports})
+			return cli.WriteJSON(command.OutOrStdout(), map[string][]*Report{"pods": reports})
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&loader.ExplicitPath, "kubeconfig", "", "the cluster's kubeconfig (default as for kubectl)")
+	loader = cli.Kubeconfig(flags)
 	flags.StringVarP(&a.namespace, "namespace", "n", "", "the pod's namespace (default as for kubectl)")
 	flags.StringVarP(&file, "filename", "f", "", "a manifest of pods or workloads to try without creating them; - for standard input")
 	flags.DurationVar(&a.timeout, "timeout", 30*time.Second, "how long to wait for the scheduler's answer")
@@ -68,8 +67,8 @@ func NewCommand() *cobra.Command {
 	return command
 }
 
-func (a *asker) run(ctx context.Context, loader clientcmd.ClientConfigLoader, file string, args []string) (reports []*Report, err error) {
-	var pods []*corev1.Pod
+func (a *asker) run(ctx context.Context, loader *clientcmd.ClientConfigLoadingRules, file string, args []string) (reports []*Report, err error) {
+	var pods []trial
 	if file != "" {
 		text, err := input.ReadFile(cmp.Or(map[string]string{"-": "/dev/stdin"}[file], file), maxManifestBytes)
 		if err != nil {
@@ -87,24 +86,23 @@ func (a *asker) run(ctx context.Context, loader clientcmd.ClientConfigLoader, fi
 		return []*Report{report}, err
 	}
 	for _, pod := range pods {
-		manifest, _ := json.Marshal(pod) // It has just been decoded.
+		manifest, _ := json.Marshal(pod.Pod) // It has just been decoded.
 		report, err := a.ask(ctx, cmp.Or(pod.Namespace, a.namespace), Question{Manifest: string(manifest)})
 		if err != nil {
-			return nil, fmt.Errorf("trying %s: %w", pod.Name, err)
+			return nil, fmt.Errorf("trying %.80q: %w", pod.Name, err)
+		}
+		for _, key := range pod.ignored {
+			report.Notes = append(report.Notes, "it was tried without the "+key.Error())
 		}
 		reports = append(reports, report)
 	}
 	return reports, nil
 }
 
-func (a *asker) connect(loader clientcmd.ClientConfigLoader) error {
-	settings := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loader, &clientcmd.ConfigOverrides{})
-	config, err := settings.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return errors.New("no cluster is configured; give --kubeconfig")
-	}
+func (a *asker) connect(loader *clientcmd.ClientConfigLoadingRules) error {
+	config, err := cli.Connection(loader)
 	if err == nil && a.namespace == "" {
-		a.namespace, _, err = settings.Namespace()
+		a.namespace, _, err = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loader, &clientcmd.ConfigOverrides{}).Namespace()
 	}
 	if err != nil {
 		return err

@@ -38,13 +38,27 @@ func TestAManifestsPodsComeWithoutTheirSecrets(t *testing.T) {
 	require.Equal(t, "one-", pods[1].Name)
 
 	for text, says := range map[string]string{
-		"kind: Service":                   "m.yaml has no Pod",
-		"kind: Pod\nmetadata: {name: p}":  "document 1: Pod p: it has no containers",
-		"kind: Service\n---\nkind: [Pod]": "document 2",
+		"kind: Service":                                "m.yaml has no Pod",
+		"kind: Pod\nmetadata: {name: p}":               `document 1: Pod "p": it has no containers`,
+		"kind: deployment":                             `but has the kind "deployment"; did you mean "Deployment"?`,
+		"Kind: Pod\nspec: {}":                          `unknown key "Kind"; did you mean "kind"?`,
+		"kind: Job\nspec: {templat: {}}":               `unknown key "templat"; did you mean "template"?`,
+		"kind: Pod\nspec: {container: []}":             `it has no containers, but the unknown key "spec.container"; did you mean "containers"?`,
+		"kind: Pod\nspec:\n\tcontainers: []":           "m.yaml line 3: it is indented with a tab",
+		"kind: Pod\nspec:\n\u00a0\u00a0containers: []": "m.yaml line 3: it is indented with no-break spaces",
+		"kind: Job\nspec: {template: {spec: {overhead: {cpu: '1e-999999999'}}}}": `spec.template.spec.overhead["cpu"]: "1e-999999999" is not a usable amount`,
+		"kind: Service\n---\nkind: [Pod]":                                        "document 2",
 	} {
 		_, err := podsIn("m.yaml", []byte(text))
 		require.ErrorContains(t, err, says)
 	}
+}
+
+func TestAnUnknownKeyInAPodIsReported(t *testing.T) {
+	pods, err := podsIn("m.yaml", []byte("kind: Pod\nspec: {containers: [{name: a, resource: {}}]}\nstatus: {new: 1}"))
+	require.NoError(t, err)
+	require.Len(t, pods[0].ignored, 1)
+	require.EqualError(t, pods[0].ignored[0], `unknown key "spec.containers[0].resource"; did you mean "resources"?`)
 }
 
 func FuzzManifest(f *testing.F) {

@@ -7,74 +7,124 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/inlay-scheduler/inlay/internal/input"
 )
 
 const maxManifestBytes = 4 << 20
 
-// A document is as much of any object as leads to its pods.
-type document struct {
-	Kind     string            `json:"kind"`
-	Metadata metav1.ObjectMeta `json:"metadata"`
-	Spec     json.RawMessage   `json:"spec"`
-	Items    []document        `json:"items"`
+const inSpec = "spec.template"
+
+// templates says where each kind has its pod.
+var templates = map[string]string{
+	"Pod": "", "CronJob": "spec.jobTemplate." + inSpec, "Job": inSpec,
+	"Deployment": inSpec, "StatefulSet": inSpec, "ReplicaSet": inSpec, "ReplicationController": inSpec, "DaemonSet": inSpec,
+}
+
+// A trial is a pod to ask about.
+type trial struct {
+	*corev1.Pod
+	// ignored keys are no error, because the cluster may be newer than this program.
+	ignored []input.UnknownKey
+}
+
+type manifest struct {
+	trials []trial
+	// otherKind is the first without pods, or else one that looks misspelt.
+	otherKind string
 }
 
 // podsIn returns a pod for each Pod and each workload with a pod template in a manifest. Other objects are passed over.
-func podsIn(file string, text []byte) (pods []*corev1.Pod, err error) {
+func podsIn(file string, text []byte) ([]trial, error) {
+	var m manifest
 	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), len(text)+1)
 	for n := 1; ; n++ {
-		var d document
-		if err = decoder.Decode(&d); errors.Is(err, io.EOF) {
+		var document json.RawMessage
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
 			break
+		} else if err != nil {
+			return nil, cmp.Or(input.Stray(file, text), fmt.Errorf("%s, document %d: %w", file, n, err))
 		}
-		if err == nil {
-			pods, err = d.appendPods(pods)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s, document %d: %w", file, n, err)
+		tree, _ := input.Tree(document) // Only an empty document is not JSON.
+		if err := m.add(tree); err != nil {
+			return nil, cmp.Or(input.OddIndent(file, text), fmt.Errorf("%s, document %d: %w", file, n, err))
 		}
 	}
-	if len(pods) == 0 {
-		return nil, fmt.Errorf("%s has no Pod, and no workload with a pod template", file)
+	switch {
+	case len(m.trials) > 0:
+		return m.trials, nil
+	case m.otherKind != "":
+		return nil, fmt.Errorf("%s has no Pod, and no workload with a pod template, but has the kind %.60q%s", file, m.otherKind, kindHint(m.otherKind))
 	}
-	return pods, nil
+	return nil, fmt.Errorf("%s has no object with a kind", file)
 }
 
-func (d document) appendPods(pods []*corev1.Pod) (_ []*corev1.Pod, err error) {
-	for _, item := range d.Items {
-		if pods, err = item.appendPods(pods); err != nil {
-			return nil, err
+func kindHint(kind string) string { return input.Hint(kind, slices.Sorted(maps.Keys(templates))) }
+
+func (m *manifest) add(tree any) error {
+	object, isObject := tree.(map[string]any)
+	if tree != nil && !isObject {
+		return errors.New("it is not an object with a kind")
+	}
+	items, _ := object["items"].([]any)
+	for _, item := range items {
+		if err := m.add(item); err != nil {
+			return err
 		}
 	}
+	meta := unstructured.Unstructured{Object: object}
+	kind, name := meta.GetKind(), cmp.Or(meta.GetName(), meta.GetGenerateName(), "unnamed")
+	path, hasPods := templates[kind]
+	switch {
+	case kind == "" && (object["spec"] != nil || object["kind"] != nil):
+		return missing(object, "kind", "kind that is a word")
+	case !hasPods:
+		if m.otherKind == "" || kindHint(kind) != "" {
+			m.otherKind = kind
+		}
+		return nil
+	}
+	t, err := readTemplate(object, path)
+	if err != nil {
+		return fmt.Errorf("%s %.80q: %w", kind, name, err)
+	}
+	t.Name, t.Namespace = name, meta.GetNamespace()
+	m.trials = append(m.trials, t)
+	return nil
+}
+
+func missing(object map[string]any, key, path string) error {
+	if written := input.Nearest(key, slices.Sorted(maps.Keys(object))); written != "" && written != key {
+		return fmt.Errorf("unknown key %q; did you mean %q?", written, key)
+	}
+	return fmt.Errorf("it has no %s", path)
+}
+
+func readTemplate(object map[string]any, path string) (trial, error) {
+	for key := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '.' }) {
+		inner, found := object[key].(map[string]any)
+		if !found {
+			return trial{}, missing(object, key, path)
+		}
+		object = inner
+	}
+	delete(object, "status")
+	data, _ := json.Marshal(object) // It has just been decoded.
 	pod := &corev1.Pod{}
-	switch d.Kind {
-	case "Pod":
-		pod.ObjectMeta, err = d.Metadata, json.Unmarshal(orEmpty(d.Spec), &pod.Spec)
-	case "Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "DaemonSet", "Job", "CronJob":
-		var spec struct {
-			Template    corev1.PodTemplateSpec
-			JobTemplate *struct {
-				Spec struct{ Template corev1.PodTemplateSpec }
-			}
-		}
-		if err = json.Unmarshal(orEmpty(d.Spec), &spec); spec.JobTemplate != nil {
-			spec.Template = spec.JobTemplate.Spec.Template
-		}
-		pod.ObjectMeta, pod.Spec = spec.Template.ObjectMeta, spec.Template.Spec
-	default:
-		return pods, nil
-	}
-	pod.Name, pod.Namespace = cmp.Or(d.Metadata.Name, d.Metadata.GenerateName, "unnamed"), d.Metadata.Namespace
+	ignored, err := input.Decode(data, path, pod)
 	if err == nil && len(pod.Spec.Containers) == 0 {
 		err = errors.New("it has no containers")
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s %s: %w", d.Kind, pod.Name, err)
+		if len(ignored) > 0 {
+			err = fmt.Errorf("%w, but the %w", err, ignored[0])
+		}
 	}
 	// These often hold secrets, and never bear on where a pod goes.
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
@@ -85,12 +135,5 @@ func (d document) appendPods(pods []*corev1.Pod) (_ []*corev1.Pod, err error) {
 	}
 	delete(pod.Annotations, corev1.LastAppliedConfigAnnotation)
 	pod.ManagedFields = nil
-	return append(slices.Clip(pods), pod), nil
-}
-
-func orEmpty(spec json.RawMessage) []byte {
-	if len(spec) == 0 {
-		return []byte("{}")
-	}
-	return spec
+	return trial{pod, ignored}, err
 }

@@ -22,12 +22,16 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, limit+1))
+	tooLarge := fmt.Errorf("%s is larger than the limit of %d MiB", path, limit>>20)
+	if info, err := file.Stat(); err == nil && info.Size() > limit {
+		return nil, tooLarge
+	}
+	data, err := io.ReadAll(io.LimitReader(file, limit+1)) // A pipe has no size.
 	if err != nil {
 		return nil, err
 	}
 	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, limit>>20)
+		return nil, tooLarge
 	}
 	fallback := unicode.UTF8.NewDecoder()
 	if !utf8.Valid(data) {
@@ -38,6 +42,9 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 	}
 	if bytes.IndexByte(data, 0) >= 0 {
 		return nil, fmt.Errorf("%s is not a text file; save it as UTF-8 text", path)
+	}
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")) {
+		return nil, fmt.Errorf("%s starts with a Markdown fence; remove the lines of backticks", path)
 	}
 	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
 	return bytes.ReplaceAll(data, []byte("\r"), []byte("\n")), nil
@@ -61,6 +68,14 @@ func Nearest(word string, candidates []string) string {
 		}
 	}
 	return best
+}
+
+// Hint returns the end of a message that suggests the Nearest candidate, or "".
+func Hint(word string, candidates []string) string {
+	if nearest := Nearest(word, candidates); nearest != "" {
+		return fmt.Sprintf("; did you mean %q?", nearest)
+	}
+	return ""
 }
 
 // distance counts insertions, deletions, changes and swaps of neighbours.

@@ -32,7 +32,7 @@ type yamlFile struct {
 
 // ParseYAML returns the top value of a file with one document.
 func ParseYAML(name string, data []byte) (Value, error) {
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder := yaml.NewDecoder(bytes.NewReader(AsYAML(data)))
 	var root *yaml.Node
 	for {
 		var document yaml.Node
@@ -53,15 +53,37 @@ func ParseYAML(name string, data []byte) (Value, error) {
 	}
 }
 
-func syntaxError(name string, data []byte, err error) error {
+// Stray looks in a file that does not parse for a cause that the parser would not name.
+func Stray(name string, data []byte) error {
+	isJSON := bytes.HasPrefix(bytes.TrimSpace(data), []byte("{"))
 	for i, line := range bytes.Split(data, []byte("\n")) {
 		code, _, _ := bytes.Cut(line, []byte("#"))
-		if bytes.HasPrefix(bytes.TrimLeft(code, " "), []byte("\t")) {
+		if bytes.HasPrefix(bytes.TrimLeft(code, " "), []byte("\t")) && !isJSON {
 			return Errorf(name, i+1, "it is indented with a tab; YAML needs plain spaces")
+		}
+		if bytes.HasPrefix(bytes.TrimSpace(code), []byte("//")) {
+			return Errorf(name, i+1, "it has a comment after //; remove it, or start it with #")
 		}
 		if bytes.ContainsRune(code, '\u00a0') {
 			return Errorf(name, i+1, "it has a no-break space; YAML needs plain spaces")
 		}
+	}
+	return nil
+}
+
+// OddIndent finds an indent of no-break spaces, which parses, but as part of a key.
+func OddIndent(name string, data []byte) error {
+	for i, line := range bytes.Split(data, []byte("\n")) {
+		if bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\u00a0")) {
+			return Errorf(name, i+1, "it is indented with no-break spaces; YAML needs plain spaces")
+		}
+	}
+	return nil
+}
+
+func syntaxError(name string, data []byte, err error) error {
+	if err := Stray(name, data); err != nil {
+		return err
 	}
 	cause := strings.TrimPrefix(err.Error(), "yaml: ")
 	if strings.HasPrefix(cause, "line ") {
@@ -142,8 +164,8 @@ func (v Value) read(fields Fields, strict bool) {
 			return
 		}
 		names := slices.Sorted(maps.Keys(fields))
-		if nearest := Nearest(value.Key, names); nearest != "" {
-			key.Fail("unknown key %.60q; did you mean %q?", value.Key, nearest)
+		if hint := Hint(value.Key, names); hint != "" {
+			key.Fail("unknown key %.60q%s", value.Key, hint)
 		} else if strict {
 			key.Fail("unknown key %.60q; the keys here are %s", value.Key, strings.Join(names, ", "))
 		}
@@ -161,17 +183,20 @@ func (v Value) OneOrMore(each func(Value)) {
 	}
 }
 
-// Text returns a single value as written.
+// Text returns a single value as written, or "" for null.
 func (v Value) Text() string {
 	if v.node.Kind != yaml.ScalarNode {
 		v.Fail("%s must be a single value", v.Key)
+	}
+	if v.empty() {
+		return ""
 	}
 	return strings.TrimSpace(v.node.Value)
 }
 
 // Int returns a whole number in a range.
 func (v Value) Int(low, high int64) int64 {
-	n, err := strconv.ParseInt(strings.ReplaceAll(v.Text(), "_", ""), 10, 64)
+	n, err := strconv.ParseInt(strings.ReplaceAll(strings.TrimSuffix(v.Text(), ".0"), "_", ""), 10, 64)
 	if err != nil || n < low || n > high {
 		v.Fail("%s is %.40q; write a whole number from %d to %d", v.Key, v.Text(), low, high)
 		return low

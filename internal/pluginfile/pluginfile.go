@@ -132,7 +132,7 @@ func ReadConfig(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, err := yaml.YAMLToJSONStrict(text)
+	config, err := yaml.YAMLToJSONStrict(input.AsYAML(text))
 	// This parser's messages give the line, and it refuses what would lose text: an empty file, a second document.
 	if _, unclear := input.ParseYAML(path, text); unclear != nil {
 		return nil, unclear

@@ -59,6 +59,9 @@ func TestConfigurationsAsPeopleSaveThem(t *testing.T) {
 		require.NoError(t, err, text)
 		require.Equal(t, `{"cap":9007199254740993}`, string(config))
 	}
+	config, err := ReadConfig(write(t, "c", `{"label": "example.com\/\ud83d\ude00"}`))
+	require.NoError(t, err)
+	require.Equal(t, `{"label":"example.com/😀"}`, string(config))
 	for text, says := range map[string]string{
 		"": "is empty", "a: 1\n---\nb: 2": "line 2: a second document", "a: 1\na: 2": "already set", "cap = 4": "must hold an object",
 	} {

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -144,14 +145,8 @@ func readMemory(v input.Value) int64 {
 	return (quantity.Value() + 1<<20 - 1) >> 20
 }
 
-// A long exponent would take minutes to compare.
-var plainQuantity = regexp.MustCompile(`^[0-9.]{1,24}[a-zA-Z]{0,2}$`)
-
 func parseQuantity(text string) (resource.Quantity, error) {
-	if !plainQuantity.MatchString(text) {
-		return resource.Quantity{}, resource.ErrFormatWrong
-	}
-	return resource.ParseQuantity(text)
+	return input.Quantity([]byte(strconv.Quote(text)))
 }
 
 func (r *profileReader) readNodes(group input.Value) {

@@ -58,7 +58,7 @@ func readQuotaGroups(list input.Value, level int) (groups []*quotaGroup) {
 
 // Only CPU comes in fractions. Where people write 8.000 for 8000, or 500m for half a card, a wrong reading would
 // go unnoticed.
-var looksFractional = regexp.MustCompile(`\.[0-9]*$|[num]$`)
+var looksFractional = regexp.MustCompile(`\.[0-9]*$|[num]$|[eE]-`)
 
 func readResources(mapping input.Value) corev1.ResourceList {
 	list, isWeight := corev1.ResourceList{}, mapping.Key == "weight"
@@ -69,7 +69,7 @@ func readResources(mapping input.Value) corev1.ResourceList {
 		switch {
 		case !plain && !strings.Contains(value.Key, "/") || len(validation.IsQualifiedName(value.Key)) > 0:
 			key.Fail("%.80q is not a resource; write one such as cpu, memory or %s", value.Key, elasticquota.GPUMilli)
-		case err != nil || name != corev1.ResourceCPU && !isWeight && looksFractional.MatchString(value.Text()):
+		case err != nil || quantity.Sign() < 0 || name != corev1.ResourceCPU && !isWeight && looksFractional.MatchString(value.Text()):
 			value.Fail("%s is %.40q; write an amount such as 8000 or 64Gi", name, value.Text())
 		case name == corev1.ResourceMemory && !isWeight && !quantity.IsZero() && quantity.CmpInt64(1<<20) < 0:
 			value.Fail("memory is %.40q; write an amount with its unit, such as 512Mi or 64Gi", value.Text())

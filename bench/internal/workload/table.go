@@ -72,8 +72,15 @@ func findHeader(data []byte, required []string) header {
 
 // readTable calls each for every row that is not blank.
 func readTable(file string, data []byte, required, optional []string, limit int, each func(*row)) error {
+	if len(bytes.TrimSpace(data)) == 0 {
+		return fmt.Errorf("%s is empty", file)
+	}
 	h := findHeader(data, required)
 	if len(h.missing) > 0 {
+		others := slices.DeleteFunc(slices.Clone(h.names), func(name string) bool { return slices.Contains(required, name) })
+		if written := input.Nearest(h.missing[0], others); written != "" {
+			return input.Errorf(file, h.line, "the header has column %.40q; did you mean %s?", written, h.missing[0])
+		}
 		return input.Errorf(file, h.line, "the header has no column %s; it needs %s", h.missing[0], strings.Join(required, ", "))
 	}
 	r := &row{file: file, columns: map[string]int{}}

@@ -70,7 +70,7 @@ func TestBadProfiles(t *testing.T) {
 		"pods:\n  - cpu: []":                     "p.yaml line 2: cpu is an empty list",
 		"pods:\n  - runFor: 5":                   `p.yaml line 2: runFor is "5"; write a duration with its unit`,
 		"seed:\u00a01\nnodes: []":                "p.yaml line 1: it has a no-break space",
-		"```yaml\nseed: 1":                       "p.yaml line 1: found character that cannot start any token",
+		"{\n // a\n \"seed\": 1}":                "p.yaml line 2: it has a comment after //",
 		"seed: 1\nseed: 2":                       `p.yaml line 2: "seed" appears twice`,
 		"seed: 1\n---\nseed: 2":                  "p.yaml line 2: a second document",
 		"seed: 1\nnodes: [\n  {a":                "p.yaml line ",
@@ -81,6 +81,16 @@ func TestBadProfiles(t *testing.T) {
 	_, err := LoadProfile("scale-9k")
 	require.EqualError(t, err, `profile "scale-9k" is neither a file nor one of `+strings.Join(ProfileNames(), ", "))
 	require.Contains(t, ProfileNames(), "scale-5k")
+}
+
+func TestAProfileAsAProgramWritesIt(t *testing.T) {
+	w, err := parseProfile("p", []byte(`{"nodes": {"count": 2.0, "cpu": 1.5E+00, "labels": {"example.com\/zone": null}}}`))
+	require.NoError(t, err)
+	require.Len(t, w.Nodes, 2)
+	require.EqualValues(t, 1500, w.Nodes[0].CPUMilli)
+	require.Equal(t, map[string]string{"example.com/zone": ""}, w.Nodes[0].Labels)
+	_, err = LoadProfile(write(t, "p.yaml", "```yaml\nseed: 1\n```"))
+	require.ErrorContains(t, err, "starts with a Markdown fence")
 }
 
 func TestAnchorsAndMerges(t *testing.T) {
@@ -119,21 +129,22 @@ func TestTracesAsPeopleSaveThem(t *testing.T) {
 
 func TestBadTraces(t *testing.T) {
 	for text, want := range map[string]string{
-		podsCSV + "p3,1,1,1,1500,":                          "pods.csv line 4: gpu_milli is 1500, but a share is at most 1000; ask for more cards with num_gpu",
-		podsCSV + "\np3,1,1,2,500,":                         "pods.csv line 5: gpu_milli is 500, but a pod with several cards takes them whole",
-		podsCSV + "p3,1,1,0,500,":                           "pods.csv line 4: num_gpu is 0 and gpu_milli is 500",
-		podsCSV + "p3,12.000,1,0,0,":                        `pods.csv line 4: cpu_milli is "12.000"; write a whole number in plain digits`,
-		podsCSV + "p3,12,000,1,0,0,T4":                      "pods.csv line 4: it has 7 cells, but the header has 6",
-		podsCSV + "Total,7000,12288,1,460,":                 `pods.csv line 4: name is "Total", which looks like a row of totals`,
-		podsCSV + "p3,1,2.6214E+05,0,0,":                    "pods.csv line 4: memory_mib is 2.6214E+05, which a spreadsheet may have rounded",
-		podsCSV + "p3,-1,1,0,0,":                            "pods.csv line 4: cpu_milli is -1, but it must be from 0 to",
-		podsCSV + "p3,1":                                    "pods.csv line 4: memory_mib is empty",
-		podsCSV + "p1,1,1,0,0,":                             `pods.csv line 4: name "p1" is on line 2 too`,
-		podsCSV + "\"p3,1,1,0,0,":                           `pods.csv line 4: extraneous or missing " in quoted-field`,
-		nodesCSV:                                            "pods.csv line 1: the header has no column name",
-		"":                                                  "pods.csv line 1: the header has no column name",
-		podsCSV[:strings.Index(podsCSV, "\n")]:              "pods.csv has a header but no rows",
-		strings.Replace(podsCSV, "gpu_spec", "gpu_spek", 1): `pods.csv line 1: the header has column "gpu_spek"; did you mean gpu_spec?`,
+		podsCSV + "p3,1,1,1,1500,":          "pods.csv line 4: gpu_milli is 1500, but a share is at most 1000; ask for more cards with num_gpu",
+		podsCSV + "\np3,1,1,2,500,":         "pods.csv line 5: gpu_milli is 500, but a pod with several cards takes them whole",
+		podsCSV + "p3,1,1,0,500,":           "pods.csv line 4: num_gpu is 0 and gpu_milli is 500",
+		podsCSV + "p3,12.000,1,0,0,":        `pods.csv line 4: cpu_milli is "12.000"; write a whole number in plain digits`,
+		podsCSV + "p3,12,000,1,0,0,T4":      "pods.csv line 4: it has 7 cells, but the header has 6",
+		podsCSV + "Total,7000,12288,1,460,": `pods.csv line 4: name is "Total", which looks like a row of totals`,
+		podsCSV + "p3,1,2.6214E+05,0,0,":    "pods.csv line 4: memory_mib is 2.6214E+05, which a spreadsheet may have rounded",
+		podsCSV + "p3,-1,1,0,0,":            "pods.csv line 4: cpu_milli is -1, but it must be from 0 to",
+		podsCSV + "p3,1":                    "pods.csv line 4: memory_mib is empty",
+		podsCSV + "p1,1,1,0,0,":             `pods.csv line 4: name "p1" is on line 2 too`,
+		podsCSV + "\"p3,1,1,0,0,":           `pods.csv line 4: extraneous or missing " in quoted-field`,
+		nodesCSV:                            "pods.csv line 1: the header has no column name",
+		"":                                  "pods.csv is empty",
+		strings.Replace(podsCSV, "cpu_milli", "cpu_mili", 1): `pods.csv line 1: the header has column "cpu_mili"; did you mean cpu_milli?`,
+		podsCSV[:strings.Index(podsCSV, "\n")]:               "pods.csv has a header but no rows",
+		strings.Replace(podsCSV, "gpu_spec", "gpu_spek", 1):  `pods.csv line 1: the header has column "gpu_spek"; did you mean gpu_spec?`,
 	} {
 		_, err := parsePods("pods.csv", []byte(text))
 		require.ErrorContains(t, err, want, text)

@@ -5,14 +5,14 @@ package podspec
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"maps"
-	"regexp"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	exactjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/inlay-scheduler/inlay/internal/input"
 )
 
 // A Template is a pod or a pod template, to be decoded from JSON.
@@ -138,16 +138,11 @@ func (a amounts) convert() corev1.ResourceList {
 	return list
 }
 
-// An amount is a quantity that is safe to compute with. That takes time in proportion to the exponent's value, and
-// nothing has parsed the quantities of a custom resource before a webhook does.
+// An amount is a quantity that is safe to compute with. Nothing has parsed those of a custom resource before a
+// webhook does.
 type amount struct{ resource.Quantity }
 
-var hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9][0-9]{2}`)
-
-func (a *amount) UnmarshalJSON(data []byte) error {
-	const longest = 64
-	if len(data) > longest || hugeExponent.Match(data) || a.Quantity.UnmarshalJSON(data) != nil {
-		return fmt.Errorf(`%.40s is not a usable amount; write one such as 2, "500m" or "8Gi"`, data)
-	}
-	return nil
+func (a *amount) UnmarshalJSON(data []byte) (err error) {
+	a.Quantity, err = input.Quantity(data)
+	return err
 }

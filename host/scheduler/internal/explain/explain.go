@@ -4,9 +4,7 @@ package explain
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"time"
 
@@ -25,6 +23,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
 	"github.com/inlay-scheduler/inlay/internal/explanation"
+	"github.com/inlay-scheduler/inlay/internal/input"
 )
 
 const (
@@ -103,18 +102,12 @@ func (s Service) answer(ctx context.Context, e *explanation.Explanation) {
 	}
 }
 
-// Parsing a quantity takes time in proportion to its exponent's value. Any of Unicode's spaces may surround it.
-var hugeExponent = regexp.MustCompile(`[":][\s\pZ\x85]*[-+]?[0-9.]+[eE][-+]?0*[1-9][0-9]{3,}[\s\pZ\x85]*[",}]`)
-
 func (s Service) pod(ctx context.Context, e *explanation.Explanation, report *explanation.Report) (*corev1.Pod, error) {
 	if e.Spec.Manifest == "" {
 		return s.Client.CoreV1().Pods(e.Namespace).Get(ctx, e.Spec.Pod, metav1.GetOptions{})
 	}
 	var written corev1.Pod
-	if hugeExponent.MatchString(e.Spec.Manifest) {
-		return nil, errors.New("the manifest has a number with an exponent of more than three digits")
-	}
-	if err := json.Unmarshal([]byte(e.Spec.Manifest), &written); err != nil {
+	if _, err := input.Decode([]byte(e.Spec.Manifest), "", &written); err != nil {
 		return nil, fmt.Errorf("the manifest is not a Pod: %w", err)
 	}
 	report.Pod = e.Namespace + "/" + written.Name

@@ -3,6 +3,7 @@
 package audit
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -62,6 +63,7 @@ type Auditor struct {
 	nodes      map[string]*node
 	placed     map[types.UID]*placement
 	namesCards bool
+	adopting   bool
 	// quotas are kept by name, and by the namespaces bound to them.
 	quotas, namespaces map[string]*quota
 	groups             map[string]*group
@@ -97,6 +99,15 @@ func New(nodes []*corev1.Node, namesCards bool) *Auditor {
 
 func (a *Auditor) report(format string, args ...any) {
 	a.Violations = append(a.Violations, fmt.Sprintf(format, args...))
+}
+
+// Adopt counts a pod that another scheduler has placed, perhaps under another configuration. It holds what its
+// allocation says, and nothing about it is a violation.
+func (a *Auditor) Adopt(pod *corev1.Pod) {
+	found := a.Violations
+	a.adopting = true
+	a.Observe(pod, false)
+	a.Violations, a.adopting = found, false
 }
 
 // Observe takes each version of each pod in the API's order.
@@ -203,7 +214,11 @@ func (a *Auditor) needs(pod *corev1.Pod, container *corev1.Container, row int, n
 				continue
 			}
 			memory, cores := expected(v, c, value)
-			if fields[2] != strconv.FormatInt(memory, 10) || fields[3] != strconv.FormatInt(cores, 10) {
+			if a.adopting {
+				// What cannot be read is taken for nothing.
+				memory, _ = strconv.ParseInt(fields[2], 10, 64)
+				cores, _ = strconv.ParseInt(fields[3], 10, 64)
+			} else if fields[2] != strconv.FormatInt(memory, 10) || fields[3] != strconv.FormatInt(cores, 10) {
 				a.report("pod %s asks for %d MiB and %d cores, and has %q", pod.Name, memory, cores, entry)
 			}
 			needs["slots of card "+c.ID], needs["memory of card "+c.ID], needs["cores of card "+c.ID] = 1, memory, cores
@@ -224,11 +239,15 @@ func (a *Auditor) needs(pod *corev1.Pod, container *corev1.Container, row int, n
 func expected(v vendor, c card, value func(corev1.ResourceName) (int64, bool)) (memory, cores int64) {
 	memory, _ = value(v.memory)
 	cores, stated := value(v.cores)
-	if !stated && (memory == 0 || v.count != "nvidia.com/gpu") {
+	nvidia, percent := v.count == "nvidia.com/gpu", int64(0)
+	if nvidia {
+		percent, _ = value("nvidia.com/gpumem-percentage")
+	}
+	if cores = min(cores, 100); !stated && (memory == 0 && percent%100 == 0 || !nvidia) {
 		cores = 100
 	}
 	if memory == 0 {
-		memory = c.Devmem
+		memory = c.Devmem * cmp.Or(percent, 100) / 100
 	}
 	if v.computeUnits {
 		cores = max(1, c.Devcore*cores/100)

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -64,4 +65,41 @@ func TestACardIsFreeOnlyOnceItsPodHasEnded(t *testing.T) {
 	a.Observe(whole("r"), false)
 	a.Observe(whole("q"), true)
 	require.Len(t, a.Violations, 2, "memory and cores, though the excess is over")
+}
+
+func TestMemoryInPercentIsAShareOfTheCard(t *testing.T) {
+	percent := func(amount string) testkit.Want {
+		return testkit.GPU(1, 0, -1).With("nvidia.com/gpumem-percentage", amount)
+	}
+	for _, c := range []struct {
+		want testkit.Want
+		row  string
+	}{
+		{percent("40"), "a,NVIDIA,400,0:;"},
+		{percent("100"), "a,NVIDIA,1000,100:;"},
+		{percent("0"), "a,NVIDIA,1000,100:;"},
+		{percent("40").With("nvidia.com/gpumem", "300"), "a,NVIDIA,300,0:;"},
+		{percent("40").With("nvidia.com/gpucores", "150"), "a,NVIDIA,400,100:;"},
+	} {
+		a := auditor()
+		a.Observe(placed("p", c.want, c.row), false)
+		require.Empty(t, a.Violations, c.row)
+	}
+
+	a := auditor()
+	a.Observe(placed("p", percent("40"), "a,NVIDIA,400,0:;"), false)
+	a.Observe(placed("q", percent("61"), "a,NVIDIA,600,0:;"), false)
+	require.Equal(t, []string{
+		`pod q asks for 610 MiB and 0 cores, and has "a,NVIDIA,600,0"`, "pod q takes memory of card a on node n to 1010 of 1000",
+	}, a.Violations)
+}
+
+func TestAnAdoptedPodHoldsWhatItsAllocationSays(t *testing.T) {
+	for memory, violations := range map[int64]int{700: 0, 701: 1} {
+		a := auditor()
+		a.Adopt(placed("theirs", testkit.GPU(1, 0, -1), "a,NVIDIA,300,0:;"))
+		a.Adopt(placed("faulty", testkit.GPU(1, 0, -1), ""))
+		a.Observe(placed("ours", testkit.GPU(1, memory, 0), fmt.Sprintf("a,NVIDIA,%d,0:;", memory)), false)
+		require.Len(t, a.Violations, violations)
+	}
 }

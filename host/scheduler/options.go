@@ -29,6 +29,8 @@ const (
 	defaultReclaimRate  = 10
 	defaultLockTimeout  = 5 * time.Minute
 	defaultGroupTimeout = time.Minute
+
+	mostReclaimRate = 1e6
 )
 
 // Options configures a scheduler. The zero value is usable.
@@ -127,8 +129,7 @@ func (o *Options) complete() error {
 	if !slices.Contains([]quota.Mode{quota.Off, quota.Preview, quota.On}, quota.Mode(o.QuotaReclaim)) {
 		return fmt.Errorf("--quota-reclaim is %.20q; write off, preview or on", o.QuotaReclaim)
 	}
-	const mostRate = 1e6
-	if o.QuotaReclaimDelay < 0 || !(o.QuotaReclaimRate >= 0 && o.QuotaReclaimRate <= mostRate) {
+	if o.QuotaReclaimDelay < 0 || !(o.QuotaReclaimRate >= 0 && o.QuotaReclaimRate <= mostReclaimRate) {
 		return fmt.Errorf("--quota-reclaim-delay is %v and --quota-reclaim-rate is %g, but neither may be negative, nor the rate above a million",
 			o.QuotaReclaimDelay, o.QuotaReclaimRate)
 	}

@@ -41,12 +41,16 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 	"github.com/inlay-scheduler/inlay/internal/recorder"
+	"github.com/inlay-scheduler/inlay/internal/stepping"
 )
 
 // Run schedules until ctx ends.
 func Run(ctx context.Context, client kubernetes.Interface, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if driver, ok := client.(stepping.Driver); ok {
+		return runStepped(ctx, driver, options)
+	}
 	s, err := prepare(ctx, options, "", options.CustomResources != nil)
 	if err != nil {
 		return err
@@ -93,6 +97,8 @@ type scheduler struct {
 	plugin   *plugin.Plugin
 	groups   *gang.Groups
 	upstream *upstream.Scheduler
+	// synced tells when Inlay's own parts have read the cluster.
+	synced []cache.InformerSynced
 }
 
 // A cluster is what a scheduler is connected to.
@@ -227,6 +233,7 @@ func (s *scheduler) takeOverLoop(ctx context.Context, c cluster) error {
 	}
 	synced = append(synced, s.groups.Follow(ctx, resources)...)
 	synced = append(synced, custom.Follow(ctx, resources, elasticquota.Resource, quotas), s.roster.Follow(resources, c.client.CoreV1()))
+	s.synced = synced
 
 	// Upstream asks for its first pod only once it leads, and waits only for its own handlers.
 	lead := sync.OnceValue(func() bool {

@@ -42,6 +42,13 @@ func New() *Client {
 	return &Client{Clientset: fake.NewSimpleClientset(), pods: newStore[corev1.Pod]("pods"), nodes: newStore[corev1.Node]("nodes")}
 }
 
+// PodVersion returns the resource version of the last change to any pod.
+func (c *Client) PodVersion() int {
+	c.pods.mu.Lock()
+	defer c.pods.mu.Unlock()
+	return c.pods.version()
+}
+
 // CoreV1 implements kubernetes.Interface.
 func (c *Client) CoreV1() typedcore.CoreV1Interface { return core{c.Clientset.CoreV1(), c} }
 

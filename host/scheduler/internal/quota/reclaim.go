@@ -42,6 +42,14 @@ func (b *Books) entitled(e *entry, held amounts) bool {
 	return victims.GetEntitled()
 }
 
+// Evicting reports whether any borrower that is being evicted for a pod is still there.
+func (b *Books) Evicting(uid types.UID) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	e := b.pods[uid]
+	return e != nil && slices.ContainsFunc(e.victims, func(victim types.UID) bool { return b.pods[victim] != nil })
+}
+
 // NextStep also returns the reason for a Hold.
 func (b *Books) NextStep(s *Standing) (Step, string) {
 	options := b.options.Reclaim

@@ -153,6 +153,8 @@ tasks:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzState ./plugins-wasm/qos
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzCheck ./internal/ensurance
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzTimeline ./bench/internal/workload
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzSnapshot ./bench/internal/snapshot
 
   clean:
     desc: Remove the binaries

@@ -26,6 +26,8 @@ type benchmark struct {
 	page                 pageMaker
 	profile, nodes, pods string
 	json                 bool
+	origin               origin
+	allowRealNodes       bool
 }
 
 type benchReport struct {
@@ -56,6 +58,7 @@ func benchCommand() *cobra.Command {
 	flags.StringSliceVar(&b.Rivals, "against", nil, "any of "+strings.Join(contest.Rivals, ", "))
 	flags.IntVar(&b.Rounds, "rounds", 0, "how often each scheduler runs (default 3 with --against, else 1)")
 	flags.StringVar(&b.Inlay.Policy, "policy", "", policyNames)
+	b.addClusterFlags(flags)
 	flags.BoolVar(&b.json, "json", false, "print one JSON document")
 	addPluginFlag(flags, &b.Inlay)
 	b.trials.add(flags)
@@ -91,11 +94,17 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	if err := contest.CheckRivals(b.Rivals); err != nil {
 		return err
 	}
+	if b.origin != (origin{}) {
+		return b.whatIf(ctx, out)
+	}
 	if b.Workload, err = b.load(); err != nil {
 		return err
 	}
 	if len(b.Workload.Nodes) == 0 || len(b.Workload.Pods) == 0 {
 		return fmt.Errorf("profile %s has no nodes or no pods, so there is nothing to time", b.Workload.Name)
+	}
+	if err := b.checkCluster(ctx); err != nil {
+		return err
 	}
 	if err := b.trials.apply(&b.Contest); err != nil {
 		return err

@@ -1,5 +1,5 @@
-// Package bench holds inlayctl's commands for simulating and measuring: sim, bench and pack. They drive the real
-// scheduler through a client.
+// Package bench holds inlayctl's commands for simulating and measuring: sim, bench, pack, replay and snapshot. They drive
+// the real scheduler through a client.
 package bench
 
 import (
@@ -26,7 +26,8 @@ import (
 // Commands returns the commands. They must be added to the program's root command, because some run the program
 // again with one of the hidden ones.
 func Commands() []*cobra.Command {
-	return append(contest.Commands(), controlplane.Command(), simCommand(), benchCommand(), withProfile(packCommand()))
+	return append(contest.Commands(), controlplane.Command(), simCommand(), benchCommand(), withProfile(packCommand()),
+		withProfile(replayCommand()), snapshotCommand())
 }
 
 const policyNames = "pack, fgd, bestfit, binpack, spread or random"

@@ -8,14 +8,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
-	"github.com/inlay-scheduler/inlay/bench/internal/contest"
 	"github.com/inlay-scheduler/inlay/bench/internal/packing"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
@@ -122,21 +120,9 @@ func sameFile(a, b string) bool {
 }
 
 func (p *packer) measure(ctx context.Context, trace *workload.Trace) ([]packing.Result, error) {
-	// With no policy named, a user's device plugin is given no configuration.
-	policies, unnamed := p.policies, "pack"
-	if len(policies) == 0 {
-		policies = []string{""}
-	}
-	if plugins := p.inlay.Plugins; len(plugins) > 0 {
-		unnamed = filepath.Base(plugins[0])
-	}
-	options := make([]scheduler.Options, len(policies))
-	for i, policy := range policies {
-		options[i] = p.inlay
-		options[i].Policy = strings.TrimSpace(policy)
-		if err := contest.Preflight(ctx, options[i]); err != nil {
-			return nil, err
-		}
+	options, unnamed, err := policyOptions(ctx, p.inlay, p.policies)
+	if err != nil {
+		return nil, err
 	}
 	var results []packing.Result
 	for _, o := range options {

@@ -48,10 +48,7 @@ func checkReport(command *cobra.Command, path string) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("--report: %s is not a plain file; name one such as report.html", path)
 	}
-	if command.Flags().Changed("snapshot") {
-		return errors.New("--report draws timed runs, and --snapshot times nothing; use --json")
-	}
-	for _, name := range []string{"nodes", "pods", "profile", "kubeconfig", "placements", "cpu-profile", "heap-profile"} {
+	for _, name := range []string{"nodes", "pods", "profile", "kubeconfig", "snapshot", "placements", "cpu-profile", "heap-profile"} {
 		if flag := command.Flags().Lookup(name); flag != nil && flag.Changed {
 			if other := flag.Value.String(); sameFile(other, path) || filepath.Clean(other) == filepath.Clean(path) {
 				return fmt.Errorf("--report would overwrite %s, the file of --%s; choose another", other, name)

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,7 @@ type simulation struct {
 	noScheduler, noManager bool
 	inlay                  scheduler.Options
 	interval               time.Duration
+	origin                 origin
 	// These reach the daemons as they were written.
 	gates, schedulerFlags []string
 }
@@ -50,6 +52,9 @@ func simCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) > 0 && command.ArgsLenAtDash() != 0 {
 				return fmt.Errorf("sim takes no argument such as %.60q; name a profile with --profile, and put the scheduler's flags after --", args[0])
+			}
+			if s.origin.file != "" && !command.Flags().Changed("profile") {
+				s.profile = "empty"
 			}
 			s.schedulerFlags = args
 			ctx := command.Context()
@@ -73,6 +78,7 @@ func simCommand() *cobra.Command {
 	flags.StringVar(&s.inlay.MetricsAddress, "metrics-bind-address", "", "where to serve HAMi's gauges")
 	flags.StringSliceVar(&s.gates, "feature-gates", nil, "gates for the scheduler and the manager, as NAME=true")
 	flags.DurationVar(&s.interval, "collect-interval", time.Second, "the time between the simulated nodes' QoS samples")
+	s.origin.addFlags(flags)
 	addPluginFlag(flags, &s.inlay)
 	return command
 }
@@ -121,6 +127,10 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	if s.inlay.Plugins = others; s.noScheduler && (len(s.inlay.Plugins)+len(s.schedulerFlags) > 0 || s.inlay.Policy != "") {
 		return errors.New("--plugin, --policy and the flags after -- are for the scheduler, which --no-scheduler leaves out")
 	}
+	_, start, err := s.origin.load(ctx, w)
+	if err != nil {
+		return err
+	}
 	gates, err := s.managerGates()
 	if err != nil {
 		return err
@@ -151,13 +161,14 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	display.Begin("starting the control plane", 0)
 	options := contest.ClusterOptions(w)
 	options.RunPods, options.Controllers = true, true
+	options.Large = options.Large || len(start.Nodes) > contest.LargeNodes
 	cluster, err := controlplane.Start(ctx, cancel, options)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
 
-	display.Begin("creating nodes and pods", len(w.Nodes)+len(w.Pods)+len(w.Quotas))
+	display.Begin("creating nodes and pods", len(w.Nodes)+len(w.Pods)+len(w.Quotas)+start.Objects())
 	if _, err = w.CreateNodes(ctx, cluster.Client, display.Step); err == nil {
 		err = w.CreatePods(ctx, cluster.Client, scheduler.DefaultName, display.Step)
 	}
@@ -166,6 +177,9 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	}
 	if err == nil {
 		err = w.QoS.Create(ctx, cluster.Dynamic)
+	}
+	if err == nil {
+		_, err = start.Restore(ctx, cluster.Client, cluster.Dynamic, display.Step)
 	}
 	// The profile has been checked already, so its objects are spared the webhooks.
 	var manager *process.Child
@@ -214,9 +228,9 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	}
 	defer os.Remove(s.kubeconfig)
 	display.Printf("Ready in %.1f s with %d nodes and %d pods. Ctrl-C stops it.\n\n  kubectl --kubeconfig %q get nodes,pods -o wide\n",
-		time.Since(started).Seconds(), len(w.Nodes), len(w.Pods), s.kubeconfig)
+		time.Since(started).Seconds(), len(w.Nodes)+len(start.Nodes), len(w.Pods)+len(start.Pods), s.kubeconfig)
 	display.Printf("The dashboard is at http://%s/", listener.Addr())
-	page := dashboard.Dashboard{Name: "simulation: " + w.Name, Client: cluster.Client, Dynamic: cluster.Dynamic, Plugins: s.inlay.Plugins}
+	page := dashboard.Dashboard{Name: "simulation: " + cmp.Or(s.origin.file, w.Name), Client: cluster.Client, Dynamic: cluster.Dynamic, Plugins: s.inlay.Plugins}
 	go func() { cancel(page.Serve(ctx, listener)) }()
 	cancel(simqos.Run(klog.NewContext(ctx, logger), cluster.Client, cluster.Dynamic, module, s.interval, w.Events))
 	return context.Cause(ctx)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 )
 
 // trialFlags say how long a benchmark's backlog or chaos lasts, and where the scheduler's profiles go.
@@ -39,6 +40,17 @@ func (t *trialFlags) apply(c *contest.Contest) error {
 	}
 	c.Profile = t.cpuProfile != "" || t.heapProfile != ""
 	return nil
+}
+
+// refuseTrials is for a cluster that is not the profile's own, in which a flag has asked to run.
+func refuseTrials(w *workload.Workload, flag string) error {
+	trial := "chaos"
+	if w.Backlog != nil {
+		trial = "a backlog"
+	} else if w.Chaos == nil {
+		return nil
+	}
+	return fmt.Errorf("profile %s asks for %s, which needs a cluster of its own; leave out %s, or take another profile", w.Name, trial, flag)
 }
 
 // run holds a contest. The profiles' files are opened first, so that a wrong path costs no run.

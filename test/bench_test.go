@@ -110,11 +110,16 @@ func TestBadInputGetsOneMessage(t *testing.T) {
 		"no cluster is configured; give --kubeconfig":               {"quota"},
 		"exists and is not a simulation's kubeconfig":               {"sim", "--write-kubeconfig", precious},
 	} {
-		stdout, stderr, err := inlayctl(t, args...)
-		require.Error(t, err)
-		require.Empty(t, stdout)
-		require.Contains(t, stderr, want)
-		require.Equal(t, 1, strings.Count(stderr, "\n"), stderr)
+		requireRefusal(t, want, args...)
 	}
 	require.FileExists(t, precious)
+}
+
+func requireRefusal(t *testing.T, want string, args ...string) {
+	t.Helper()
+	stdout, stderr, err := inlayctl(t, args...)
+	require.Error(t, err)
+	require.Empty(t, stdout)
+	require.Contains(t, stderr, want)
+	require.Equal(t, 1, strings.Count(stderr, "\n"), stderr)
 }

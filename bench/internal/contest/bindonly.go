@@ -24,7 +24,7 @@ func bindAll(ctx context.Context, client kubernetes.Interface, events events.Eve
 	if err != nil {
 		return err
 	}
-	pods, err := client.CoreV1().Pods(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{})
+	pods, err := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func bindAll(ctx context.Context, client kubernetes.Interface, events events.Eve
 	for i, binding := range plan {
 		group.Go(func() error {
 			defer events.Eventf(&pods.Items[i], nil, corev1.EventTypeNormal, "Scheduled", "Binding", "Assigned to %s", binding.Target.Name)
-			return client.CoreV1().Pods(metav1.NamespaceDefault).Bind(groupCtx, binding, metav1.CreateOptions{})
+			return client.CoreV1().Pods(pods.Items[i].Namespace).Bind(groupCtx, binding, metav1.CreateOptions{})
 		})
 	}
 	if err := group.Wait(); ctx.Err() == nil && err != nil {

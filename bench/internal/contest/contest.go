@@ -4,7 +4,6 @@ package contest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -27,6 +26,9 @@ import (
 
 // A Contest is a workload and who runs it.
 type Contest struct {
+	// Kubeconfig, if set, names an existing cluster to run in.
+	Kubeconfig string
+
 	Workload *workload.Workload
 	Engine   Engine
 	Rivals   []string
@@ -120,18 +122,11 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	c.Display.Begin(label+": starting a cluster", 0)
-	arena, err := c.Engine.start(ctx, cancel, w)
+	arena, err := c.start(ctx, cancel, w)
 	if err != nil {
 		return run, err
 	}
-	defer func() {
-		// A client's error is only the symptom if a process has died.
-		if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(cause, context.Canceled) {
-			err = cause
-		}
-		cancel(nil)
-		err = errors.Join(err, arena.stop())
-	}()
+	defer func() { err = arena.leave(ctx, cancel, err) }()
 
 	c.Display.Begin(label+": creating nodes and pods", len(w.Nodes)+len(w.Pods)+len(w.Quotas))
 	nodes, err := w.CreateNodes(ctx, arena.client, c.Display.Step)
@@ -196,15 +191,7 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 		Violations: len(auditor.Violations), Examples: auditor.Violations,
 		CPUSeconds: usage.CPU.Seconds(), PeakMemoryMiB: usage.PeakMiB, QoS: protected,
 	}
-	if seen.bound > 0 {
-		run.StartSeconds = seen.first.Sub(started).Seconds()
-	}
-	for _, at := range seen.bindings {
-		run.Waits = append(run.Waits, at.Sub(started))
-	}
-	if seen.last.After(seen.first) {
-		run.PodsPerSecond = float64(seen.bound-1) / seen.last.Sub(seen.first).Seconds()
-	}
+	seen.time(&run, started)
 	return run, nil
 }
 

@@ -44,7 +44,7 @@ func CheckRivals(names []string) error {
 }
 
 // runRival schedules until ctx ends.
-func runRival(ctx context.Context, name string, client kubernetes.Interface, withEvents bool) error {
+func runRival(ctx context.Context, name string, client kubernetes.Interface, withEvents bool, options ...upstream.Option) error {
 	recorders := recorder.Silent
 	if withEvents {
 		var err error
@@ -57,7 +57,7 @@ func runRival(ctx context.Context, name string, client kubernetes.Interface, wit
 	}
 	// With no options this is upstream's default profile, node sampling included.
 	factory := upstream.NewInformerFactory(client, 0, nil)
-	sched, err := upstream.New(ctx, client, factory, nil, recorders)
+	sched, err := upstream.New(ctx, client, factory, nil, recorders, options...)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func Commands() []*cobra.Command {
 		},
 	}
 	rival.Flags().BoolVar(&withEvents, "events", false, "")
-	commands := []*cobra.Command{rival, scheduler.NewCommand(), manager.NewCommand()}
+	commands := []*cobra.Command{rival, lodger(), scheduler.NewCommand(), manager.NewCommand()}
 	for _, command := range commands {
 		command.Hidden = true
 		command.PreRun = func(*cobra.Command, []string) { process.ExitWithParent(func() {}) }

@@ -3,6 +3,7 @@ package contest
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -43,10 +44,22 @@ type arena struct {
 	subject process.Subject
 }
 
+// leave ends a run that has come to err, and returns the error to report.
+func (a *arena) leave(ctx context.Context, cancel context.CancelCauseFunc, err error) error {
+	// A client's error is only the symptom if a process has died.
+	if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(cause, context.Canceled) {
+		err = cause
+	}
+	cancel(nil)
+	return errors.Join(err, a.stop())
+}
+
+// LargeNodes is the size above which a control plane is large.
+const LargeNodes = 500
+
 // ClusterOptions returns what a workload needs of a control plane.
 func ClusterOptions(w *workload.Workload) controlplane.Options {
-	const largeNodes = 500
-	return controlplane.Options{RunPods: w.Finishes(), HandOver: w.HandOver != hami.HandOverNone, Large: len(w.Nodes) > largeNodes}
+	return controlplane.Options{RunPods: w.Finishes(), HandOver: w.HandOver != hami.HandOverNone, Large: len(w.Nodes) > LargeNodes}
 }
 
 func (e Engine) start(ctx context.Context, cancel context.CancelCauseFunc, w *workload.Workload) (*arena, error) {

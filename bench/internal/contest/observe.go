@@ -104,6 +104,26 @@ type observation struct {
 	bindings        []time.Time
 }
 
+func (o *observation) bind(now time.Time) {
+	if o.bound++; o.bound == 1 {
+		o.first = now
+	}
+	o.last, o.bindings = now, append(o.bindings, now)
+}
+
+// time fills in a run's speed and waits.
+func (o *observation) time(run *Run, started time.Time) {
+	if o.bound > 0 {
+		run.StartSeconds = o.first.Sub(started).Seconds()
+	}
+	for _, at := range o.bindings {
+		run.Waits = append(run.Waits, at.Sub(started))
+	}
+	if o.last.After(o.first) {
+		run.PodsPerSecond = float64(o.bound-1) / o.last.Sub(o.first).Seconds()
+	}
+}
+
 // observe follows a run until every pod is bound or refused, and every pod that ends by itself has.
 func observe(ctx context.Context, feed *Feed, pods int, step func()) (*observation, error) {
 	o := &observation{}
@@ -137,10 +157,7 @@ func observe(ctx context.Context, feed *Feed, pods int, step func()) (*observati
 			step()
 		}
 		if is.bound && !was.bound {
-			if o.bound++; o.bound == 1 {
-				o.first = now
-			}
-			o.last, o.bindings = now, append(o.bindings, now)
+			o.bind(now)
 		}
 		if is.running && !was.running {
 			running++

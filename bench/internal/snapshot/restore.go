@@ -1,0 +1,76 @@
+package snapshot
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/inlay-scheduler/inlay/bench/internal/workload"
+)
+
+// Objects is how often Restore calls its step.
+func (s *Snapshot) Objects() int {
+	return len(s.Namespaces) + len(s.PriorityClasses) + len(s.Nodes) + len(s.Pods) + len(s.ResourceQuotas) + len(s.Quotas)
+}
+
+// Restore creates what With has returned in an empty cluster, and returns the quotas as stored.
+func (s *Snapshot) Restore(ctx context.Context, client kubernetes.Interface, custom dynamic.Interface, step func()) ([]*unstructured.Unstructured, error) {
+	core := client.CoreV1()
+	err := createAll(ctx, "namespace", s.Namespaces, step, core.Namespaces().Create)
+	if err == nil {
+		err = createAll(ctx, "priority class", s.PriorityClasses, step, client.SchedulingV1().PriorityClasses().Create)
+	}
+	if err == nil {
+		err = createAll(ctx, "node", s.Nodes, step, core.Nodes().Create)
+	}
+	if err == nil {
+		err = createAll(ctx, "pod", s.Pods, step, func(ctx context.Context, pod *corev1.Pod, options metav1.CreateOptions) (*corev1.Pod, error) {
+			return core.Pods(pod.Namespace).Create(ctx, pod, options)
+		})
+	}
+	if err == nil {
+		err = createAll(ctx, "ResourceQuota", s.ResourceQuotas, step, func(ctx context.Context, q *corev1.ResourceQuota, options metav1.CreateOptions) (*corev1.ResourceQuota, error) {
+			return core.ResourceQuotas(q.Namespace).Create(ctx, q, options)
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return (&workload.Workload{Quotas: s.Quotas}).CreateQuotas(ctx, custom, step)
+}
+
+// createAll leaves alone what every cluster has, such as the default namespace.
+func createAll[T metav1.Object](parent context.Context, what string, objects []T, step func(), create func(context.Context, T, metav1.CreateOptions) (T, error)) error {
+	const writers = 32
+	// Admission refuses a pod until it has seen its priority class and its namespace's service account.
+	patience := wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Steps: 10}
+	group, ctx := errgroup.WithContext(parent)
+	group.SetLimit(writers)
+	for i := 0; i < len(objects) && ctx.Err() == nil; i++ {
+		group.Go(func() error {
+			defer step()
+			err := retry.OnError(patience, apierrors.IsForbidden, func() error {
+				_, err := create(ctx, objects[i], metav1.CreateOptions{})
+				return err
+			})
+			if err != nil && !apierrors.IsAlreadyExists(err) {
+				return fmt.Errorf("creating the snapshot's %s %.80q: %w", what, key(objects[i]), err)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return parent.Err()
+}

@@ -1,0 +1,122 @@
+package workload
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/inlay-scheduler/inlay/internal/input"
+)
+
+// Limits on a trace's times and priorities.
+const (
+	// maxSeconds lets Unix times in, but not Unix times in milliseconds.
+	maxSeconds  = 10_000_000_000
+	MaxPriority = 1_000_000_000
+)
+
+// Never stands for a time or a duration that a trace does not give.
+const Never = -1
+
+// A Life is what a trace says of a pod besides its size. Times are in seconds.
+type Life struct {
+	Arrives int64
+	// RunsFor counts from the pod's start. Leaves is set instead for a pod that the traced cluster never started.
+	RunsFor, Leaves int64
+	Priority        int32
+	// Tenant is its quota column, or else its class of service. Quota is the same if there is such a quota.
+	Tenant, Quota string
+}
+
+// A Timeline is a trace with times.
+type Timeline struct {
+	Trace
+	// Lives is in the order of Pods.
+	Lives []Life
+	// Start and End are the first and the last time in the file.
+	Start, End int64
+}
+
+// Tenancy says what a trace's names mean.
+type Tenancy struct {
+	// Priorities is by class of service, in lower case.
+	Priorities map[string]int32
+	// Quotas has every quota, and whether it takes pods.
+	Quotas map[string]bool
+}
+
+// LoadTimeline reads two CSV files.
+func LoadTimeline(nodesFile, podsFile string, tenancy Tenancy) (*Timeline, error) {
+	nodes, err := input.ReadFile(nodesFile, maxTableBytes)
+	if err != nil {
+		return nil, err
+	}
+	pods, err := input.ReadFile(podsFile, maxTableBytes)
+	if err != nil {
+		return nil, err
+	}
+	t, err := parseTimeline(podsFile, pods, tenancy)
+	if err == nil {
+		t.Nodes, err = parseNodes(nodesFile, nodes)
+	}
+	return t, err
+}
+
+func parseTimeline(file string, data []byte, tenancy Tenancy) (t *Timeline, err error) {
+	t = &Timeline{Start: maxSeconds}
+	if t.Pods, err = parsePods(file, data); err != nil {
+		return nil, err
+	}
+	required, optional := []string{"name", "creation_time", "deletion_time"}, []string{"scheduled_time", "qos", "quota", "priority"}
+	return t, readTable(file, data, required, optional, MaxPods, func(r *row) {
+		life := t.readTimes(r)
+		tenancy.read(r, &life)
+		t.Lives = append(t.Lives, life)
+	})
+}
+
+func (t *Timeline) readTimes(r *row) Life {
+	life := Life{Arrives: r.number("creation_time", maxSeconds), RunsFor: Never, Leaves: Never}
+	last, lastColumn := life.Arrives, "creation_time"
+	next := func(column string) (elapsed int64, given bool) {
+		if r.text(column) == "" {
+			return 0, false
+		}
+		at := r.number(column, maxSeconds)
+		if at < last {
+			r.fail("%s is %d, which is before the %s of %d", column, at, lastColumn, last)
+		}
+		elapsed, last, lastColumn = at-last, at, column
+		return elapsed, true
+	}
+	_, recordsStarts := r.columns["scheduled_time"]
+	_, started := next("scheduled_time")
+	if ran, ended := next("deletion_time"); ended && (started || !recordsStarts) {
+		life.RunsFor = ran
+	} else if ended {
+		life.Leaves = last
+	}
+	t.Start, t.End = min(t.Start, life.Arrives), max(t.End, last)
+	return life
+}
+
+func (t Tenancy) read(r *row, life *Life) {
+	class, quota := strings.ToLower(r.text("qos")), strings.ToLower(r.text("quota"))
+	priority, known := t.Priorities[class]
+	if r.text("priority") != "" {
+		priority = int32(r.number("priority", MaxPriority))
+	} else if class != "" && !known {
+		r.fail("qos is %.40q, which is none of %s; give it a priority with --priorities", r.text("qos"), strings.Join(slices.Sorted(maps.Keys(t.Priorities)), ", "))
+	}
+	if life.Priority, life.Tenant = priority, class; quota != "" {
+		life.Tenant = quota
+	}
+	switch takesPods, exists := t.Quotas[life.Tenant]; {
+	case takesPods:
+		life.Quota = life.Tenant
+	case exists:
+		r.fail("quota %s has children, and only those take pods; name one of them", life.Tenant)
+	case quota != "" && len(t.Quotas) > 0:
+		r.fail("quota is %.60q, but the profile has no such quota; add it, or leave the cell empty", r.text("quota"))
+	}
+}

@@ -91,14 +91,24 @@ type pass struct {
 }
 
 // Instrument returns the metered form of a module whose memory starts with at most maxPages pages.
-// Custom sections are dropped.
+// Custom sections are dropped, and the jumps of a module built by Go are made direct.
 func Instrument(module []byte, maxPages uint32) ([]byte, error) {
 	contents, err := split(module)
 	if err != nil {
 		return nil, err
 	}
+	if direct := untangle(contents, maxPages); direct != nil {
+		// The copies may take it past a limit, and an error is to describe the module as it was given.
+		if result, err := rewrite(direct, maxPages); err == nil {
+			return result, nil
+		}
+	}
+	return rewrite(contents, maxPages)
+}
+
+func rewrite(contents map[byte][]byte, maxPages uint32) ([]byte, error) {
 	p := &pass{maxPages: maxPages}
-	result := append(make(buffer, 0, len(module)+len(module)/2), header...)
+	result := append(make(buffer, 0, 2*len(contents[sectionCode])+len(contents[sectionData])), header...)
 	for _, section := range sections {
 		content, present := contents[section.id]
 		if !present {

@@ -2,6 +2,7 @@ package meter
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -113,6 +114,7 @@ func TestTablesCannotGrowPastTheLimit(t *testing.T) {
 func FuzzInstrument(f *testing.F) {
 	f.Add(wasmtest.Module{Call: wasmtest.Forever()}.Bytes())
 	f.Add(wasmtest.Module{Helper: []byte{opCall, 3}, Start: true}.Bytes())
+	f.Add(tangled(rand.New(rand.NewPCG(1, 1)), 6))
 	for _, name := range []string{"fac.0", "loop.0", "br_table.0", "bulk.1", "call_indirect.0", "simd_lane.0", "table_grow.0", "select.0", "if.0"} {
 		wasm, err := os.ReadFile(filepath.Join(specDir(f), name+".wasm"))
 		require.NoError(f, err)

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	upstream "k8s.io/kubernetes/pkg/scheduler"
@@ -211,6 +212,24 @@ func TestPreferencesChangeTheChoice(t *testing.T) {
 	tolerant.Spec.Tolerations = []corev1.Toleration{{Key: "spot", Operator: corev1.TolerationOpExists}}
 	require.Equal(t, "a-tainted", r.placed(tolerant).Spec.NodeName)
 	require.Equal(t, "a-tainted", r.placed(Pod("last-resort", GPU(4, 0, -1))).Spec.NodeName)
+}
+
+func TestAPreferenceDoesNotOverruleResourcesThatOnlyUpstreamCounts(t *testing.T) {
+	const rdma = "example.com/rdma"
+	equipped, zoned := Node("equipped", "T4", 4), Node("zoned", "T4", 4)
+	equipped.Status.Allocatable[rdma], zoned.Labels[corev1.LabelTopologyZone] = resource.MustParse("1"), "z"
+	picky := func(name string) *corev1.Pod {
+		pod := Pod(name, GPU(1, 1000, 10).With(rdma, "1"))
+		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 1, Preference: nodesIn("z").NodeSelectorTerms[0]}},
+		}}
+		return pod
+	}
+	r := newRig(t, equipped, zoned).start()
+	require.Equal(t, "equipped", r.placed(picky("first")).Spec.NodeName)
+	// A new scheduler has yet to learn that the first winner can fail.
+	r.stop()
+	r.start().refused(picky("second"), "2 Insufficient "+rdma)
 }
 
 func TestTheFrameworkPluginIsCorrectWithoutTheShortCut(t *testing.T) {

@@ -45,6 +45,8 @@ type Plugin struct {
 
 	// latest is the attempt that began last. The failure handler is given no cycle state to find it in.
 	latest atomic.Pointer[attempt]
+	// cautious counts down from cautiousPods.
+	cautious atomic.Int32
 }
 
 var (

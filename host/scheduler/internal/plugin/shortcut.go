@@ -28,28 +28,14 @@ func (p *Plugin) ShortCut(original SchedulePod, eligible sets.Set[string]) Sched
 		if info.Attempts > 1 {
 			state.Write(repeatKey, &cycle{})
 		}
-		if !eligible.Has(profile.ProfileName()) || state.IsPodGroupSchedulingCycle() || hasPreferences(info.Pod) {
+		if !eligible.Has(profile.ProfileName()) || state.IsPodGroupSchedulingCycle() {
 			return original(ctx, profile, state, info)
+		}
+		if hasPreferences(info.Pod) {
+			return p.withPreferences(ctx, original, profile, state, info)
 		}
 		return p.schedule(ctx, profile, state, info.Pod)
 	}
-}
-
-func hasPreferences(pod *corev1.Pod) bool {
-	if a := pod.Spec.Affinity; a != nil {
-		if a.NodeAffinity != nil && len(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
-			a.PodAffinity != nil && len(a.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
-			a.PodAntiAffinity != nil && len(a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
-			return true
-		}
-	}
-	// A claim may list devices in order of preference.
-	return len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, IsSoft)
-}
-
-// IsSoft reports whether a constraint is only a preference.
-func IsSoft(c corev1.TopologySpreadConstraint) bool {
-	return c.WhenUnsatisfiable == corev1.ScheduleAnyway
 }
 
 func (p *Plugin) schedule(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *corev1.Pod) (result scheduler.ScheduleResult, err error) {

@@ -39,6 +39,9 @@ func (q *queue) Len() int           { return len(q.candidates) }
 func (q *queue) Less(i, j int) bool { return q.candidates[i].beats(q.candidates[j]) }
 func (q *queue) Swap(i, j int)      { q.candidates[i], q.candidates[j] = q.candidates[j], q.candidates[i] }
 
+// AcceptsAny reports whether there is a node that no plugin refused.
+func (k Ranking) AcceptsAny() bool { return k.r != nil && len(k.r.accepted) > 0 }
+
 // Accepted yields the nodes that no plugin refused with their scores, best first and then by name. The first
 // usually passes the filters, so the others are put in order only when asked for.
 func (k Ranking) Accepted() iter.Seq2[*ledger.Node, float64] {

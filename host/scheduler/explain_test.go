@@ -2,12 +2,14 @@ package scheduler
 
 import (
 	"encoding/json"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/roster"
 	"github.com/inlay-scheduler/inlay/internal/explanation"
 	. "github.com/inlay-scheduler/inlay/internal/testkit"
 	"github.com/inlay-scheduler/inlay/internal/wasmtest"
@@ -77,4 +79,14 @@ func TestExplanations(t *testing.T) {
 
 	r.remove("b")
 	require.Equal(t, "nearly", r.bound("waits").Spec.NodeName, "being explained does not stop a pod from being woken")
+}
+
+func TestADryRunThatTripsAPluginDoesNotCountAgainstIt(t *testing.T) {
+	r := newRig(t, Node("n", "T4", 8)).withQuotas()
+	r.options.Plugins = []string{wasmtest.Build(t, "internal/wasmtest/rogue")}
+	r.start().placed(rogue("first", ""))
+	for _, how := range []string{"panic", "nan", "exit"} {
+		require.Contains(t, fmt.Sprint(r.try(rogue(how, how)).Notes), "plugin rogue failed")
+	}
+	r.awaitPlugin("rogue.wasm", roster.Active, "")
 }

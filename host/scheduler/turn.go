@@ -55,13 +55,14 @@ func (s *scheduler) explain(ctx context.Context, pod *corev1.Pod, report *explan
 	if !ok {
 		return errors.New("the scheduler's view of the nodes cannot be refreshed")
 	}
-	stopped := s.turn.between(ctx, func() {
+	try := func() {
 		if err = s.upstream.Cache.UpdateSnapshot(klog.FromContext(ctx), snapshot); err == nil {
 			err = s.plugin.Explain(ctx, profile, pod, report)
 		}
 		if err == nil {
 			err = s.groups.Explain(ctx, pod, report)
 		}
-	})
+	}
+	stopped := s.turn.between(ctx, func() { s.roster.Excuse(try) })
 	return errors.Join(stopped, err)
 }

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/tools/events"
@@ -61,6 +62,7 @@ type Roster struct {
 	faulted, placed, changed bell.Bell
 	// loading is held for reading while a module is compiled, so that the runtime is not closed under it.
 	loading sync.RWMutex
+	excused atomic.Int32
 
 	mu      sync.Mutex
 	host    *Host

@@ -87,6 +87,14 @@ func (r *Roster) giveUp(e *entry, cause error) {
 	r.complain(e, cause)
 }
 
+// Excuse runs f, during which no fault counts towards a rollback. Whoever may ask for a dry run must not be able to
+// change the cluster's policy with one.
+func (r *Roster) Excuse(f func()) {
+	r.excused.Add(1)
+	defer r.excused.Add(-1)
+	f()
+}
+
 func (r *Roster) seat(e *entry) error {
 	s, v, started := e.wants(), e.current, time.Now()
 	if v.loaded == nil {
@@ -97,8 +105,10 @@ func (r *Roster) seat(e *entry) error {
 	t := &tenant{entry: e, version: v, plugin: v.loaded}
 	v.loaded, t.plugin.Stats = nil, e.stats
 	t.plugin.Faulted = func(cause error) {
-		v.fault(cause)
-		r.faulted.Ring()
+		if r.excused.Load() == 0 {
+			v.fault(cause)
+			r.faulted.Ring()
+		}
 	}
 	old := r.seats[s]
 	takeOver, err := r.ready(s, t)

@@ -33,7 +33,9 @@ type Chaos struct {
 	RefusedWrites    int64 `json:"refusedWrites"`
 	UnansweredWrites int64 `json:"unansweredWrites"`
 
-	// LostPods had not finished when all was mended and nothing moved any more. LostCards then took no pod.
+	// EvictedPods were taken by reclaim or preemption, some while their Binding was still on its way.
+	EvictedPods int `json:"evictedPods"`
+	// LostPods had not finished when all was mended and nothing moved any more, or had vanished. LostCards then took no pod.
 	LostPods           int      `json:"lostPods"`
 	LostCards          int      `json:"lostCards"`
 	LongestWaitSeconds float64  `json:"longestWaitSeconds"`
@@ -51,7 +53,8 @@ type Sample struct {
 func (c *Chaos) write(out io.Writer) {
 	fmt.Fprintf(out, "\nFailed: %d nodes, %d cards, %d attempts by a plugin's fault, %d writes before taking effect and %d after\n",
 		c.FailedNodes, c.FailedCards, c.PluginFailures, c.RefusedWrites, c.UnansweredWrites)
-	fmt.Fprintf(out, "Lost: %d pods, %d cards. The longest wait for a node was %.0f s\n\n", c.LostPods, c.LostCards, c.LongestWaitSeconds)
+	fmt.Fprintf(out, "Lost: %d pods, %d cards. Evicted: %d pods. The longest wait for a node was %.0f s\n\n",
+		c.LostPods, c.LostCards, c.EvictedPods, c.LongestWaitSeconds)
 	fmt.Fprintln(out, "SECONDS   HEAP MIB   RESIDENT MIB   GOROUTINES")
 	for _, s := range c.Samples {
 		fmt.Fprintf(out, "%-10d%-11.1f%-15d%d\n", s.Seconds, s.HeapMiB, s.ResidentMiB, s.Goroutines)
@@ -122,7 +125,8 @@ func (c Contest) underChaos(ctx context.Context, label string) (run Run, err err
 		}
 		c.Inlay.Plugins = append(c.Inlay.Plugins, path)
 	}
-	child, err := StartInlay(cluster, c.Inlay, "--kubeconfig="+kubeconfig)
+	// Upstream's retry of every waiting pod would hide one that nothing wakes.
+	child, err := StartInlay(cluster, c.Inlay, "--kubeconfig="+kubeconfig, "--pod-max-in-unschedulable-pods-duration=1000h")
 	if err != nil {
 		return run, err
 	}

@@ -45,6 +45,8 @@ type storm struct {
 type life struct {
 	created       time.Time
 	node, message string
+	// removed is set once the storm itself has deleted it.
+	removed bool
 }
 
 // A beat is something to do at intervals.
@@ -103,7 +105,7 @@ func (s *storm) run(ctx context.Context, label string) (run Run, err error) {
 		return run, err
 	}
 	result := s.result
-	result.FailedNodes, result.FailedCards, result.LostPods = s.fleet.Nodes, s.fleet.Cards, len(s.live)
+	result.FailedNodes, result.FailedCards, result.LostPods = s.fleet.Nodes, s.fleet.Cards, result.LostPods+len(s.live)
 	result.RefusedWrites, result.UnansweredWrites = s.proxy.Refused.Load(), s.proxy.Unanswered.Load()
 	for name, l := range s.live {
 		s.Display.Printf("lost pod %s: node %q, %s", name, l.node, l.message)
@@ -173,6 +175,7 @@ func (s *storm) create(ctx context.Context, pod workload.Pod) error {
 }
 
 func (s *storm) remove(ctx context.Context, name string) error {
+	s.live[name].removed = true
 	if err := s.client.CoreV1().Pods(metav1.NamespaceDefault).Delete(ctx, name, *metav1.NewDeleteOptions(0)); !apierrors.IsNotFound(err) {
 		return err
 	}
@@ -223,11 +226,23 @@ func (s *storm) follow(ctx context.Context, patience time.Duration) error {
 	}
 	switch {
 	case change.Deleted:
-		if delete(s.live, pod.Name); podutil.IsPodTerminal(pod) {
-			s.finished++
-		}
+		s.ended(pod, l)
 	case podutil.IsPodTerminal(pod) || s.fleet.Gone(l.node):
 		return s.remove(ctx, pod.Name)
 	}
 	return nil
+}
+
+func (s *storm) ended(pod *corev1.Pod, l *life) {
+	delete(s.live, pod.Name)
+	_, disruption := podutil.GetPodCondition(&pod.Status, corev1.DisruptionTarget)
+	switch {
+	case disruption != nil:
+		s.result.EvictedPods++
+	case podutil.IsPodTerminal(pod):
+		s.finished++
+	case !l.removed:
+		s.result.LostPods++
+		s.Display.Printf("lost pod %s: it was deleted, but not evicted", pod.Name)
+	}
 }

@@ -38,15 +38,18 @@ func (c *card) like(other *card) bool {
 	return c.memory == other.memory && c.cores == other.cores && c.slots == other.slots && c.tenants == other.tenants && c.kind == other.kind
 }
 
-func (c *card) measure() {
-	total := c.kind.example
-	c.free = 0
-	if c.slots > 0 && c.memory > 0 {
-		c.free = Milli(c.memory * int64(wholeCard) / total.MemoryMib)
+func (c *card) measure() { c.free = c.kind.free(c.memory, c.cores, c.slots) }
+
+// free returns the free part of a card that has so much left.
+func (k *kind) free(memory int64, cores, slots int32) (free Milli) {
+	total := k.example
+	if slots > 0 && memory > 0 {
+		free = Milli(memory * int64(wholeCard) / total.MemoryMib)
 	}
 	if total.Cores > 0 {
-		c.free = min(c.free, Milli(int64(max(c.cores, 0))*int64(wholeCard)/int64(total.Cores)))
+		free = min(free, Milli(int64(max(cores, 0))*int64(wholeCard)/int64(total.Cores)))
 	}
+	return free
 }
 
 // A state is what a node has free.
@@ -64,9 +67,9 @@ type nodeInfo struct {
 	open []int
 	// uneven is set if some pairs of cards are better connected than others.
 	uneven bool
-	// picks, frees and links are filled in when first needed. links has a row for each card.
+	// picks, stock and links are filled in when first needed. links has a row for each card.
 	picks []pick
-	frees []Milli
+	stock stock
 	links []uint8
 
 	// waste is the policy's measure of the state, if wasteMix is the current mix.

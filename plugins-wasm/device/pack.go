@@ -62,10 +62,7 @@ type appetite struct{ cpu, memory float64 }
 
 // waste is the negative of what the cards are worth, less what the node is likely to strand.
 func (pack) waste(m *kindMix, cpu, memory int64, frees []Milli) float64 {
-	if m.outlook == nil {
-		m.outlook = newOutlook(m)
-	}
-	o := m.outlook
+	o := m.lookOut()
 	groups := o.groups[:0]
 	worth, waste, idle := 0.0, 0.0, 0
 	for i := 0; i < len(frees); {
@@ -76,42 +73,66 @@ func (pack) waste(m *kindMix, cpu, memory int64, frees []Milli) float64 {
 		if free == wholeCard {
 			idle = i
 		}
-		count, part := float64(i-first), float64(free)/float64(wholeCard)
+		count := float64(i - first)
 		value := count * o.worth[cellsOf(free)]
 		worth += value
-		waste += count * openingCost * 4 * part * (1 - part)
-		if o.needs[cellsOf(free)] != nil {
-			groups = append(groups, group{value, cellsOf(free)})
-		}
+		waste += count * opening(free)
+		groups = append(groups, group{value, cellsOf(free)})
 	}
 	o.groups = groups
 	// The quantiles rise, so below the first that the node can feed, it can feed all.
 	for q := appetites - 1; q >= 0; q-- {
-		fed, needed := 1.0, appetite{}
+		var needed appetite
 		for _, g := range groups {
 			needs := &o.needs[g.cells][q]
 			needed.cpu += g.worth * needs.cpu
 			needed.memory += g.worth * needs.memory
 		}
-		if float64(cpu) < needed.cpu {
-			fed = float64(max(cpu, 0)) / max(needed.cpu, 1)
-		}
-		if float64(memory) < fed*needed.memory {
-			fed = float64(max(memory, 0)) / max(needed.memory, 1)
-		}
+		fed := fedPart(float64(max(cpu, 0)), float64(max(memory, 0)), needed.cpu, needed.memory)
 		if fed == 1 {
 			break
 		}
 		waste += strandingWeight * worth * (1 - fed) / appetites
 	}
-	if idle < len(o.tooFew) {
-		waste += gangWeight * o.tooFew[idle] * float64(idle) * float64(wholeCard)
+	return waste + o.tooFewWaste(idle) - worth
+}
+
+func opening(free Milli) float64 {
+	part := float64(free) / float64(wholeCard)
+	return openingCost * 4 * part * (1 - part)
+}
+
+// fedPart is how much of what is needed a node has, by the scarcer of the two.
+func fedPart(cpu, memory, neededCPU, neededMemory float64) float64 {
+	fed := 1.0
+	if cpu < neededCPU {
+		fed = cpu / max(neededCPU, 1)
 	}
-	return waste - worth
+	if memory < fed*neededMemory {
+		fed = memory / max(neededMemory, 1)
+	}
+	return fed
+}
+
+func (o *outlook) tooFewWaste(idle int) float64 {
+	if idle >= len(o.tooFew) {
+		return 0
+	}
+	return gangWeight * o.tooFew[idle] * float64(idle) * float64(wholeCard)
+}
+
+func (m *kindMix) lookOut() *outlook {
+	if m.outlook == nil {
+		m.outlook = newOutlook(m)
+	}
+	return m.outlook
 }
 
 func newOutlook(m *kindMix) *outlook {
-	o := &outlook{worth: worthOfCells(m.shapes)}
+	o, none := &outlook{worth: worthOfCells(m.shapes)}, &[appetites]appetite{}
+	for free := range o.needs {
+		o.needs[free] = none
+	}
 	for _, shape := range m.shapes {
 		for n := 0; shape.count > 1 && n < shape.count; n++ {
 			if n == len(o.tooFew) {

@@ -36,7 +36,8 @@ func (s *search) measureNode(m measure) {
 }
 
 // denoise removes the noise of floating point, which would move scores that lie exactly on a step.
-func denoise(milli float64) float64 { return math.Round(milli*1e6) / 1e6 }
+// Wasm has an instruction for rounding to even, but not for math.Round.
+func denoise(milli float64) float64 { return math.RoundToEven(milli*1e6) / 1e6 }
 
 func (s *search) waste(m measure, st *state) float64 {
 	total := 0.0

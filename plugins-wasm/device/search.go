@@ -32,6 +32,7 @@ type search struct {
 	candidates [][]int // by request
 	merits     []merit // by card
 	frees      []Milli
+	picks      []pick
 	reasons    map[tally]string
 }
 

@@ -6,7 +6,7 @@ import sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 const inlet = "example.com/inlet-celsius"
 
 func init() {
-	sdk.Register(sdk.Manifest{Name: "coolest", NodeLabels: []string{inlet}}, coolest{})
+	sdk.Register(sdk.Manifest{Name: "coolest", NodeLabels: []string{inlet}, IgnoresUse: true}, coolest{})
 }
 
 type coolest struct{}

@@ -13,7 +13,7 @@ import (
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )
 
-func init() { sdk.Register(sdk.Manifest{Name: "usercap"}, newCap()) }
+func init() { sdk.Register(sdk.Manifest{Name: "usercap", IgnoresUse: true}, newCap()) }
 
 type userCap struct {
 	Label string  `json:"label"`

@@ -49,6 +49,8 @@ func (p *Plugin) manifest(op abi.Op, request *abi.Configuration) (*abi.Manifest,
 		return nil, fmt.Errorf("its name is %.70q; use up to 63 lower-case letters, digits and dashes", m.Name)
 	case RoleOf(m) == abi.Role_ROLE_UNSPECIFIED:
 		return nil, errors.New("its manifest must list one role that this host knows")
+	case m.IgnoresUse && RoleOf(m) != abi.Role_ROLE_SCORE:
+		return nil, fmt.Errorf("its manifest sets ignores_use, which is for the score role and not for %s", RoleName(RoleOf(m)))
 	case len(m.NodeLabels)+len(m.NodeAnnotations)+len(m.PodLabels)+len(m.PodAnnotations) > maxManifestKeys:
 		return nil, fmt.Errorf("its manifest lists more than %d labels and annotations", maxManifestKeys)
 	}

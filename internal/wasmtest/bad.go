@@ -49,6 +49,9 @@ func BadModules() []Bad {
 		{Name: "too many locals", Wasm: Module{CallLocals: 1 << 30}.Bytes(), Cause: "locals"},
 		{Name: "an endless start function", Wasm: Module{Helper: Forever(), Start: true}.Bytes(), Cause: "while the module started, it ran out of fuel"},
 		{Name: "no manifest", Wasm: whole, Cause: "it gave no manifest"},
+		{Name: "a device plugin that ignores use", Wasm: describing(&abi.Manifest{
+			Name: "bad", Roles: []abi.Role{abi.Role_ROLE_DEVICE}, IgnoresUse: true,
+		}, Module{Call: I64(0)}), Cause: "ignores_use, which is for the score role"},
 		{Name: "a buffer out of range", Wasm: Module{Buffer: I32(-1)}.Bytes(), Cause: "its buffer lies outside its memory"},
 
 		failing("an endless loop", "look for an endless loop", Module{Call: Forever()}),
@@ -82,12 +85,17 @@ func emptyStatuses() []byte {
 	return append(code, I64(start<<32|size)...)
 }
 
-// failing gives a manifest to a module, whose Call then runs only for scores and whose Data lies at scriptAddress.
+// failing returns a score plugin that loads.
 func failing(name, cause string, m Module) Bad {
-	manifest, _ := (&abi.Answer{Manifest: &abi.Manifest{Name: "bad", Roles: []abi.Role{abi.Role_ROLE_SCORE}}}).MarshalVT() // It cannot fail.
-	m.Data = slices.Concat(manifest, make([]byte, scriptAddress-len(manifest)), m.Data)
+	return Bad{Name: name, Wasm: describing(&abi.Manifest{Name: "bad", Roles: []abi.Role{abi.Role_ROLE_SCORE}}, m), Cause: cause, Loads: true}
+}
+
+// describing gives a manifest to a module, whose Call then runs only for scores and whose Data lies at scriptAddress.
+func describing(manifest *abi.Manifest, m Module) []byte {
+	answer, _ := (&abi.Answer{Manifest: manifest}).MarshalVT() // It cannot fail.
+	m.Data = slices.Concat(answer, make([]byte, scriptAddress-len(answer)), m.Data)
 	m.Buffer, m.Pages = I32(bufferAddress), max(m.Pages, 16)
 	m.Call = slices.Concat([]byte{opLocalGet, 0}, I32(int32(abi.Op_OP_SCORE)), []byte{opLessThan, opIf, 0x40},
-		I64(int64(len(manifest))), []byte{opReturn, opEnd}, m.Call)
-	return Bad{Name: name, Wasm: m.Bytes(), Cause: cause, Loads: true}
+		I64(int64(len(answer))), []byte{opReturn, opEnd}, m.Call)
+	return m.Bytes()
 }

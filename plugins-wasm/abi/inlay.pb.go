@@ -347,6 +347,8 @@ type Manifest struct {
 	Uncacheable bool `protobuf:"varint,11,opt,name=uncacheable,proto3" json:"uncacheable,omitempty"`
 	// Asks for OP_PODS.
 	PlacedPods bool `protobuf:"varint,12,opt,name=placed_pods,json=placedPods,proto3" json:"placedPods,omitempty"`
+	// Every node is sent as if it held no pod, so placing one outdates no answer. Only for the score role.
+	IgnoresUse bool `protobuf:"varint,13,opt,name=ignores_use,json=ignoresUse,proto3" json:"ignoresUse,omitempty"`
 }
 
 func (x *Manifest) Reset() {
@@ -435,6 +437,13 @@ func (x *Manifest) GetUncacheable() bool {
 func (x *Manifest) GetPlacedPods() bool {
 	if x != nil {
 		return x.PlacedPods
+	}
+	return false
+}
+
+func (x *Manifest) GetIgnoresUse() bool {
+	if x != nil {
+		return x.IgnoresUse
 	}
 	return false
 }
@@ -2612,6 +2621,7 @@ func (m *Manifest) CloneVT() *Manifest {
 	r.Mix = m.Mix
 	r.Uncacheable = m.Uncacheable
 	r.PlacedPods = m.PlacedPods
+	r.IgnoresUse = m.IgnoresUse
 	r.Roles = protobuf_go_lite.CloneSlice(m.Roles)
 	r.NodeLabels = protobuf_go_lite.CloneSlice(m.NodeLabels)
 	r.NodeAnnotations = protobuf_go_lite.CloneSlice(m.NodeAnnotations)
@@ -3404,6 +3414,11 @@ func (m *Manifest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.IgnoresUse {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.IgnoresUse)
+		i--
+		dAtA[i] = 0x68
 	}
 	if m.PlacedPods {
 		i = protobuf_go_lite.EncodeBool(dAtA, i, m.PlacedPods)
@@ -6147,6 +6162,7 @@ func (m *Manifest) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.Mix)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.Uncacheable)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.PlacedPods)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.IgnoresUse)
 	n += len(m.unknownFields)
 	return n
 }
@@ -7082,6 +7098,16 @@ func (m *Manifest) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.PlacedPods = bool(v)
+		case 13:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field IgnoresUse", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.IgnoresUse = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -11237,6 +11263,16 @@ func (m *Manifest) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			m.PlacedPods = bool(v)
+		case 13:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field IgnoresUse", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.IgnoresUse = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])

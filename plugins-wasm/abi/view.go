@@ -28,6 +28,12 @@ func (x *Manifest) PodView(pod *Pod) *Pod {
 func (x *Manifest) NodeView(node *Node, pod *Pod) *Node {
 	view := node.CloneVT()
 	view.Labels, view.Annotations = listed(view.Labels, x.NodeLabels), listed(view.Annotations, x.NodeAnnotations)
+	if x.IgnoresUse {
+		view.UsedCpuMilli, view.UsedMemoryBytes = 0, 0
+		for _, card := range view.Cards {
+			card.UsedSlots, card.UsedMemoryMib, card.UsedCores = 0, 0, 0
+		}
+	}
 	if x.NodeIdentity {
 		return view
 	}

@@ -24,7 +24,8 @@ impl Default for Cheapest {
 
 impl Plugin for Cheapest {
     fn manifest(&self) -> Manifest {
-        Manifest { name: "cheapest".into(), node_labels: vec![self.label.clone()], ..Manifest::default() }
+        let node_labels = vec![self.label.clone()];
+        Manifest { name: "cheapest".into(), node_labels, ignores_use: true, ..Manifest::default() }
     }
 
     fn configure(&mut self, config: &Json, manifest: &mut Manifest) -> Result<(), String> {

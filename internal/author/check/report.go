@@ -122,6 +122,7 @@ func (r *Report) reads() (reads []string) {
 	list("pod label", m.PodLabels)
 	list("pod annotation", m.PodAnnotations)
 	flag("node names and card ids", m.NodeIdentity)
+	flag("nodes as if they were empty", m.IgnoresUse)
 	flag("namespaces", m.PodNamespace)
 	flag("the mix", m.Mix)
 	flag("placed pods", m.PlacedPods)

@@ -79,6 +79,11 @@ func (n *Node) Index(i int) int32 { return n.hardware.indices[i] }
 // With returns the node as it would be with other pods.
 func (n *Node) With(pods []*Pod) *Node { return newNode(n.Object, n.hardware, pods) }
 
+// SameWhenEmpty returns true only if the two differ in nothing but their pods.
+func (n *Node) SameWhenEmpty(other *Node) bool {
+	return n.Object == other.Object && n.hardware == other.hardware
+}
+
 // Without returns the node as it would be with some pods gone.
 func (n *Node) Without(gone func(*Pod) bool) *Node {
 	return n.With(slices.DeleteFunc(slices.Clone(n.Pods), gone))

@@ -92,7 +92,12 @@ func (r *Ranker) Sync(changes map[string]*ledger.Node) {
 		if r.latest = (Ranking{}); !known {
 			i, r.nodes = len(r.nodes), append(r.nodes, nil)
 		}
+		// Most changes are pods that come and go.
+		alike := known && node != nil && node.SameWhenEmpty(r.nodes[i])
 		for _, s := range r.scorers {
+			if alike && s.Manifest.IgnoresUse {
+				continue
+			}
 			if known {
 				s.views.release(s.slotOf[i])
 			} else {

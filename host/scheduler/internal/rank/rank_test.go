@@ -54,7 +54,9 @@ func TestCachedAndUncachedRankingAgreeUnderChurn(t *testing.T) {
 	device, err := builtin.Device()
 	require.NoError(t, err)
 	for seed, policy := range []string{"pack", "fgd"} {
-		f := newFixture(t, policy, load(t, coolest, ""))
+		second := load(t, coolest, "")
+		second.Manifest.IgnoresUse = seed == 0
+		f := newFixture(t, policy, second)
 		reference := []*guest.Plugin{load(t, device, fmt.Sprintf(`{"policy":%q}`, policy)), load(t, coolest, "")}
 		random, arrivals := rand.New(rand.NewPCG(uint64(seed), 9)), histogram{shapes: map[string]*abi.Shape{}}
 		var pods, ids []string
@@ -134,6 +136,28 @@ func TestCachedAndUncachedRankingAgreeUnderChurn(t *testing.T) {
 		require.Greater(t, len(f.ranker.scorers[0].views.slots), spareViews, "slots have been reused")
 		require.Less(t, len(f.ranker.scorers[0].views.slots), spareViews+40)
 	}
+}
+
+func TestAPluginThatIgnoresUseIsAskedOnlyWhenTheNodeItselfChanges(t *testing.T) {
+	coolest := load(t, wasmtest.Compile(t, "examples/coolest"), "")
+	f, node := newFixture(t, "pack", coolest), Node("n", "A100", 8)
+	f.ledger.SetNode(node)
+	for i := range 10 {
+		require.Equal(t, "n", f.place(Pod(fmt.Sprint("p", i), GPU(1, 9000, 10).CPU(1000))))
+	}
+	require.EqualValues(t, 1, coolest.Stats.CacheMisses.Load())
+
+	node = node.DeepCopy()
+	node.Labels["example.com/inlet-celsius"] = "40"
+	f.ledger.SetNode(node)
+	require.Empty(t, f.place(Pod("late", GPU(1, 9000, 10).CPU(1000))))
+	require.EqualValues(t, 2, coolest.Stats.CacheMisses.Load())
+	s := f.ranker.scorers[1]
+	seen := s.views.slots[s.slotOf[0]].node
+	used := f.ranker.scorers[0].views.project(f.ranker.Node("n"), nil)
+	used.Slot, used.Labels = seen.Slot, seen.Labels
+	require.NotEqual(t, used, seen)
+	require.Equal(t, coolest.Manifest.NodeView(used, nil), seen, "the SDK's test host shows the same")
 }
 
 func rogueFixture(t *testing.T) (*fixture, func(how string) (float64, error)) {

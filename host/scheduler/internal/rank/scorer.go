@@ -223,7 +223,7 @@ func (s *scorer) scoreAll(q question) error {
 	for slot, stamp := range s.views.stamps {
 		switch view := &s.views.slots[slot]; {
 		case answers[slot].stamp == stamp || view.users == 0:
-		case !view.room.Lacks(q.pod) && ledger.MayVerify(q.pod, view.node.Cards):
+		case !view.room.Lacks(q.pod):
 			missing = append(missing, uint32(slot))
 		default:
 			answers[slot] = answer{stamp: stamp, reason: unasked}

@@ -44,7 +44,7 @@ func (v *views) acquire(node *ledger.Node, ids []string) uint32 {
 	if !known {
 		slot = v.vacant()
 		seen.Slot = slot
-		v.slots[slot] = view{key: string(v.buffer), node: seen, room: ledger.RoomOf(node.Cards)}
+		v.slots[slot] = view{key: string(v.buffer), node: seen, room: ledger.RoomOf(seen.Cards)}
 		v.stamps[slot]++
 		v.byKey[v.slots[slot].key] = slot
 	}
@@ -76,6 +76,9 @@ func (v *views) vacant() uint32 {
 
 // project leaves out all that the plugin has not asked for.
 func (v *views) project(node *ledger.Node, ids []string) *abi.Node {
+	if v.manifest.IgnoresUse {
+		node = node.With(nil)
+	}
 	seen := &abi.Node{
 		CpuMilli: node.CPUMilli, UsedCpuMilli: node.UsedCPUMilli,
 		MemoryBytes: node.MemoryBytes, UsedMemoryBytes: node.UsedMemoryBytes,

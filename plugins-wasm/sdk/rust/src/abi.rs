@@ -113,6 +113,8 @@ message! {
         11 => uncacheable: bool,
         /// Asks for OP_PODS.
         12 => placed_pods: bool,
+        /// Every node is sent as if it held no pod, so placing one outdates no answer. Only for the score role.
+        13 => ignores_use: bool,
     }
 }
 

@@ -72,6 +72,12 @@ impl<P: Scorer> TestHost<P> {
         let mut view = node.clone();
         view.labels.retain(|pair| self.manifest.node_labels.contains(&pair.key));
         view.annotations.retain(|pair| self.manifest.node_annotations.contains(&pair.key));
+        if self.manifest.ignores_use {
+            (view.used_cpu_milli, view.used_memory_bytes) = (0, 0);
+            for card in &mut view.cards {
+                (card.used_slots, card.used_memory_mib, card.used_cores) = (0, 0, 0);
+            }
+        }
         if !self.manifest.node_identity {
             view.name.clear();
             for card in &mut view.cards {

@@ -48,7 +48,7 @@ struct Forgetful(i32);
 
 impl Plugin for Forgetful {
     fn manifest(&self) -> Manifest {
-        Manifest { node_labels: vec!["listed".into()], placed_pods: true, ..Manifest::default() }
+        Manifest { node_labels: vec!["listed".into()], placed_pods: true, ignores_use: true, ..Manifest::default() }
     }
 
     fn pod_placed(&mut self, _: &PlacedPod) {
@@ -59,7 +59,8 @@ impl Plugin for Forgetful {
 impl Scorer for Forgetful {
     fn score(&mut self, _: &Pod, node: &Node) -> Verdict {
         let labels: i32 = ["listed", "unlisted"].iter().filter_map(|key| node.label_as::<i32>(key)).sum();
-        Verdict::score(self.0 + labels + node.name.len() as i32)
+        let used = node.used_cpu_milli as i32 + node.cards[0].used_cores;
+        Verdict::score(self.0 + labels + used + node.name.len() as i32)
     }
 }
 
@@ -67,7 +68,8 @@ impl Scorer for Forgetful {
 fn the_test_host_hides_and_caches_as_the_scheduler_does() {
     let (mut host, pod) = (TestHost::new(Forgetful(0), "").unwrap(), Pod::default());
     let labels = vec![Pair::new("listed", "10"), Pair::new("unlisted", "200")];
-    let node = Node { name: "hidden".into(), labels, ..Node::default() };
+    let cards = vec![Card { used_cores: 50, ..Card::default() }];
+    let node = Node { name: "hidden".into(), labels, cards, used_cpu_milli: 1000, ..Node::default() };
     assert_eq!(host.score(&pod, &node), Verdict::score(10));
     host.place(PlacedPod::default());
     assert_eq!(host.score(&pod, &node), Verdict::score(10));

@@ -17,6 +17,7 @@ import (
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/simqos"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
+	"github.com/inlay-scheduler/inlay/internal/cli"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
@@ -132,7 +133,7 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	b.page = report.page
 	b.Display.Clear()
 	if b.json {
-		err = writeJSON(out, report)
+		err = cli.WriteJSON(out, report)
 	} else {
 		err = report.writeTable(out)
 	}

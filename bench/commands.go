@@ -4,7 +4,6 @@ package bench
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -70,12 +69,6 @@ func withProfile(command *cobra.Command) *cobra.Command {
 }
 
 var errInterrupted = errors.New("interrupted")
-
-func writeJSON[T any](out io.Writer, document T) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(document)
-}
 
 // writeWhole makes a file appear complete or not at all.
 func writeWhole(path string, mode os.FileMode, write func(io.Writer) error) error {

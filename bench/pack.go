@@ -18,6 +18,7 @@ import (
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
+	"github.com/inlay-scheduler/inlay/internal/cli"
 )
 
 type packer struct {
@@ -99,7 +100,7 @@ func (p *packer) run(ctx context.Context, out io.Writer) error {
 	p.page = report.page
 	p.display.Clear()
 	if p.json {
-		err = writeJSON(out, report)
+		err = cli.WriteJSON(out, report)
 	} else {
 		err = report.writeTable(out)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/inlay-scheduler/inlay/bench/internal/replay"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
+	"github.com/inlay-scheduler/inlay/internal/cli"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
@@ -116,7 +117,7 @@ func (r *replayer) run(ctx context.Context, out io.Writer) error {
 	r.page = report.page
 	r.display.Clear()
 	if r.json {
-		err = writeJSON(out, report)
+		err = cli.WriteJSON(out, report)
 	} else {
 		_, err = io.WriteString(out, columns(report.writeResults, report.writeQuotas, report.writeTimeline))
 	}

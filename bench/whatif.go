@@ -13,6 +13,7 @@ import (
 	"github.com/inlay-scheduler/inlay/bench/internal/snapshot"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
+	"github.com/inlay-scheduler/inlay/internal/cli"
 )
 
 // An origin is the snapshot that a command starts from, if any.
@@ -92,7 +93,7 @@ func (b *benchmark) whatIf(ctx context.Context, out io.Writer) (err error) {
 	b.page = report.page
 	b.Display.Clear()
 	if b.json {
-		err = writeJSON(out, report)
+		err = cli.WriteJSON(out, report)
 	} else {
 		_, err = io.WriteString(out, columns(report.writeTallies, report.writeChanges))
 	}

@@ -1,4 +1,4 @@
-// Package cli is what the two binaries' main functions share.
+// Package cli is what the two binaries' commands share.
 package cli
 
 import (
@@ -9,8 +9,6 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-
-	"github.com/inlay-scheduler/inlay/internal/version"
 )
 
 // Main runs a command until it is done or interrupted, and exits with one message if it fails.
@@ -26,8 +24,7 @@ func execute(root *cobra.Command) error {
 	defer stop()
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
-	root.Version = version.Inlay()
-	root.AddCommand(versionCommand())
+	addVersion(root)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	return root.ExecuteContext(ctx)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	configv1 "k8s.io/kube-scheduler/config/v1"
@@ -34,6 +35,8 @@ func loadConfig(logger klog.Logger, file string, o *Options) (*config.KubeSchedu
 		}
 		if cfg, err = appoptions.LoadConfigFromFile(logger, file); err == nil {
 			err = yaml.Unmarshal(data, &stated)
+		} else if runtime.IsMissingKind(err) || runtime.IsMissingVersion(err) { // Upstream's message repeats the whole file.
+			err = fmt.Errorf("it must start with apiVersion: %s and kind: KubeSchedulerConfiguration", configv1.SchemeGroupVersion)
 		}
 	}
 	if err != nil {

@@ -61,6 +61,8 @@ func TestBadOptions(t *testing.T) {
 	}
 	_, err := prepare(t.Context(), Options{}, configFile(t, "extenders: [{urlPrefix: 'https://127.0.0.1', bindVerb: bind}]"), false)
 	require.ErrorContains(t, err, "an extender has a bindVerb")
+	_, err = prepare(t.Context(), Options{}, file(t, "profiles: []"), false)
+	require.ErrorContains(t, err, "config.yaml: it must start with apiVersion: kubescheduler.config.k8s.io/v1 and kind:")
 }
 
 func TestAClusterWithoutDRAIsScheduled(t *testing.T) {

@@ -93,7 +93,7 @@ func contentOf(t *testing.T, file string) string {
 
 // The live cluster has half of each of its two cards taken, and so no room for a pod that wants a whole one.
 func TestTheLabOnALiveCluster(t *testing.T) {
-	s := startSim(t, "--no-scheduler", "--no-manager", "--profile", write(t, "p.yaml", "quotas: {name: team, max: {inlay.dev/gpu-milli: 2000}}"))
+	s := startSim(t, "--no-scheduler", "--profile", write(t, "p.yaml", "quotas: {name: team, max: {inlay.dev/gpu-milli: 2000}}"))
 	ctx, create := t.Context(), metav1.CreateOptions{}
 	_, err := s.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "ml"}}, create)
 	require.NoError(t, err)
@@ -115,6 +115,7 @@ func TestTheLabOnALiveCluster(t *testing.T) {
 		require.NoError(t, err)
 		pod := PodOfQuota("team", "on-"+name, GPU(1, 8000, 50))
 		pod.Spec.NodeName, pod.Spec.PriorityClassName, pod.Annotations[allocatedKey] = name, "high", name+"0,NVIDIA,8000,50:;"
+		pod.Spec.SchedulerName = "another"
 		submit(pod)
 	}
 	whole := PodOfQuota("team", "whole", GPU(1, 0, -1).With("nvidia.com/gpumem-percentage", "90"))
@@ -139,6 +140,7 @@ func TestTheLabOnALiveCluster(t *testing.T) {
 
 	const oneMore = "nodes: {name: new, card: T4, cards: 1}\n"
 	t.Run("another node lets the waiting pod in", func(t *testing.T) {
+		t.Parallel()
 		page := filepath.Join(t.TempDir(), "page.html")
 		r := askWhatIf(t, "--snapshot", file, "--profile", write(t, "p.yaml", oneMore), "--report", page)
 		require.Contains(t, contentOf(t, page), "after</th><td>3</td><td>3</td><td>0</td><td>3</td><td>0</td>")
@@ -147,15 +149,18 @@ func TestTheLabOnALiveCluster(t *testing.T) {
 		require.Empty(t, r.Moved)
 	})
 	t.Run("unless its quota is lowered", func(t *testing.T) {
+		t.Parallel()
 		r := askWhatIf(t, "--snapshot", file, "--engine", "memory", "--profile", write(t, "p.yaml", oneMore+"quotas: {name: team, max: {inlay.dev/gpu-milli: 500}}"))
 		require.Equal(t, [2]int{2, 1}, [2]int{r.After.Running, r.After.Waiting})
 	})
 	t.Run("packing again under a plugin empties the hot node", func(t *testing.T) {
+		t.Parallel()
 		r := askWhatIf(t, "--snapshot", file, "--engine", "memory", "--place-again", "--plugin", wasmtest.Build(t, "examples/coolest"))
 		require.Equal(t, []string{"ml/on-x"}, r.Moved)
 		require.Equal(t, [3]int{0, 1, 1}, [3]int{r.Before.IdleCards, r.After.IdleCards, r.After.Waiting})
 	})
 	t.Run("sim starts from it", func(t *testing.T) {
+		t.Parallel()
 		copied := startSim(t, "--snapshot", file, "--no-manager", "--profile", write(t, "p.yaml", oneMore))
 		copied.eventually("all three run", func() bool { return len(copied.pods("ml", "", running)) == 3 })
 		for _, pod := range copied.pods("ml", "", running) {
@@ -180,8 +185,11 @@ func TestTheLabOnALiveCluster(t *testing.T) {
 		runs := bench(t, "--kubeconfig", s.kubeconfig, "--allow-real-nodes", "--report", page, "--against", "kube-scheduler,bind-only", "--rounds", "1", "--profile", write(t, "p.yaml", `
 handOver: hami
 nodes: {count: 3, card: A100}
-quotas: {name: team, max: {inlay.dev/gpu-milli: 64000}}
-pods: {count: 20, vendor: nvidia, quota: team, runFor: 500ms}`))
+quotas:
+  name: dept
+  max: &max {inlay.dev/gpu-milli: 64000}
+  children: {name: team, max: *max, children: {name: sub, count: 2, max: *max}}
+pods: {count: 20, vendor: nvidia, quota: sub, runFor: 500ms}`))
 		require.Len(t, runs, 3)
 		require.Contains(t, contentOf(t, page), "bind-only</th><td>20</td>")
 		for _, r := range runs {

@@ -3,15 +3,19 @@ package lodging
 import (
 	"context"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
@@ -107,12 +111,25 @@ func (p pods) Create(ctx context.Context, pod *corev1.Pod, options metav1.Create
 	return stored, err
 }
 
-func (c customObjects) Create(ctx context.Context, o *unstructured.Unstructured, options metav1.CreateOptions, subresources ...string) (*unstructured.Unstructured, error) {
+func (c customObjects) Create(ctx context.Context, o *unstructured.Unstructured, options metav1.CreateOptions, subresources ...string) (stored *unstructured.Unstructured, err error) {
 	o = o.DeepCopy()
 	c.lodging.mark(o)
 	o.SetNamespace(c.lodging.Name)
 	o.SetName(c.lodging.own(o.GetName()))
-	ctx, cancel := toTheEnd(ctx)
-	defer cancel()
-	return c.ResourceInterface.Create(ctx, o, options, subresources...)
+	err = pastWebhook(ctx, func() (err error) {
+		ctx, cancel := toTheEnd(ctx)
+		defer cancel()
+		stored, err = c.ResourceInterface.Create(ctx, o, options, subresources...)
+		return err
+	})
+	return stored, err
+}
+
+// pastWebhook repeats a refused write for some 25 seconds. A webhook judges a quota by its relatives, which may
+// still be on their way to the API server or to the webhook's cache.
+func pastWebhook(ctx context.Context, write func() error) error {
+	patience := wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Steps: 10}
+	return retry.OnError(patience, func(err error) bool {
+		return ctx.Err() == nil && (apierrors.IsForbidden(err) || apierrors.IsBadRequest(err))
+	}, write)
 }

@@ -11,11 +11,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/rand"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -30,7 +28,6 @@ const (
 	Key = "inlay.dev/bench"
 
 	requestTimeout = time.Minute
-	closeTimeout   = 30 * time.Minute
 )
 
 // Check refuses a cluster that cannot hold the benchmark, or, unless allowed, one that has real nodes.
@@ -120,51 +117,4 @@ func Open(ctx context.Context, config *rest.Config) (*Lodging, error) {
 // toTheEnd is for a request that creates something. If it were abandoned, it could take effect after the cleaning.
 func toTheEnd(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
-}
-
-// Close removes what has been made, even if ctx has ended. The cluster finishes deleting the empty namespace later.
-func (l *Lodging) Close(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
-	defer cancel()
-	core, quotas := l.whole.CoreV1(), l.Dynamic.Resource(elasticquota.Resource).Namespace(l.Name)
-	err := errors.Join(
-		removeAll(ctx, "pods", core.Pods(l.Name), l.Selector()),
-		removeAll(ctx, "quotas", quotas, l.Selector()),
-		removeAll(ctx, "nodes", core.Nodes(), l.Selector()),
-	)
-	if failed := core.Namespaces().Delete(ctx, l.Name, metav1.DeleteOptions{}); failed != nil && !apierrors.IsNotFound(failed) {
-		err = errors.Join(err, fmt.Errorf("removing namespace %s: %w", l.Name, failed))
-	}
-	return err
-}
-
-type collection[L runtime.Object] interface {
-	List(context.Context, metav1.ListOptions) (L, error)
-	DeleteCollection(context.Context, metav1.DeleteOptions, metav1.ListOptions) error
-}
-
-// removeAll asks again, because a large collection outlasts the API server's time limit. It leaves an object that
-// only another's finalizer holds.
-func removeAll[L runtime.Object](ctx context.Context, what string, objects collection[L], selector string) error {
-	const mostFailures = 5
-	failures := 0
-	err := wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
-		list, err := objects.List(ctx, metav1.ListOptions{LabelSelector: selector, Limit: 1})
-		if apierrors.IsNotFound(err) || err == nil && meta.LenList(list) == 0 {
-			return true, nil
-		}
-		if err == nil {
-			err = objects.DeleteCollection(ctx, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}, metav1.ListOptions{LabelSelector: selector})
-		}
-		if err != nil && !apierrors.IsTimeout(err) {
-			if failures++; failures == mostFailures {
-				return false, err
-			}
-		}
-		return err == nil, nil
-	})
-	if err != nil {
-		return fmt.Errorf("removing %s: %w", what, err)
-	}
-	return nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/bench/internal/snapshot"
 	"github.com/inlay-scheduler/inlay/internal/cli"
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
 func snapshotCommand() *cobra.Command {
@@ -40,9 +41,14 @@ func snapshotCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			t := taken.Tally()
+			t, quotas := taken.Tally(), 0
+			for _, q := range taken.Quotas {
+				if !elasticquota.IsBuiltIn(q.Name) {
+					quotas++
+				}
+			}
 			fmt.Fprintf(command.OutOrStdout(), "Saved %d nodes with %d cards, %d running and %d waiting pods, %d quotas and %d priority classes in %s.\n",
-				t.Nodes, t.Cards, t.Running, t.Waiting, len(taken.Quotas), len(taken.PriorityClasses), path)
+				t.Nodes, t.Cards, t.Running, t.Waiting, quotas, len(taken.PriorityClasses), path)
 			for _, note := range taken.Notes {
 				fmt.Fprintf(command.OutOrStdout(), "%s.\n", note)
 			}

@@ -40,6 +40,7 @@ const twoQuotas = `quotas:
 
 func TestReplay(t *testing.T) {
 	t.Run("a pod is preempted, waits and starts again", func(t *testing.T) {
+		t.Parallel()
 		// batch runs 0-100 and 300-700, serve 100-300; impatient waits 200-250, and late 600-700 and then runs to 1100.
 		page := filepath.Join(t.TempDir(), "page.html")
 		r := replayTrace(t, "n,64000,65536,1\n", `batch,1,1,1,1000,BE,,0,0,400
@@ -56,6 +57,7 @@ late,1,1,1,250,BE,,600,600,1000`, "--report", page)[0]
 	})
 
 	t.Run("a quota takes back what it has lent", func(t *testing.T) {
+		t.Parallel()
 		// One of a's pods makes way from 50 to 75.
 		r := replayTrace(t, "n,64000,65536,2\n", "a1,1,1,1,1000,,a,0,0,100\na2,1,1,1,1000,,a,0,0,100\nb1,1,1,1,1000,,b,50,50,75",
 			"--profile", write(t, "p.yaml", fmt.Sprintf(twoQuotas, 1000)))[0]
@@ -65,6 +67,7 @@ late,1,1,1,250,BE,,600,600,1000`, "--report", page)[0]
 	})
 
 	t.Run("a crowded cluster gives the same result twice", func(t *testing.T) {
+		t.Parallel()
 		random, pods := rand.New(rand.NewPCG(1, 1)), ""
 		for i := range 200 {
 			arrives := random.IntN(100) * 10

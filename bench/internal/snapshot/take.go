@@ -71,7 +71,7 @@ func Take(ctx context.Context, client kubernetes.Interface, custom dynamic.Inter
 	each(ctx, &err, "PriorityClasses", client.SchedulingV1().PriorityClasses().List, into(&s.PriorityClasses, priorityClass))
 	each(ctx, &err, "namespaces", core.Namespaces().List, into(&s.Namespaces, namespace))
 	for _, gap := range slices.Sorted(maps.Keys(gaps)) {
-		s.Notes = append(s.Notes, fmt.Sprintf("%d pods %s", gaps[gap], gap))
+		s.Notes = append(s.Notes, fmt.Sprintf("Pods that %s: %d", gap, gaps[gap]))
 	}
 	s.addNamespaces()
 	return s, err

@@ -15,7 +15,7 @@ type load struct {
 	UsedMiB   int64    `json:"usedMiB"`
 	UsedCores int64    `json:"usedCores"`
 	Pods      []string `json:"pods,omitempty"`
-	// Share is the larger of the memory and core fractions, as quotas count it.
+	// Share is the larger of the memory and core fractions of all its pods together.
 	Share float64 `json:"share"`
 }
 

@@ -70,7 +70,10 @@ func NewCommand() *cobra.Command {
 func (a *asker) run(ctx context.Context, loader *clientcmd.ClientConfigLoadingRules, file string, args []string) (reports []*Report, err error) {
 	var pods []trial
 	if file != "" {
-		text, err := input.ReadFile(cmp.Or(map[string]string{"-": "/dev/stdin"}[file], file), maxManifestBytes)
+		if file == "-" {
+			file = "/dev/stdin"
+		}
+		text, err := input.ReadFile(file, maxManifestBytes)
 		if err != nil {
 			return nil, err
 		}

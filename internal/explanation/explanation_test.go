@@ -69,6 +69,12 @@ func FuzzManifest(f *testing.F) {
 	})
 }
 
+func TestAnEmptyClusterIsGivenAsTheReason(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, write(&out, []*Report{{Pod: "a", State: Waiting}, {Pod: "b", State: Waiting, Notes: []string{"no answer"}}}))
+	require.Equal(t, "a cannot run now.\nThe cluster has no nodes.\n\nb cannot run now.\nNote: no answer\n", out.String())
+}
+
 func TestADecisionIsShownAsPlainTextOrNotAtAll(t *testing.T) {
 	show := func(annotation string) string {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "n", SchedulerName: "other"}}

@@ -33,6 +33,9 @@ func write(out io.Writer, reports []*Report) error {
 		for _, note := range r.Notes {
 			p.row("Note: " + note)
 		}
+		if r.State == Waiting && r.Nodes == 0 && len(r.Notes) == 0 { // Whatever else ends an attempt early leaves a note.
+			p.row("The cluster has no nodes.")
+		}
 		p.quota(r.Quota)
 		p.refusals(r)
 		p.decision(r.Decision)

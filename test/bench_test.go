@@ -102,6 +102,7 @@ func TestBadInputGetsOneMessage(t *testing.T) {
 		"--placements would overwrite":                              {"pack", "--nodes", nodes, "--pods", pods, "--placements", pods},
 		"pods.csv: the file is not WebAssembly":                     {"bench", "--plugin", pods},
 		`--against has "volcano"`:                                   {"bench", "--against", "volcano"},
+		"bind-only: it needs all pods to fit at once":               {"bench", "--profile", "backlog", "--against", "bind-only"},
 		"there is nothing to time":                                  {"bench", "--profile", "empty"},
 		"has no groups, so inlay-without-groups would be the same":  {"bench", "--against", "inlay-without-groups"},
 		"has no quotas, so inlay-without-quotas would be the same":  {"bench", "--against", "inlay-without-quotas"},

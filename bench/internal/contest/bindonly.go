@@ -1,6 +1,7 @@
 package contest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -13,22 +14,16 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/events"
 
+	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/internal/explanation"
 	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/memapi"
 )
 
 // bindAll is the ceiling for Inlay's job. It plans every Binding first, cards and all, and then makes nothing but
 // those calls.
 func bindAll(ctx context.Context, client kubernetes.Interface, events events.EventRecorder) error {
-	nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	pods, err := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	plan, err := planFirstFit(nodes.Items, pods.Items)
+	pods, plan, err := planAll(ctx, client)
 	if err != nil {
 		return err
 	}
@@ -37,8 +32,8 @@ func bindAll(ctx context.Context, client kubernetes.Interface, events events.Eve
 	group.SetLimit(writers)
 	for i, binding := range plan {
 		group.Go(func() error {
-			defer events.Eventf(&pods.Items[i], nil, corev1.EventTypeNormal, "Scheduled", "Binding", "Assigned to %s", binding.Target.Name)
-			return client.CoreV1().Pods(pods.Items[i].Namespace).Bind(groupCtx, binding, metav1.CreateOptions{})
+			defer events.Eventf(&pods[i], nil, corev1.EventTypeNormal, "Scheduled", "Binding", "Assigned to %s", binding.Target.Name)
+			return client.CoreV1().Pods(pods[i].Namespace).Bind(groupCtx, binding, metav1.CreateOptions{})
 		})
 	}
 	if err := group.Wait(); ctx.Err() == nil && err != nil {
@@ -46,6 +41,29 @@ func bindAll(ctx context.Context, client kubernetes.Interface, events events.Eve
 	}
 	<-ctx.Done()
 	return nil
+}
+
+func planAll(ctx context.Context, client kubernetes.Interface) ([]corev1.Pod, []*corev1.Binding, error) {
+	nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, nil, err
+	}
+	pods, err := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, nil, err
+	}
+	plan, err := planFirstFit(nodes.Items, pods.Items)
+	return pods.Items, plan, err
+}
+
+// checkFit refuses a workload that bindAll could not plan, before any other contestant has spent minutes on it.
+func checkFit(ctx context.Context, w *workload.Workload) error {
+	client := memapi.New()
+	_, err := w.CreateNodes(ctx, client, func() {})
+	if err = cmp.Or(err, w.CreatePods(ctx, client, BindOnly, func() {})); err == nil {
+		_, _, err = planAll(ctx, client)
+	}
+	return err
 }
 
 // A room is what a node has left. Every share gets an idle card.

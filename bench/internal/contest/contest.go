@@ -79,6 +79,11 @@ type Run struct {
 // Run lets the contestants take turns, so that a change in the machine's speed falls on all alike.
 func (c Contest) Run(ctx context.Context) ([]Run, error) {
 	c.Inlay.NoEvents = !c.Workload.Events
+	if slices.Contains(c.Rivals, BindOnly) {
+		if err := checkFit(ctx, c.Workload); err != nil {
+			return nil, fmt.Errorf("%s: %w", BindOnly, err)
+		}
+	}
 	names := append([]string{Inlay}, c.Rivals...)
 	rounds := make([][]Run, len(names))
 	for round := 1; round <= c.Rounds; round++ {

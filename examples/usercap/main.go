@@ -5,12 +5,11 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"math"
 
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go/settings"
 )
 
 func init() { sdk.Register(sdk.Manifest{Name: "usercap", IgnoresUse: true}, newCap()) }
@@ -29,12 +28,8 @@ func newCap() *userCap {
 }
 
 func (c *userCap) Configure(config []byte, manifest *sdk.Manifest) error {
-	if len(config) > 0 {
-		decoder := json.NewDecoder(bytes.NewReader(config))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(c); err != nil {
-			return err
-		}
+	if err := settings.Read(config, c); err != nil {
+		return err
 	}
 	if c.Label == "" || c.Cards < 0 {
 		return errors.New("label must not be empty, nor cards negative")

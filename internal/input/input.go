@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go/settings"
 )
 
 // ReadFile returns a text file of at most limit bytes as UTF-8 with plain line ends. It understands byte-order
@@ -56,19 +57,7 @@ func Errorf(file string, line int, format string, args ...any) error {
 }
 
 // Nearest returns the candidate that word is most likely a misspelling of, or "".
-func Nearest(word string, candidates []string) string {
-	const mostEdits = 2
-	best, fewest := "", min(mostEdits, len(word)/3)+1
-	for _, candidate := range candidates {
-		if len(word) > len(candidate)+mostEdits {
-			continue
-		}
-		if edits := distance(strings.ToLower(word), strings.ToLower(candidate)); edits < fewest {
-			best, fewest = candidate, edits
-		}
-	}
-	return best
-}
+func Nearest(word string, candidates []string) string { return settings.Nearest(word, candidates) }
 
 // Hint returns the end of a message that suggests the Nearest candidate, or "".
 func Hint(word string, candidates []string) string {
@@ -76,26 +65,4 @@ func Hint(word string, candidates []string) string {
 		return fmt.Sprintf("; did you mean %q?", nearest)
 	}
 	return ""
-}
-
-// distance counts insertions, deletions, changes and swaps of neighbours.
-func distance(a, b string) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
-			switch {
-			case i == 0 || j == 0:
-				d[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				d[i][j] = d[i-1][j-1]
-			default:
-				d[i][j] = 1 + min(d[i-1][j], d[i][j-1], d[i-1][j-1])
-				if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-					d[i][j] = min(d[i][j], 1+d[i-2][j-2])
-				}
-			}
-		}
-	}
-	return d[len(a)][len(b)]
 }

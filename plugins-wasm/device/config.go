@@ -1,13 +1,12 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"strings"
 
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go/settings"
 )
 
 type config struct {
@@ -32,12 +31,8 @@ type configShape struct {
 
 func (p *plugin) Configure(text []byte, manifest *sdk.Manifest) error {
 	var c config
-	if len(text) > 0 {
-		decoder := json.NewDecoder(bytes.NewReader(text))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&c); err != nil {
-			return err
-		}
+	if err := settings.Read(text, &c); err != nil {
+		return err
 	}
 	switch c.Policy {
 	case "", "pack":

@@ -280,7 +280,7 @@ func TestABudgetRulesOutLargeCards(t *testing.T) {
 func TestMistakesAreExplained(t *testing.T) {
 	for config, want := range map[string]string{
 		`{"policy":"fdg"}`:          `policy is "fdg"; write pack, fgd, bestfit, binpack, spread or random`,
-		`{"polcy":"fgd"}`:           `unknown field "polcy"`,
+		`{"polcy":"fgd"}`:           `unknown field "polcy"; did you mean "policy"?`,
 		`{"nodePolicy":"pack"}`:     `the node policy is "pack"; write binpack or spread`,
 		`{"mix":[{"cpuMilli":-1}]}`: "entry 1 of the mix has a negative amount",
 	} {

@@ -139,9 +139,10 @@ func TestResourcesThatNobodyNamesAreForgotten(t *testing.T) {
 
 func TestConfigurationsAreRefusedWithTheirCause(t *testing.T) {
 	for config, want := range map[string]string{
-		`{"hookPlugins":[]}`:       `"hookPlugins" is not a setting; write disableDefaultQuotaPreemption, enableCheckParentQuota, `,
-		`{"guaranteeUsage":"yes"}`: `guaranteeUsage is "yes"; write true or false`,
-		`{} {}`:                    "not a JSON object",
+		`{"hookPlugins":[]}`:       `unknown field "hookPlugins"; the fields are enableRuntimeQuota, `,
+		`{"garanteeUsage":true}`:   `did you mean "guaranteeUsage"?`,
+		`{"guaranteeUsage":"yes"}`: `guaranteeUsage is text; write true or false`,
+		`{} {}`:                    "the configuration cannot be read",
 	} {
 		require.ErrorContains(t, newPlugin().Configure([]byte(config), nil), want)
 	}

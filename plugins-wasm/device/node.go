@@ -62,15 +62,16 @@ type state struct {
 type nodeInfo struct {
 	*sdk.Node
 	state
+	// stock and links are filled in when first needed. links has a row for each card.
+	stock stock
+	links []uint8
+
 	kinds []*kind
 	// open holds the positions of the cards that could take any request at all.
 	open []int
-	// uneven is set if some pairs of cards are better connected than others.
+	// uneven is set if some pairs of cards are better connected than others. If not, usual is how all are.
 	uneven bool
-	// picks, stock and links are filled in when first needed. links has a row for each card.
-	picks []pick
-	stock stock
-	links []uint8
+	usual  sdk.Link
 
 	// waste is the policy's measure of the state, if wasteMix is the current mix.
 	waste    float64
@@ -104,10 +105,12 @@ func (p *plugin) describe(node *sdk.Node) *nodeInfo {
 			info.open = append(info.open, i)
 		}
 	}
+	if len(node.Cards) > 1 {
+		info.usual = node.Link(1, 0)
+	}
 	for i := 2; i < len(node.Cards) && !info.uneven; i++ {
-		usual := node.Link(1, 0)
 		for j := 0; j < i && !info.uneven; j++ {
-			info.uneven = node.Link(i, j) != usual
+			info.uneven = node.Link(i, j) != info.usual
 		}
 	}
 	return info

@@ -106,12 +106,20 @@ func opening(free Milli) float64 {
 func fedPart(cpu, memory, neededCPU, neededMemory float64) float64 {
 	fed := 1.0
 	if cpu < neededCPU {
-		fed = cpu / max(neededCPU, 1)
+		fed = cpu / atLeastOne(neededCPU)
 	}
 	if memory < fed*neededMemory {
-		fed = memory / max(neededMemory, 1)
+		fed = memory / atLeastOne(neededMemory)
 	}
 	return fed
+}
+
+// atLeastOne is max, which for a float is a call in Wasm.
+func atLeastOne(x float64) float64 {
+	if x < 1 {
+		return 1
+	}
+	return x
 }
 
 func (o *outlook) tooFewWaste(idle int) float64 {

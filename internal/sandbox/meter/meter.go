@@ -107,8 +107,9 @@ func Instrument(module []byte, maxPages uint32) ([]byte, error) {
 }
 
 func rewrite(contents map[byte][]byte, maxPages uint32) ([]byte, error) {
-	p := &pass{maxPages: maxPages}
-	result := append(make(buffer, 0, 2*len(contents[sectionCode])+len(contents[sectionData])), header...)
+	codeBytes := len(contents[sectionCode]) * 5 / 4
+	p := &pass{maxPages: maxPages, out: make(buffer, 0, codeBytes)}
+	result := append(make(buffer, 0, codeBytes+2*len(contents[sectionData])), header...)
 	for _, section := range sections {
 		content, present := contents[section.id]
 		if !present {

@@ -25,7 +25,8 @@ func untangle(contents map[byte][]byte, maxPages uint32) map[byte][]byte {
 		return nil
 	}
 	types := buffer(slices.Clone(functions.data))
-	var code, kept, body buffer
+	code, kept := make(buffer, 0, len(bodies.data)), make(buffer, 0, len(bodies.data))
+	var body buffer
 	var list []instruction
 	added := uint32(0)
 	for range count {

@@ -87,7 +87,13 @@ type Verdict struct {
 
 // Score accepts a node. Higher is better; 0 to 100 weighs the same as the built-in plugin.
 func Score[Number int | int32 | int64 | float32 | float64](score Number) Verdict {
-	return Verdict{score: float32(max(-abi.MaxScore, min(score, abi.MaxScore)))}
+	// For a float, min and max are calls in Wasm.
+	if score > abi.MaxScore {
+		score = abi.MaxScore
+	} else if score < -abi.MaxScore {
+		score = -abi.MaxScore
+	}
+	return Verdict{score: float32(score)}
 }
 
 // Refuse rules a node out. The reason appears in the pod's events, counted over nodes.

@@ -1,5 +1,10 @@
 package rank
 
+import (
+	"maps"
+	"slices"
+)
+
 // cacheBytes bounds one plugin's cached answers.
 const cacheBytes = 64 << 20
 
@@ -19,6 +24,8 @@ const answerBytes = 12
 type cache struct {
 	newer, older map[string][]answer
 	bytes        int
+	// dropped is memory to use again. If no two pods are alike, it is most of what the scheduler would allocate.
+	dropped [][]answer
 }
 
 // get returns a shape's answers, with room for that many slots, to be updated in place.
@@ -30,6 +37,9 @@ func (c *cache) get(shape string, slots int) []answer {
 	if !recent {
 		answers = c.older[shape]
 		delete(c.older, shape)
+		if last := len(c.dropped) - 1; answers == nil && last >= 0 {
+			answers, c.dropped[last], c.dropped = c.dropped[last][:0], nil, c.dropped[:last]
+		}
 		const overhead = 64
 		c.bytes += overhead + len(shape) + answerBytes*cap(answers)
 	}
@@ -41,7 +51,7 @@ func (c *cache) get(shape string, slots int) []answer {
 	}
 	c.newer[shape] = answers
 	if c.bytes > cacheBytes/2 {
-		*c = cache{older: c.newer}
+		*c = cache{older: c.newer, dropped: slices.Collect(maps.Values(c.older))}
 	}
 	return answers
 }

@@ -207,9 +207,11 @@ func TestTheCacheIsBounded(t *testing.T) {
 	var c cache
 	c.get("busy", 5000)[7].stamp = 1
 	for i := range 5000 {
-		c.get(fmt.Sprint(i), 5000)
+		fresh := c.get(fmt.Sprint(i), 5000)
+		require.Zero(t, fresh[9].stamp, "memory that is used again holds no old answer")
+		fresh[9].stamp = 1
 		require.EqualValues(t, 1, c.get("busy", 5000)[7].stamp)
-		require.Less(t, (len(c.newer)+len(c.older))*5000*answerBytes, cacheBytes+1<<20)
+		require.Less(t, (len(c.newer)+len(c.older)+len(c.dropped))*5000*answerBytes, cacheBytes+1<<20)
 	}
 }
 

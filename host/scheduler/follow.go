@@ -17,6 +17,9 @@ import (
 // follow feeds the API's changes to the scheduler's parts, and returns what tells when they have caught up.
 func (s *scheduler) follow(factory informers.SharedInformerFactory, nodeAdded bell.Bell) ([]cache.InformerSynced, error) {
 	p, core := s.plugin, factory.Core().V1()
+	if err := core.Nodes().Informer().SetTransform(shareLabelKeys()); err != nil {
+		return nil, err
+	}
 	var synced []cache.InformerSynced
 	for informer, handler := range map[cache.SharedIndexInformer]cache.ResourceEventHandler{
 		core.Nodes().Informer(): onChange(func(old, node *corev1.Node, _ bool) {

@@ -1,5 +1,5 @@
 // Package settings reads a plugin's configuration, with errors that tell its user what to write. It is apart from the
-// SDK because encoding/json makes a module half as large again.
+// SDK because encoding/json makes a module a quarter larger.
 package settings
 
 import (

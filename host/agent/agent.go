@@ -95,7 +95,7 @@ func start(ctx context.Context, client kubernetes.Interface, options Options) (e
 		return err
 	}
 	a.allocator = allocate.New(allocate.Config{
-		Client: client, NodeName: options.NodeName, Vendors: a.rules.Vendors, Host: a.host, Store: store,
+		Client: client, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Vendors: a.rules.Vendors, Host: a.host, Store: store,
 		Cards: a.cards, Pods: a.cluster.Pods, Changed: a.stale.Ring, Patience: patience,
 	}, grants)
 	a.plugins = kubelet.New(options.KubeletDir, a.allocator, a.stale.Ring)

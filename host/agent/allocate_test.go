@@ -162,11 +162,23 @@ func TestAPodThatARestartLeftHalfServedGetsNoOtherContainersShare(t *testing.T) 
 	r.bind(Pod("p", AMD(1, 1, 1), AMD(1, 2, 1)), "$0,MI210,1,1:;$1,MI210,2,1:;")
 	_, err := r.ask(1)
 	require.NoError(t, err)
-	r.kubelet.stop()
-	r.kubelet = startKubelet(t, r.dir)
-	r.awaitHealth(true, true)
+	r.restartKubelet(r.pod("p"), "a")
 	_, err = r.ask(1)
 	require.ErrorContains(t, err, "restarted while it was being admitted")
+}
+
+func TestAPodWhoseAnswersTheKubeletSavedDoesNotHoldUpTheNextAfterARestart(t *testing.T) {
+	r := newRig(t, "MI210").start()
+	r.bind(Pod("served", AMD(1, 1, 1), AMD(1, 2, 1)), "$0,MI210,1,1:;$1,MI210,2,1:;")
+	for range 2 {
+		_, err := r.ask(1)
+		require.NoError(t, err)
+	}
+	r.bind(Pod("next", AMD(1, 300, 1)), "$0,MI210,300,1:;")
+	r.restartKubelet(r.pod("served"), "a", "b")
+	got, err := r.ask(1)
+	require.NoError(t, err)
+	require.Equal(t, "300m", got.Envs["HIP_DEVICE_MEMORY_LIMIT"])
 }
 
 func TestTheKubeletIsSteeredToTheAssignedCardAndHAMisLockIsReleased(t *testing.T) {

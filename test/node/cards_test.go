@@ -136,7 +136,9 @@ func (f family) verify(t *testing.T, n *rig, pods []corev1.Pod) {
 var logPrefix = regexp.MustCompile(`(?m)^\S+ stdout F `)
 
 func readLog(t *testing.T, pod *corev1.Pod, container string) string {
-	text, err := os.ReadFile(filepath.Join("/var/log/pods", fmt.Sprint(pod.Namespace, "_", pod.Name, "_", pod.UID), container, "0.log"))
+	// A kubelet that is killed while it starts a container makes another.
+	name := fmt.Sprint(statusOf(pod, container).RestartCount, ".log")
+	text, err := os.ReadFile(filepath.Join("/var/log/pods", fmt.Sprint(pod.Namespace, "_", pod.Name, "_", pod.UID), container, name))
 	require.NoError(t, err)
 	return logPrefix.ReplaceAllString(string(text), "")
 }

@@ -31,11 +31,12 @@ const retryInterval = 100 * time.Millisecond
 
 // Config is what an Allocator works with.
 type Config struct {
-	Client   kubernetes.Interface
-	NodeName string
-	Vendors  hami.Vendors
-	Host     *equip.Host
-	Store    *grant.Store
+	Client     kubernetes.Interface
+	NodeName   string
+	KubeletDir string
+	Vendors    hami.Vendors
+	Host       *equip.Host
+	Store      *grant.Store
 	// Cards returns the present inventory, and Pods the node's pods as last heard of.
 	Cards func() inventory.Inventory
 	Pods  func() []*corev1.Pod

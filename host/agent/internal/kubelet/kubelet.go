@@ -64,7 +64,7 @@ func New(root string, allocator Allocator, changed func()) *Plugins {
 	}
 }
 
-func (ps *Plugins) pluginDir() string { return filepath.Join(ps.root, "device-plugins") }
+func pluginDir(root string) string { return filepath.Join(root, "device-plugins") }
 
 // Lost reports whether a kubelet that was there is gone.
 func (ps *Plugins) Lost() bool { return ps.lost.Load() }
@@ -114,7 +114,7 @@ func (ps *Plugins) Run(ctx context.Context) {
 	tried := sync.OnceFunc(func() { close(ps.tried) })
 	for delay := firstRetry; ; {
 		if watcher != nil && len(watcher.WatchList()) == 0 {
-			_ = watcher.Add(ps.pluginDir()) // If the folder is not there yet, connect says so.
+			_ = watcher.Add(pluginDir(ps.root)) // If the folder is not there yet, connect says so.
 		}
 		var failures []error
 		plugins := ps.all()

@@ -40,7 +40,7 @@ type plugin struct {
 var options = &pluginapi.DevicePluginOptions{GetPreferredAllocationAvailable: true}
 
 func (p *plugin) socket() string {
-	return filepath.Join(p.owner.pluginDir(), "inlay-"+strings.ReplaceAll(string(p.resource), "/", "-")+".sock")
+	return filepath.Join(pluginDir(p.owner.root), "inlay-"+strings.ReplaceAll(string(p.resource), "/", "-")+".sock")
 }
 
 func (p *plugin) offer(slots []*pluginapi.Device) {
@@ -66,7 +66,7 @@ func (p *plugin) isRegistered() bool {
 
 // connect serves and registers, unless both are still in force. A kubelet that starts deletes every plugin's socket.
 func (p *plugin) connect(ctx context.Context) error {
-	kubeletSocket := filepath.Join(p.owner.pluginDir(), "kubelet.sock")
+	kubeletSocket := filepath.Join(pluginDir(p.owner.root), "kubelet.sock")
 	serving := unchanged(p.socket(), p.ownFile)
 	if serving && p.isRegistered() && unchanged(kubeletSocket, p.kubeletFile) {
 		return nil

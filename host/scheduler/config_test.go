@@ -65,6 +65,16 @@ func TestBadOptions(t *testing.T) {
 	require.ErrorContains(t, err, "config.yaml: it must start with apiVersion: kubescheduler.config.k8s.io/v1 and kind:")
 }
 
+func TestAnArgumentThatIsGivenTwiceIsRefused(t *testing.T) {
+	for args, want := range map[string]string{
+		"{plugins: [{path: a, path: b}]}": `key "path" already set`,
+		"{plugins: [{path: a, Path: b}]}": `plugins[0].path is given twice, as "Path" and "path"`,
+	} {
+		_, err := prepare(t.Context(), Options{}, configFile(t, "profiles: [{pluginConfig: [{name: Inlay, args: "+args+"}]}]"), false)
+		require.ErrorContains(t, err, want)
+	}
+}
+
 func TestAClusterWithoutDRAIsScheduled(t *testing.T) {
 	r := newRig(t, Node("n", "T4", 1))
 	r.client.PrependReactor("list", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {

@@ -91,9 +91,14 @@ func (c *checker) checkFields(object map[string]any, t reflect.Type, at string) 
 		c.fields[t] = fieldsOf(t)
 	}
 	names := slices.Sorted(maps.Keys(c.fields[t]))
+	spelled := map[int]string{}
 	for _, key := range slices.Sorted(maps.Keys(object)) {
 		// The decoder matches keys in the same way.
 		if i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, key) }); i >= 0 {
+			if other, twice := spelled[i]; twice && c.err == nil {
+				c.err = fmt.Errorf("%s is given twice, as %q and %q; keep one", below(at, names[i]), other, key)
+			}
+			spelled[i] = key
 			c.check(object[key], c.fields[t][names[i]], below(at, names[i]))
 		} else if len(c.unknown) < mostUnknown {
 			c.unknown = append(c.unknown, UnknownKey{below(at, fmt.Sprintf("%.60s", key)), Hint(key, names)})

@@ -138,8 +138,8 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 		err = report.writeTable(out)
 	}
 	for _, run := range report.Runs {
-		if run.Violations > 0 {
-			return fmt.Errorf("the audit found %d violations by %s; the first: %s", run.Violations, run.Scheduler, run.Examples[0])
+		if err := violationsError(run.Scheduler, run.Violations, run.Examples); err != nil {
+			return err
 		}
 		err = cmp.Or(err, run.Lost())
 	}

@@ -107,7 +107,7 @@ func (p *packer) run(ctx context.Context, out io.Writer) error {
 	for _, result := range report.Results {
 		for _, run := range result.Runs {
 			if len(run.Violations) > 0 {
-				return fmt.Errorf("the audit found %d violations by %s; the first: %s", result.Violations, result.Policy, run.Violations[0])
+				return violationsError(result.Policy, result.Violations, run.Violations)
 			}
 		}
 	}

@@ -122,8 +122,8 @@ func (r *replayer) run(ctx context.Context, out io.Writer) error {
 		_, err = io.WriteString(out, columns(report.writeResults, report.writeQuotas, report.writeTimeline))
 	}
 	for _, result := range report.Results {
-		if result.Violations > 0 {
-			return fmt.Errorf("the audit found %d violations by %s; the first: %s", result.Violations, result.Policy, result.Examples[0])
+		if err := violationsError(result.Policy, result.Violations, result.Examples); err != nil {
+			return err
 		}
 	}
 	return err

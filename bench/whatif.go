@@ -97,8 +97,8 @@ func (b *benchmark) whatIf(ctx context.Context, out io.Writer) (err error) {
 	} else {
 		_, err = io.WriteString(out, columns(report.writeTallies, report.writeChanges))
 	}
-	if run.Violations > 0 {
-		return fmt.Errorf("the audit found %d violations; the first: %s", run.Violations, run.Examples[0])
+	if err := violationsError(run.Scheduler, run.Violations, run.Examples); err != nil {
+		return err
 	}
 	return err
 }

@@ -48,6 +48,8 @@ type Sample struct {
 	HeapMiB     float64 `json:"heapMiB"`
 	ResidentMiB int64   `json:"residentMiB,omitempty"`
 	Goroutines  int     `json:"goroutines"`
+	// Waiting counts the pods that have no node.
+	Waiting int `json:"waiting"`
 }
 
 func (c *Chaos) write(out io.Writer) {
@@ -55,9 +57,9 @@ func (c *Chaos) write(out io.Writer) {
 		c.FailedNodes, c.FailedCards, c.PluginFailures, c.RefusedWrites, c.UnansweredWrites)
 	fmt.Fprintf(out, "Lost: %d pods, %d cards. Evicted: %d pods. The longest wait for a node was %.0f s\n\n",
 		c.LostPods, c.LostCards, c.EvictedPods, c.LongestWaitSeconds)
-	fmt.Fprintln(out, "SECONDS   HEAP MIB   RESIDENT MIB   GOROUTINES")
+	fmt.Fprintln(out, "SECONDS   HEAP MIB   RESIDENT MIB   GOROUTINES   WAITING PODS")
 	for _, s := range c.Samples {
-		fmt.Fprintf(out, "%-10d%-11.1f%-15d%d\n", s.Seconds, s.HeapMiB, s.ResidentMiB, s.Goroutines)
+		fmt.Fprintf(out, "%-10d%-11.1f%-15d%-13d%d\n", s.Seconds, s.HeapMiB, s.ResidentMiB, s.Goroutines, s.Waiting)
 	}
 }
 

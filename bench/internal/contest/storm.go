@@ -195,9 +195,15 @@ func (s *storm) fail(ctx context.Context) error {
 
 func (s *storm) sample(context.Context) error {
 	r, err := s.meter.subject.Read(true)
-	s.result.Samples = append(s.result.Samples, Sample{
+	sample := Sample{
 		Seconds: int(time.Since(s.started).Seconds()), HeapMiB: float64(r.HeapBytes>>10) / 1024, ResidentMiB: r.ResidentBytes >> 20, Goroutines: r.Goroutines,
-	})
+	}
+	for _, l := range s.live {
+		if l.node == "" {
+			sample.Waiting++
+		}
+	}
+	s.result.Samples = append(s.result.Samples, sample)
 	s.Display.Step()
 	return err
 }

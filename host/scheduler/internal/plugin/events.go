@@ -6,11 +6,14 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/internal/recorder"
 )
 
 // An event's note holds a kilobyte, and each event is a write.
@@ -21,6 +24,21 @@ const (
 
 // cardCount matches the "1/8 " before each reason of a node.
 var cardCount = regexp.MustCompile(`^\d+/\d+ `)
+
+// reportedLately reports whether a refusal should go without events. A pod in a busy cluster is tried every few seconds,
+// and each event is a write that client-go then keeps for up to twelve minutes. So after its first attempts a pod has
+// events only at the first one in each period of its wait. Its condition is always current.
+func reportedLately(q framework.QueueingParams, now time.Time) bool {
+	const firstAttempts, period = 3, 5 * time.Minute
+	// Timestamp is when the attempt before this one ended.
+	first := q.InitialAttemptTimestamp
+	return q.Attempts > firstAttempts && first != nil && now.Sub(*first)/period == q.Timestamp.Sub(*first)/period
+}
+
+// withoutEvents is a profile with which upstream's failure handler writes none.
+type withoutEvents struct{ framework.Framework }
+
+func (withoutEvents) EventRecorder() events.EventRecorderLogger { return recorder.Silent("") }
 
 // Events writes HAMi's events for pods that want cards, beside the framework's own.
 type Events struct {

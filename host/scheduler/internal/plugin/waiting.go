@@ -40,6 +40,10 @@ func (p *Plugin) AfterFailure(original scheduler.FailureHandlerFn) scheduler.Fai
 		if a != nil && a.standing.Refused() && a.standing.Refusal == abi.Refusal_REFUSAL_LIMIT {
 			profile = OverLimit(ctx, profile)
 		}
+		quiet := status.IsRejected() && reportedLately(info.QueueingParams, time.Now())
+		if quiet {
+			profile = withoutEvents{profile}
+		}
 		original(ctx, profile, info, status, nominating, start)
 		if nominating.Mode() == fwk.ModeOverride && nominating.NominatedNodeName != pod.Status.NominatedNodeName {
 			p.nominationEnded(pod)
@@ -54,7 +58,9 @@ func (p *Plugin) AfterFailure(original scheduler.FailureHandlerFn) scheduler.Fai
 			p.Waker.Done(pod.UID)
 			return
 		}
-		p.Events.refused(a)
+		if !quiet {
+			p.Events.refused(a)
+		}
 		p.Waker.Wait(a.waiter())
 		// Its deletion may have been handled just before it was added.
 		cached, err := profile.SharedInformerFactory().Core().V1().Pods().Lister().Pods(pod.Namespace).Get(pod.Name)

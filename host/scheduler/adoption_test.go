@@ -9,9 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	. "github.com/inlay-scheduler/inlay/internal/testkit"
 )
@@ -32,15 +34,16 @@ func quarterOfACard(name string) *corev1.Pod {
 func TestANewLeaderWaitsUntilItsLedgerHasTheLastLeadersPods(t *testing.T) {
 	r, l := newRig(t), detachedLedger(nil)
 	r.create(quarterOfACard("late"), quarterOfACard("gone"), Pod("waiting", GPU(1, 1, 1)))
+	watched, held := watches.New(r.client), func(pod types.UID) bool { return l.Holding(pod) != nil }
 	brief, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
-	require.ErrorIs(t, catchUp(brief, r.client.CoreV1(), l), context.DeadlineExceeded)
+	require.ErrorIs(t, watched.AwaitBoundPods(brief, held), context.DeadlineExceeded)
 
 	l.SetPod(r.pod("late"))
 	patient, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	done := make(chan error)
-	go func() { done <- catchUp(patient, r.client.CoreV1(), l) }()
+	go func() { done <- watched.AwaitBoundPods(patient, held) }()
 	time.Sleep(100 * time.Millisecond) // Usually the pod has been listed by now, and either order must work.
 	r.remove("gone")
 	require.NoError(t, <-done)

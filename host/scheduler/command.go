@@ -29,6 +29,7 @@ import (
 	upstream "k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
@@ -115,10 +116,12 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 	}
 	completed := incomplete.Complete()
 
+	watched := watches.New(completed.Client)
+	completed.InformerFactory = upstream.NewInformerFactory(watched.Client(), 0, kube.InformerName)
 	var finalProfiles []config.KubeSchedulerProfile
 	c := cluster{
 		client: completed.Client, informers: completed.InformerFactory, dynamicInformers: completed.DynInformerFactory,
-		restConfig: completed.KubeConfig, recorders: completed.EventBroadcaster.NewRecorder, leading: func() error { return nil },
+		restConfig: completed.KubeConfig, recorders: completed.EventBroadcaster.NewRecorder, watches: watched,
 		options: []upstream.Option{
 			upstream.WithPodMaxInUnschedulablePodsDuration(completed.PodMaxInUnschedulablePodsDuration),
 			upstream.WithBuildFrameworkCapturer(func(p config.KubeSchedulerProfile) { finalProfiles = append(finalProfiles, p) }),
@@ -128,8 +131,8 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 		return err
 	}
 	if election := completed.LeaderElection; election != nil {
-		held := &lease{Interface: election.Lock, valid: election.RenewDeadline, now: time.Now}
-		election.Lock, c.leading, c.elected = held, held.check, true
+		c.lease = &lease{Interface: election.Lock, valid: election.RenewDeadline, now: time.Now}
+		election.Lock = c.lease
 	}
 	if err := s.connect(ctx, c); err != nil {
 		return err

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/wake"
@@ -15,8 +14,8 @@ import (
 )
 
 // follow feeds the API's changes to the scheduler's parts, and returns what tells when they have caught up.
-func (s *scheduler) follow(factory informers.SharedInformerFactory, nodeAdded bell.Bell) ([]cache.InformerSynced, error) {
-	p, core := s.plugin, factory.Core().V1()
+func (s *scheduler) follow(c cluster, nodeAdded bell.Bell) ([]cache.InformerSynced, error) {
+	p, core := s.plugin, c.informers.Core().V1()
 	if err := core.Nodes().Informer().SetTransform(shareLabelKeys()); err != nil {
 		return nil, err
 	}
@@ -37,6 +36,7 @@ func (s *scheduler) follow(factory informers.SharedInformerFactory, nodeAdded be
 			if old == nil || node == nil || !maps.Equal(old.Labels, node.Labels) || len(old.Spec.Taints) != len(node.Spec.Taints) {
 				s.groups.Changed()
 			}
+			c.watches.HandledNode(old, node)
 		}),
 
 		core.Pods().Informer(): onChange(func(old, pod *corev1.Pod, initial bool) {

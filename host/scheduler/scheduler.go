@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/informers"
@@ -36,6 +38,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/resquota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/roster"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/wake"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
 	"github.com/inlay-scheduler/inlay/internal/bell"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/hami"
@@ -68,7 +71,8 @@ func (s *scheduler) connectClient(ctx context.Context, client kubernetes.Interfa
 	if err != nil {
 		return nil, err
 	}
-	factory := upstream.NewInformerFactory(client, 0, nil)
+	watched := watches.New(client)
+	factory := upstream.NewInformerFactory(watched.Client(), 0, nil)
 	run := func() {
 		factory.Start(ctx.Done())
 		factory.WaitForCacheSync(ctx.Done())
@@ -77,7 +81,7 @@ func (s *scheduler) connectClient(ctx context.Context, client kubernetes.Interfa
 		}
 	}
 	return run, s.connect(ctx, cluster{
-		client: client, custom: s.options.CustomResources, informers: factory, recorders: recorders, leading: func() error { return nil },
+		client: client, custom: s.options.CustomResources, informers: factory, watches: watched, recorders: recorders,
 	})
 }
 
@@ -105,15 +109,23 @@ type scheduler struct {
 type cluster struct {
 	client    kubernetes.Interface
 	informers informers.SharedInformerFactory
+	watches   *watches.Watches
 	recorders recorder.Factory
-	leading   func() error
 
 	// Optional.
-	elected          bool
+	lease            *lease
 	custom           dynamic.Interface
 	dynamicInformers dynamicinformer.DynamicSharedInformerFactory
 	restConfig       *rest.Config
 	options          []upstream.Option
+}
+
+// mayAct returns an error once another scheduler may have taken over, or while this one's view may be out of date.
+func (c cluster) mayAct() error {
+	if c.lease == nil {
+		return c.watches.Check()
+	}
+	return cmp.Or(c.lease.check(), c.watches.Check())
 }
 
 func prepare(ctx context.Context, options Options, configFile string, withQuotas bool) (s *scheduler, err error) {
@@ -219,7 +231,7 @@ func (s *scheduler) connect(ctx context.Context, c cluster) error {
 // takeOverLoop makes upstream's loop wait for Inlay's parts, for the writer and for its turn.
 func (s *scheduler) takeOverLoop(ctx context.Context, c cluster) error {
 	p, nodeAdded, resources := s.plugin, bell.New(), custom.Client{Interface: c.custom, Discovery: c.client.Discovery()}
-	synced, err := s.follow(c.informers, nodeAdded)
+	synced, err := s.follow(c, nodeAdded)
 	if err != nil {
 		return err
 	}
@@ -240,7 +252,10 @@ func (s *scheduler) takeOverLoop(ctx context.Context, c cluster) error {
 		go p.Waker.Run(ctx)
 		go handshake.Loop{Client: c.client, Nodes: p.HandOver.Nodes, VendorsOn: p.Ledger.VendorsOn, Added: nodeAdded}.Run(ctx)
 		go s.roster.Publish(ctx, resources)
-		if !cache.WaitForCacheSync(ctx.Done(), synced...) || c.elected && catchUp(ctx, c.client.CoreV1(), p.Ledger) != nil {
+		held := func(pod types.UID) bool { return p.Ledger.Holding(pod) != nil }
+		go c.watches.Run(ctx, held)
+		// A standby's watch can be behind for longer than a lease lasts, and so lack pods that the last leader bound.
+		if !cache.WaitForCacheSync(ctx.Done(), synced...) || c.lease != nil && c.watches.AwaitBoundPods(ctx, held) != nil {
 			return false
 		}
 		p.Books.Lead(ctx)
@@ -261,6 +276,7 @@ func (s *scheduler) takeOverLoop(ctx context.Context, c cluster) error {
 		}
 		p.HandOver.Writer.AwaitRoom(ctx)
 		entity, err := next(logger)
+		c.watches.Await(ctx)
 		if holding = s.turn.take(ctx) == nil; !holding {
 			return nil, nil
 		}
@@ -293,7 +309,7 @@ func (s *scheduler) assemble(logger klog.Logger, c cluster, recorder events.Even
 	nodeFreed := func(node string) { s.freed(wake.Place{Node: node}) }
 	s.groups = gang.New(gang.Options{
 		Plugin: p, Pods: core.Pods().Lister(), Budgets: c.informers.Policy().V1().PodDisruptionBudgets().Lister(), Client: c.client,
-		Recorder: recorder, Serves: s.serves, Leading: c.leading, NodeFreed: nodeFreed, Timeout: s.options.GroupTimeout,
+		Recorder: recorder, Serves: s.serves, MayAct: c.mayAct, NodeFreed: nodeFreed, Timeout: s.options.GroupTimeout,
 	})
 	p.Kept = s.groups.Kept
 	p.Waker = wake.New(p.MayFit, activate)
@@ -310,10 +326,10 @@ func (s *scheduler) assemble(logger klog.Logger, c cluster, recorder events.Even
 		Args: s.quotaArgs, Gates: s.gates, NoStatus: o.NoQuotaStatus,
 		Reclaim: quota.Reclaim{Mode: quota.Mode(o.QuotaReclaim), Delay: o.QuotaReclaimDelay, PerSecond: o.QuotaReclaimRate},
 		Vendors: s.vendors, Ledger: p.Ledger, Pods: core.Pods().Lister(), Client: c.client, Custom: c.custom, Recorder: recorder,
-		Leading: c.leading, Wake: activate, NodeFreed: nodeFreed, Companions: s.groups.Companions,
+		MayAct: c.mayAct, Wake: activate, NodeFreed: nodeFreed, Companions: s.groups.Companions,
 	})
 	p.HandOver = &bind.HandOver{
-		Writer: bind.NewWriter(c.client, s.options.MaxWrites, c.leading),
+		Writer: bind.NewWriter(c.client, s.options.MaxWrites, c.mayAct),
 		Ledger: p.Ledger, Nodes: core.Nodes().Lister(), Pods: core.Pods().Lister(),
 		Serves: s.serves, Timeout: s.options.NodeLockTimeout, Now: time.Now,
 	}

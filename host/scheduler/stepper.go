@@ -21,6 +21,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/preempt"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
 	"github.com/inlay-scheduler/inlay/internal/bell"
 	"github.com/inlay-scheduler/inlay/internal/recorder"
 	"github.com/inlay-scheduler/inlay/internal/stepping"
@@ -49,7 +50,7 @@ func runStepped(ctx context.Context, client stepping.Driver, options Options) er
 	factory := informers.NewSharedInformerFactory(client, 0)
 	factory.InformerFor(&corev1.Pod{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer { return pods })
 	err = s.connect(ctx, cluster{
-		client: client, custom: options.CustomResources, informers: factory, recorders: recorder.Silent, leading: func() error { return nil },
+		client: client, custom: options.CustomResources, informers: factory, recorders: recorder.Silent, watches: watches.New(client),
 	})
 	if err != nil {
 		return err

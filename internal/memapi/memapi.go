@@ -31,6 +31,8 @@ type Client struct {
 	AroundBind func(binding *corev1.Binding, apply func() error) error
 	// BeforeEvict, if set before use, can refuse an eviction, as a PodDisruptionBudget would.
 	BeforeEvict func(eviction *policyv1.Eviction) error
+	// AroundWatch, if set before use, is called in place of each watch of pods or nodes, and can open it.
+	AroundWatch func(resource string, open func() (watch.Interface, error)) (watch.Interface, error)
 
 	custom customResources
 	pods   *store[corev1.Pod, *corev1.Pod]
@@ -49,6 +51,13 @@ func (c *Client) PodVersion() int {
 	return c.pods.version()
 }
 
+func (c *Client) watch(resource string, open func() (watch.Interface, error)) (watch.Interface, error) {
+	if c.AroundWatch != nil {
+		return c.AroundWatch(resource, open)
+	}
+	return open()
+}
+
 // CoreV1 implements kubernetes.Interface.
 func (c *Client) CoreV1() typedcore.CoreV1Interface { return core{c.Clientset.CoreV1(), c} }
 
@@ -61,7 +70,7 @@ func (c core) Pods(namespace string) typedcore.PodInterface {
 	return pods{client: c.client, namespace: namespace}
 }
 
-func (c core) Nodes() typedcore.NodeInterface { return nodes{store: c.client.nodes} }
+func (c core) Nodes() typedcore.NodeInterface { return nodes{client: c.client, store: c.client.nodes} }
 
 func compareKeys(a, b types.NamespacedName) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
@@ -76,7 +85,8 @@ type (
 	}
 	nodes struct {
 		typedcore.NodeInterface
-		store *store[corev1.Node, *corev1.Node]
+		client *Client
+		store  *store[corev1.Node, *corev1.Node]
 	}
 )
 
@@ -170,7 +180,7 @@ func (p pods) List(_ context.Context, options metav1.ListOptions) (*corev1.PodLi
 }
 
 func (p pods) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	return p.client.pods.watch(ctx, options, p.selector(options))
+	return p.client.watch("pods", func() (watch.Interface, error) { return p.client.pods.watch(ctx, options, p.selector(options)) })
 }
 
 func anyNode(*corev1.Node) bool { return true }
@@ -202,5 +212,5 @@ func (n nodes) List(context.Context, metav1.ListOptions) (*corev1.NodeList, erro
 }
 
 func (n nodes) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	return n.store.watch(ctx, options, anyNode)
+	return n.client.watch("nodes", func() (watch.Interface, error) { return n.store.watch(ctx, options, anyNode) })
 }

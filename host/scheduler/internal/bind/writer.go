@@ -29,16 +29,16 @@ const (
 // A Writer is safe for concurrent use.
 type Writer struct {
 	client kubernetes.Interface
-	// leading returns an error once another scheduler may have taken over.
-	leading func() error
+	// mayAct returns an error while the scheduler must not write.
+	mayAct  func() error
 	slots   chan struct{}
 	queued  atomic.Int64
 	drained bell.Bell
 }
 
 // NewWriter returns a writer with at most limit requests in flight. More would only make the API server slower.
-func NewWriter(client kubernetes.Interface, limit int, leading func() error) *Writer {
-	return &Writer{client: client, leading: leading, slots: make(chan struct{}, limit), drained: bell.New()}
+func NewWriter(client kubernetes.Interface, limit int, mayAct func() error) *Writer {
+	return &Writer{client: client, mayAct: mayAct, slots: make(chan struct{}, limit), drained: bell.New()}
 }
 
 // AwaitRoom blocks while as many writes wait for a slot as there are slots, so that decisions do not run far
@@ -59,7 +59,7 @@ func (w *Writer) do(ctx context.Context, request func(context.Context) error) er
 	select {
 	case w.slots <- struct{}{}:
 		defer func() { <-w.slots }()
-		err = w.leading()
+		err = w.mayAct()
 	case <-ctx.Done():
 		err = ctx.Err()
 	}

@@ -36,7 +36,7 @@ func (s *Groups) remove(ctx context.Context, pods []*corev1.Pod, reason, event, 
 			defer cancel()
 			status := pod.Status.DeepCopy()
 			podutil.UpdatePodCondition(status, &corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: reason, Message: why})
-			err := s.options.Leading()
+			err := s.options.MayAct()
 			if err == nil {
 				err = schedutil.PatchPodStatus(ctx, s.options.Client, pod.Name, pod.Namespace, &pod.Status, status)
 			}

@@ -33,8 +33,8 @@ type Options struct {
 	Recorder events.EventRecorder
 	// Serves reports whether this scheduler places the pod.
 	Serves func(*corev1.Pod) bool
-	// Leading returns an error once another scheduler may have taken over.
-	Leading func() error
+	// MayAct returns an error while the scheduler must not write.
+	MayAct func() error
 	// NodeFreed retries the pods that were kept off a node.
 	NodeFreed func(node string)
 	// Timeout is how long a group is overtaken before room is kept for it, and how long it may stay partly bound.

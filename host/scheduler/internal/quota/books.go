@@ -37,8 +37,8 @@ type Options struct {
 	Client   kubernetes.Interface
 	Custom   dynamic.Interface
 	Recorder events.EventRecorder
-	// Leading returns an error once another scheduler may have taken over.
-	Leading func() error
+	// MayAct returns an error while the scheduler must not write.
+	MayAct func() error
 	// Wake retries a waiting pod, and NodeFreed those that were kept off a node.
 	Wake      func(*corev1.Pod)
 	NodeFreed func(node string)

@@ -66,7 +66,7 @@ func (b *Books) evictAll(ctx context.Context, victims []*entry, purpose, why str
 }
 
 func (b *Books) evict(ctx context.Context, pod *corev1.Pod, dryRun ...string) error {
-	if err := b.options.Leading(); err != nil {
+	if err := b.options.MayAct(); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

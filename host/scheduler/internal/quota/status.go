@@ -204,7 +204,7 @@ func (b *Books) due(most int, afresh bool) (writes []write) {
 }
 
 func (b *Books) write(ctx context.Context, w write) error {
-	if err := b.options.Leading(); err != nil {
+	if err := b.options.MayAct(); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

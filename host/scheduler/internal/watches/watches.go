@@ -1,0 +1,107 @@
+// Package watches knows whether the scheduler still hears of changes to nodes and pods.
+//
+// An informer whose watch has failed waits up to a minute before it tries again, and says nothing meanwhile. A
+// scheduler that went on would bind pods to nodes that are gone, and evict for room that is already free.
+package watches
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+)
+
+const (
+	// grace is how long a watch may be away unremarked. The API server ends each one every few minutes.
+	grace = 2 * time.Second
+	poll  = 20 * time.Millisecond
+)
+
+var errBehind = errors.New("this scheduler has lost its watch of nodes or pods, and has yet to catch up")
+
+type resource int
+
+const (
+	nodeWatch resource = iota
+	podWatch
+	resources
+)
+
+// Watches is safe for concurrent use.
+type Watches struct {
+	client kubernetes.Interface
+
+	mu sync.Mutex
+	// lost is when each watch ended, or zero while it is open.
+	lost [resources]time.Time
+	// gaps counts the watches that came back late, and mended how many of those have been caught up with.
+	gaps, mended int
+	// nodes has the resource version of each node that has been handled.
+	nodes map[types.UID]string
+}
+
+// New returns watches that are those opened through Client.
+func New(client kubernetes.Interface) *Watches {
+	return &Watches{client: client, nodes: map[types.UID]string{}}
+}
+
+func (w *Watches) opened(r resource) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.late(r) {
+		w.gaps++
+	}
+	w.lost[r] = time.Time{}
+}
+
+func (w *Watches) ended(r resource) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lost[r] = time.Now()
+}
+
+func (w *Watches) late(r resource) bool { return !w.lost[r].IsZero() && time.Since(w.lost[r]) > grace }
+
+// Check returns an error from when a watch has been away for too long until Run has caught up.
+func (w *Watches) Check() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.late(nodeWatch) || w.late(podWatch) || w.mended < w.gaps {
+		return errBehind
+	}
+	return nil
+}
+
+// Await blocks until Check passes or ctx ends.
+func (w *Watches) Await(ctx context.Context) {
+	if w.Check() == nil {
+		return
+	}
+	klog.FromContext(ctx).Info("Placing no pod until the watches of nodes and pods are back and have caught up")
+	for w.Check() != nil && ctx.Err() == nil {
+		time.Sleep(poll)
+	}
+}
+
+// Run catches up after each gap, until ctx ends. A watch that is open again is not enough, since what it missed has
+// yet to reach the handlers.
+func (w *Watches) Run(ctx context.Context, handled func(pod types.UID) bool) {
+	for tick := time.Tick(grace / 8); ctx.Err() == nil; {
+		w.mu.Lock()
+		gaps, due := w.gaps, w.mended < w.gaps && w.lost == [resources]time.Time{}
+		w.mu.Unlock()
+		if due && catchUp(ctx, w.nodesBehind) == nil && w.AwaitBoundPods(ctx, handled) == nil {
+			w.mu.Lock()
+			w.mended = gaps
+			w.mu.Unlock()
+		}
+		select {
+		case <-tick:
+		case <-ctx.Done():
+		}
+	}
+}

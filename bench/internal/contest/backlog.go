@@ -33,7 +33,7 @@ func (b *Backlog) write(out io.Writer, scheduler string) {
 
 // measureBacklog adds the changes that it causes to seen, for the audit.
 func (c Contest) measureBacklog(ctx context.Context, a *arena, feed *Feed, seen *observation, w *workload.Workload) (*Backlog, error) {
-	b := &Backlog{Waiting: len(w.Pods) - seen.bound}
+	b := &Backlog{Waiting: len(w.Pods) - seen.bound()}
 	victims := refillable(w, seen.changes)
 	if len(victims) == 0 {
 		return nil, errors.New("backlog needs a pod with cards that runs while another like it waits; add pods")

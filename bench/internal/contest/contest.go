@@ -190,7 +190,7 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	}
 	auditor.CheckGroups()
 	run = Run{
-		Scheduler: name, Nodes: len(nodes), Pods: len(w.Pods), Bound: seen.bound, Finished: seen.finished,
+		Scheduler: name, Nodes: len(nodes), Pods: len(w.Pods), Bound: seen.bound(), Finished: seen.finished,
 		Quotas: len(quotas), QuotasWritten: written, Groups: w.Groups(),
 		CPUMillisecondsPerPod: perPod, Backlog: backlog, Profiles: profiles,
 		Violations: len(auditor.Violations), Examples: auditor.Violations,

@@ -97,11 +97,16 @@ func Commands() []*cobra.Command {
 func StartInlay(cluster *controlplane.Cluster, options scheduler.Options, extra ...string) (*process.Child, error) {
 	args := []string{
 		"scheduler", "--kubeconfig=" + cluster.Kubeconfig, "--secure-port=0", "--metrics-bind-address=" + options.MetricsAddress,
-		"--policy=" + options.Policy, "--plugin-cache-dir=" + options.CacheDir, "--scheduler-alias=" + strings.Join(options.Aliases, ","),
-		fmt.Sprint("--no-events=", options.NoEvents), "--leader-elect=false",
+		"--scheduler-alias=" + strings.Join(options.Aliases, ","), "--leader-elect=false",
 	}
+	return process.Start("the scheduler", slices.Concat(args, policyFlags(options), extra)...)
+}
+
+// policyFlags are those that both the scheduler and a lodger take.
+func policyFlags(options scheduler.Options) []string {
+	flags := []string{"--policy=" + options.Policy, "--plugin-cache-dir=" + options.CacheDir, fmt.Sprint("--no-events=", options.NoEvents)}
 	for _, plugin := range options.Plugins {
-		args = append(args, "--plugin="+plugin)
+		flags = append(flags, "--plugin="+plugin)
 	}
-	return process.Start("the scheduler", append(args, extra...)...)
+	return flags
 }

@@ -44,6 +44,13 @@ type arena struct {
 	subject process.Subject
 }
 
+// adopt makes a process the subject, whose death ends the run. It returns what enter does.
+func (a *arena) adopt(child *process.Child, cancel context.CancelCauseFunc) func() process.Usage {
+	child.Watch(cancel)
+	a.subject = child
+	return child.Stop
+}
+
 // leave ends a run that has come to err, and returns the error to report.
 func (a *arena) leave(ctx context.Context, cancel context.CancelCauseFunc, err error) error {
 	// A client's error is only the symptom if a process has died.
@@ -81,9 +88,7 @@ func (e Engine) start(ctx context.Context, cancel context.CancelCauseFunc, w *wo
 		if err != nil {
 			return nil, err
 		}
-		child.Watch(cancel)
-		a.subject = child
-		return child.Stop, nil
+		return a.adopt(child, cancel), nil
 	}
 	return a, nil
 }

@@ -3,7 +3,6 @@ package contest
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -59,20 +58,11 @@ func (c Contest) start(ctx context.Context, cancel context.CancelCauseFunc, w *w
 		return err
 	}
 	a.enter = func(name string, options scheduler.Options) (func() process.Usage, error) {
-		args := []string{
-			lodgerCommand, name, c.Kubeconfig, l.Name,
-			"--policy=" + options.Policy, "--plugin-cache-dir=" + options.CacheDir, fmt.Sprint("--no-events=", options.NoEvents),
-		}
-		for _, plugin := range options.Plugins {
-			args = append(args, "--plugin="+plugin)
-		}
-		child, err := process.Start(name, args...)
+		child, err := process.Start(name, append([]string{lodgerCommand, name, c.Kubeconfig, l.Name}, policyFlags(options)...)...)
 		if err != nil {
 			return nil, err
 		}
-		child.Watch(cancel)
-		a.subject = child
-		return child.Stop, nil
+		return a.adopt(child, cancel), nil
 	}
 	return a, nil
 }

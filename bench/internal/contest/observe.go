@@ -98,29 +98,25 @@ func Refused(pod *corev1.Pod) (bool, error) {
 
 // An observation is what was seen of one run.
 type observation struct {
-	changes         []Change
-	bound, finished int
-	first, last     time.Time
-	bindings        []time.Time
+	changes  []Change
+	finished int
+	// bindings has the time at which each was seen.
+	bindings []time.Time
 }
 
-func (o *observation) bind(now time.Time) {
-	if o.bound++; o.bound == 1 {
-		o.first = now
-	}
-	o.last, o.bindings = now, append(o.bindings, now)
-}
+func (o *observation) bound() int { return len(o.bindings) }
 
 // time fills in a run's speed and waits.
 func (o *observation) time(run *Run, started time.Time) {
-	if o.bound > 0 {
-		run.StartSeconds = o.first.Sub(started).Seconds()
+	if o.bound() == 0 {
+		return
 	}
 	for _, at := range o.bindings {
 		run.Waits = append(run.Waits, at.Sub(started))
 	}
-	if o.last.After(o.first) {
-		run.PodsPerSecond = float64(o.bound-1) / o.last.Sub(o.first).Seconds()
+	first, last := o.bindings[0], o.bindings[o.bound()-1]
+	if run.StartSeconds = first.Sub(started).Seconds(); last.After(first) {
+		run.PodsPerSecond = float64(o.bound()-1) / last.Sub(first).Seconds()
 	}
 }
 
@@ -130,7 +126,7 @@ func observe(ctx context.Context, feed *Feed, pods int, step func()) (*observati
 	type state struct{ decided, bound, running bool }
 	states := make(map[types.UID]state, pods)
 	decided, running := 0, 0
-	for o.bound < pods || running > 0 {
+	for o.bound() < pods || running > 0 {
 		settling := decided == pods && running == 0
 		patience := stallTime
 		if settling {
@@ -157,7 +153,7 @@ func observe(ctx context.Context, feed *Feed, pods int, step func()) (*observati
 			step()
 		}
 		if is.bound && !was.bound {
-			o.bind(now)
+			o.bindings = append(o.bindings, now)
 		}
 		if is.running && !was.running {
 			running++

@@ -76,7 +76,7 @@ func (c Contest) Settle(ctx context.Context, start *snapshot.Snapshot) (run Run,
 	for _, change := range seen.changes {
 		auditor.Observe(change.Pod, change.Deleted)
 	}
-	run.Bound, run.Violations, run.Examples = seen.bound, len(auditor.Violations), auditor.Violations
+	run.Bound, run.Violations, run.Examples = seen.bound(), len(auditor.Violations), auditor.Violations
 	run.CPUSeconds, run.PeakMemoryMiB = usage.CPU.Seconds(), usage.PeakMiB
 	seen.time(&run, started)
 	return combine([]Run{run}), list.Items, nil
@@ -112,7 +112,7 @@ func settle(ctx context.Context, feed *Feed, unbound sets.Set[types.UID], step f
 		}
 		if bound && unbound.Has(pod.UID) {
 			unbound.Delete(pod.UID)
-			o.bind(time.Now())
+			o.bindings = append(o.bindings, time.Now())
 		}
 	}
 	return o, nil

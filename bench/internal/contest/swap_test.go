@@ -112,7 +112,7 @@ func runWithSwaps(b *testing.B, w *workload.Workload, swaps int) (run swapRun) {
 	})
 	seen, err := observe(ctx, feed, len(w.Pods), func() {})
 	require.NoError(b, err)
-	require.Equal(b, len(w.Pods), seen.bound)
+	require.Equal(b, len(w.Pods), seen.bound())
 	require.EqualValues(b, swaps, done.Load(), "the swaps that were over before the last Binding")
 	auditor := audit.New(nodes, true)
 	for _, change := range seen.changes {

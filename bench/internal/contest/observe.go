@@ -7,11 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/kubernetes"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
@@ -23,65 +19,6 @@ const (
 	// stallTime is how long a run may go without any change.
 	stallTime = 2 * time.Minute
 )
-
-// A Feed is every change to a cluster's pods from the moment it was opened.
-type Feed struct {
-	client  kubernetes.Interface
-	version string
-	watcher watch.Interface
-}
-
-// OpenFeed returns a feed that ends with ctx.
-func OpenFeed(ctx context.Context, client kubernetes.Interface) (*Feed, error) {
-	list, err := client.CoreV1().Pods("").List(ctx, metav1.ListOptions{Limit: 1})
-	if err != nil {
-		return nil, err
-	}
-	f := &Feed{client: client, version: list.ResourceVersion}
-	return f, f.connect(ctx)
-}
-
-func (f *Feed) connect(ctx context.Context) (err error) {
-	f.watcher, err = f.client.CoreV1().Pods("").Watch(ctx, metav1.ListOptions{ResourceVersion: f.version})
-	return err
-}
-
-// A Change is a version of a pod.
-type Change struct {
-	Pod     *corev1.Pod
-	Deleted bool
-}
-
-// ErrQuiet is Next's error when nothing changes in time.
-var ErrQuiet = errors.New("no pod changed")
-
-// Next waits for the next change.
-func (f *Feed) Next(ctx context.Context, patience time.Duration) (Change, error) {
-	timer := time.NewTimer(patience)
-	defer timer.Stop()
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-timer.C:
-			return Change{}, fmt.Errorf("%w for %v", ErrQuiet, patience)
-		case event, open := <-f.watcher.ResultChan():
-			pod, isPod := event.Object.(*corev1.Pod)
-			switch {
-			case isPod:
-				f.version = pod.ResourceVersion
-				return Change{pod, event.Type == watch.Deleted}, nil
-			case ctx.Err() != nil:
-			case open:
-				return Change{}, fmt.Errorf("watching pods: %w", apierrors.FromObject(event.Object))
-			default: // The API server drops a watcher that falls behind.
-				if err := f.connect(ctx); err != nil {
-					return Change{}, err
-				}
-			}
-		}
-	}
-	return Change{}, context.Cause(ctx)
-}
 
 // Refused reports whether the scheduler has found no node, or no room in its quota, for a pod. If it failed
 // instead, that is the error.

@@ -79,8 +79,7 @@ func (s *storm) run(ctx context.Context, label string) (run Run, err error) {
 				first = &beats[i]
 			}
 		}
-		// Changes come first, or a slow cluster would keep the feed from ever being read.
-		if err = s.follow(ctx, max(first.next-time.Since(s.started), time.Millisecond)); errors.Is(err, ErrQuiet) || err == nil && time.Since(s.started) > first.next+time.Second {
+		if err = s.followUntil(ctx, s.started.Add(first.next)); err == nil {
 			err = first.do(ctx)
 			first.next += first.every
 		}
@@ -118,6 +117,18 @@ func (s *storm) run(ctx context.Context, label string) (run Run, err error) {
 	run.Examples = append(s.violations, s.auditor.Violations...)
 	run.Violations = len(run.Examples)
 	return run, err
+}
+
+// followUntil goes on for up to a second more while changes keep coming. A storm that is behind its beats would
+// otherwise make changes faster than it reads them.
+func (s *storm) followUntil(ctx context.Context, due time.Time) (err error) {
+	for last := time.Now().Add(max(time.Until(due), 0) + time.Second); err == nil && time.Now().Before(last); {
+		err = s.follow(ctx, max(time.Until(due), time.Millisecond))
+	}
+	if errors.Is(err, ErrQuiet) {
+		return nil
+	}
+	return err
 }
 
 // fillAndEmpty gives each card a pod of its own, and returns how many took none.

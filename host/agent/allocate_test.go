@@ -162,7 +162,8 @@ func TestAPodThatARestartLeftHalfServedGetsNoOtherContainersShare(t *testing.T) 
 	r.bind(Pod("p", AMD(1, 1, 1), AMD(1, 2, 1)), "$0,MI210,1,1:;$1,MI210,2,1:;")
 	_, err := r.ask(1)
 	require.NoError(t, err)
-	r.restartKubelet(r.pod("p"), "a")
+	r.save(r.pod("p"), "a")
+	r.restartKubelet()
 	_, err = r.ask(1)
 	require.ErrorContains(t, err, "restarted while it was being admitted")
 }
@@ -175,10 +176,26 @@ func TestAPodWhoseAnswersTheKubeletSavedDoesNotHoldUpTheNextAfterARestart(t *tes
 		require.NoError(t, err)
 	}
 	r.bind(Pod("next", AMD(1, 300, 1)), "$0,MI210,300,1:;")
-	r.restartKubelet(r.pod("served"), "a", "b")
+	r.save(r.pod("served"), "a", "b")
+	r.restartKubelet()
 	got, err := r.ask(1)
 	require.NoError(t, err)
 	require.Equal(t, "300m", got.Envs["HIP_DEVICE_MEMORY_LIMIT"])
+}
+
+func TestAHandOverLastsUntilTheKubeletHasSavedTheAnswer(t *testing.T) {
+	r := newRig(t, "MI210").start()
+	pod := r.bind(Pod("p", AMD(1, 1, 1)), "$0,MI210,1,1:;")
+	r.save(pod)
+	_, err := r.ask(1)
+	require.NoError(t, err)
+	// The agent has been through all its pods by the time it marks a later one.
+	r.bind(Pod("later", AMD(1, 1, 1)), "$1,MI210,1,1:;")
+	r.setPhase("later", corev1.PodRunning)
+	r.awaitMark("later", hami.PhaseSuccess)
+	require.Equal(t, hami.PhaseAllocating, r.pod("p").Annotations[hami.BindPhaseKey])
+	r.save(pod, "a")
+	r.awaitMark("p", hami.PhaseSuccess)
 }
 
 func TestTheKubeletIsSteeredToTheAssignedCardAndHAMisLockIsReleased(t *testing.T) {

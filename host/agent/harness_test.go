@@ -180,13 +180,16 @@ func (r *rig) ask(cards int) (*equip.Equipment, error) {
 	return r.kubelet.allocate(string(r.vendor.Count), r.kubelet.healthy(string(r.vendor.Count))[:cards]...)
 }
 
-// restartKubelet starts one that has saved the answers for these containers.
-func (r *rig) restartKubelet(pod *corev1.Pod, containers ...string) {
+// save writes the checkpoint of a kubelet that has the answers for these containers.
+func (r *rig) save(pod *corev1.Pod, containers ...string) {
 	var entries []string
 	for _, name := range containers {
 		entries = append(entries, fmt.Sprintf(`{"PodUID":%q,"ContainerName":%q,"ResourceName":%q,"DeviceIDs":{"-1":["slot"]}}`, pod.UID, name, r.vendor.Count))
 	}
 	r.write("device-plugins/kubelet_internal_checkpoint", `{"Data":{"PodDeviceEntries":[`+strings.Join(entries, ",")+`]},"Checksum":1}`)
+}
+
+func (r *rig) restartKubelet() {
 	r.kubelet.stop()
 	r.kubelet = startKubelet(r.t, r.dir)
 	r.awaitHealth(true, true)

@@ -80,10 +80,11 @@ func (a *Allocator) claimOf(pod *corev1.Pod, from kubelet.Origin, vendor *hami.V
 	switch current := answered && last.session == from.Session; {
 	case current && (last.refused || served == len(requests)):
 		return claim{}, false
-	case !current && served > 0 && kubelet.Saved(a.KubeletDir, pod.UID, from.Resource) >= len(requests):
-		return claim{}, false
 	case !current && served > 0:
 		// A kubelet that restarts asks again from the first answer that it had not saved.
+		if saved, _ := kubelet.Saved(a.KubeletDir, pod.UID, from.Resource); saved >= len(requests) {
+			return claim{}, false
+		}
 		return claim{pod: pod, anySize: true, problem: errors.New("the kubelet or the agent restarted while it was being admitted; create it again")}, true
 	}
 	c := claim{pod: pod, request: requests[served]}

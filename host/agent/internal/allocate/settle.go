@@ -15,6 +15,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
@@ -55,7 +56,14 @@ func (a *Allocator) outcome(pod *corev1.Pod) string {
 		if a.answers[question{pod.UID, vendor}].refused {
 			return hami.PhaseFailed
 		}
-		served += len(a.grants.Of(pod.UID, vendor.Word))
+		answers := len(a.grants.Of(pod.UID, vendor.Word))
+		// A kubelet that is killed before it has saved an answer asks again, and the next pod must not be there by then.
+		if answers > 0 {
+			if saved, known := kubelet.Saved(a.KubeletDir, pod.UID, vendor.Count); known {
+				answers = min(answers, saved)
+			}
+		}
+		served += answers
 	}
 	if served > 0 && served == len(requests) {
 		return hami.PhaseSuccess

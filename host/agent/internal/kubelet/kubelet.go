@@ -56,7 +56,7 @@ type Plugins struct {
 	plugins map[corev1.ResourceName]*plugin
 }
 
-// New returns plugins for the kubelet with that root folder. They call changed when Lost has.
+// New returns plugins for the kubelet with that root folder. They call changed when Lost or Saved has.
 func New(root string, allocator Allocator, changed func()) *Plugins {
 	return &Plugins{
 		root: root, allocator: allocator, changed: changed,
@@ -146,6 +146,9 @@ func (ps *Plugins) Run(ctx context.Context) {
 				delay = firstRetry
 			case <-overflows:
 			case event := <-files:
+				if filepath.Base(event.Name) == checkpointFile {
+					ps.changed()
+				}
 				if waiting = filepath.Base(event.Name) != "kubelet.sock"; !waiting {
 					delay = firstRetry
 				}

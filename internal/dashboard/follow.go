@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -14,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 )
+
+var errNoAnswer = errors.New("the API server does not answer")
 
 // An api is all that the dashboard does with a resource.
 type api[List runtime.Object] interface {
@@ -56,13 +59,19 @@ func follow[Object object, List runtime.Object, Record, Client any](
 	source := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			list, err := from.List(ctx, options)
-			f.change(func() { f.failure = err })
+			f.fail(err)
 			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			watcher, err := from.Watch(ctx, options)
-			f.change(func() { f.failure = err })
-			return watcher, err
+			// The client hands out an empty watch in place of a timeout or a closed connection.
+			if reflect.TypeOf(watcher) == reflect.TypeOf(watch.NewEmptyWatch()) {
+				err = errNoAnswer
+			}
+			if f.fail(err); err != nil {
+				return nil, err
+			}
+			return relay(watcher, f.fail), nil
 		},
 	}
 	set := func(item any) {
@@ -94,6 +103,33 @@ func follow[Object object, List runtime.Object, Record, Client any](
 		}
 	}()
 }
+
+// relay tells of a watch that ends in an error, after which an informer waits up to a minute before it lists again.
+func relay(from watch.Interface, fail func(error)) watch.Interface {
+	events := make(chan watch.Event)
+	to := watch.NewProxyWatcher(events)
+	go func() {
+		<-to.StopChan()
+		from.Stop()
+	}()
+	go func() {
+		defer close(events)
+		for event := range from.ResultChan() {
+			if event.Type == watch.Error && !to.Stopping() {
+				fail(apierrors.FromObject(event.Object))
+			}
+			select {
+			case events <- event:
+			case <-to.StopChan():
+				return
+			}
+		}
+	}()
+	return to
+}
+
+// fail records how the last request ended, which may be well.
+func (f *feed[Record]) fail(err error) { f.change(func() { f.failure = err }) }
 
 func (f *feed[Record]) change(apply func()) {
 	f.mu.Lock()

@@ -116,6 +116,7 @@ func (d *Dashboard) follow(ctx context.Context) {
 		d.Vendors = hami.DefaultVendors()
 	}
 	ctx = logr.NewContext(ctx, logr.Discard()) // Failures are shown on the page.
+	d.quotas.custom, d.plugins.custom = true, true
 	follow(ctx, d.nodes.init("nodes", &d.changes), d.Client, d.Client.CoreV1().Nodes(), &corev1.Node{}, d.readNode)
 	follow(ctx, d.pods.init("pods", &d.changes), d.Client, d.Client.CoreV1().Pods(""), &corev1.Pod{}, d.readPod)
 	follow(ctx, d.quotas.init("quotas", &d.changes), d.Dynamic, d.Dynamic.Resource(elasticquota.Resource), &unstructured.Unstructured{}, readQuota)

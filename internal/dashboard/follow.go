@@ -32,6 +32,8 @@ type object interface {
 // A feed keeps a small record of each of a resource's objects, which is worked out once for each version.
 type feed[Record any] struct {
 	what string
+	// custom is set if the cluster may lack the resource.
+	custom bool
 	// changes counts whatever makes a page out of date.
 	changes *atomic.Uint64
 
@@ -143,7 +145,8 @@ func (f *feed[Record]) read(s *status) []Record {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
-	case apierrors.IsNotFound(f.failure): // The cluster lacks the CRD, and so has none.
+	case f.custom && apierrors.IsNotFound(f.failure): // The cluster lacks the CRD, and so has none.
+		return nil
 	case f.failure != nil:
 		cause := f.failure
 		if request, is := errors.AsType[*url.Error](cause); is {

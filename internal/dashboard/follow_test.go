@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/tools/cache"
 )
 
 // A server has one node, and answers each watch when the test does.
@@ -59,4 +60,16 @@ func TestALostWatchIsShownUntilTheFeedHasCaughtUp(t *testing.T) {
 			shows("new", status{})
 		})
 	}
+}
+
+func TestNotFoundMeansNoneOnlyForACustomResource(t *testing.T) {
+	f := new(feed[string]).init("things", new(atomic.Uint64))
+	f.records[cache.ObjectName{Name: "old"}], f.synced = "old", true
+	f.fail(apierrors.NewNotFound(corev1.Resource("things"), ""))
+	var builtIn, custom status
+	require.Equal(t, []string{"old"}, f.read(&builtIn))
+	require.True(t, builtIn.Failing)
+	f.custom = true
+	require.Empty(t, f.read(&custom))
+	require.Zero(t, custom)
 }

@@ -69,7 +69,7 @@ func TestTheServerReadsOnlyOnceOpenedAndOnlyForLoopback(t *testing.T) {
 			ask("GET", "localhost", "/state", answer.Header().Get("ETag")).Code == http.StatusNotModified
 	}, time.Minute, 20*time.Millisecond)
 	require.Equal(t, totals{Nodes: 1, Cards: 2, Idle: 2}, s.Totals)
-	require.Equal(t, status{Failing: true, Problems: []string{"Cannot read plugins: plugins.inlay.dev is forbidden: no role"}}, s.status)
+	require.Equal(t, status{Failing: true, Problems: []string{"Cannot read plugins: plugins.inlay.dev is forbidden: no role"}, Unread: []string{"plugins"}}, s.status)
 	for _, action := range append(client.Actions(), custom.Actions()...) {
 		require.Contains(t, []string{"list", "watch"}, action.GetVerb())
 	}

@@ -153,6 +153,9 @@ func (f *feed[Record]) read(s *status) []Record {
 			cause = request.Err // The address, with its long query, would bury it.
 		}
 		s.Failing, s.Problems = true, append(s.Problems, clip(fmt.Sprintf("Cannot read %s: %v", f.what, cause)))
+		if !f.synced {
+			s.Unread = append(s.Unread, f.what)
+		}
 	case !f.synced:
 		s.Loading = true
 	}

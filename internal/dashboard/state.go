@@ -27,6 +27,8 @@ type status struct {
 	// Failing is set while some resource cannot be read.
 	Failing  bool     `json:"failing"`
 	Problems []string `json:"problems,omitempty"`
+	// Unread names the failing resources that have never been read, which is not the same as having none.
+	Unread []string `json:"unread,omitempty"`
 }
 
 // A state is all that the page shows. The types in static/dashboard.js mirror it.

@@ -2,6 +2,7 @@ package browser
 
 import (
 	_ "embed"
+	"errors"
 	"fmt"
 	"image/color"
 	"io"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/internal/dashboard"
@@ -161,4 +163,19 @@ func TestHostileTextStaysTextOnTheDashboard(t *testing.T) {
 	require.Contains(t, text(page, "#waiting"), "|"+strings.Repeat("é", 200)+"…")
 	require.Equal(t, "Plugin|Known from|Role|State|Pods scored|p|"+hostile+"|Plugin p|-|Failed|-|given"+hostile+"|--plugin|-|-|-|decided"+hostile+
 		"|pods' decisions|-|-|1", text(page, "#plugins"))
+}
+
+func TestCardsAreNotShownAsIdleWhenPodsCannotBeRead(t *testing.T) {
+	browser := chromium(t)
+	d := cluster(t, []runtime.Object{node("n", "A100", true), placed("p", "n", 0, 500)}, nil)
+	d.Client.(*fake.Clientset).PrependReactor("list", "pods", func(clienttesting.Action) (bool, runtime.Object, error) {
+		return true, nil, errors.New("no role")
+	})
+	page, _ := visit(t, browser, serve(t, d, "", nil)+"/#node=n")
+
+	require.Equal(t, "Cannot read pods: no role", text(page, "#problems"))
+	for _, part := range []string{"#totals", "#map", "#node", "#waiting", "#plugins"} {
+		require.Equal(t, "Unknown until the pods can be read.", text(page, part), part)
+	}
+	require.Equal(t, "No quotas.", text(page, "#quotas"))
 }

@@ -7,8 +7,8 @@ import * as tables from "./tables.js";
 /** @import {Group} from "./heatmap.js" */
 /**
  * @typedef {{nodes: number, cards: number, idle: number, closed: number, allocated: number, placed: number, waiting: number}} Totals
- * @typedef {{loading: boolean, failing: boolean, problems?: string[], cluster: string, totals: Totals, groups: Capped<Group>, quotas: Capped<Quota>,
- *   waiting: Capped<Pod>, reasons: Capped<Reason>, plugins: Capped<Plugin>, cards?: Card[]}} State
+ * @typedef {{loading: boolean, failing: boolean, problems?: string[], unread?: string[], cluster: string, totals: Totals,
+ *   groups: Capped<Group>, quotas: Capped<Quota>, waiting: Capped<Pod>, reasons: Capped<Reason>, plugins: Capped<Plugin>, cards?: Card[]}} State
  */
 
 const pause = 1000;
@@ -57,15 +57,24 @@ function render(state) {
   show("cluster", state.cluster, (name) => [name]);
   // A part of the cluster would show cards as idle that are not.
   if (state.loading) return;
-  show("totals", state.totals, totals);
-  show("map", { groups: state.groups, width: byID("map").clientWidth }, ({ groups, width }) => groups.total
+  /**
+   * Returns show, or what puts a note in a part's place if a resource that it is drawn from has never been read.
+   * @param {string[]} resources
+   * @returns {typeof show}
+   */
+  const from = (...resources) => {
+    const unread = resources.find((resource) => state.unread?.includes(resource));
+    return unread ? (id) => show(id, unread, () => [note(`Unknown until the ${unread} can be read.`)]) : show;
+  };
+  from("nodes", "pods")("totals", state.totals, totals);
+  from("nodes", "pods")("map", { groups: state.groups, width: byID("map").clientWidth }, ({ groups, width }) => groups.total
     ? [...heatMap(groups.items, width, (node) => change("node", node)), ...omitted(groups, "by model; filter for others")]
     : [note("No nodes with cards.")]);
-  show("node", { node: view().get("node") ?? "", cards: state.cards }, tables.cards);
-  show("quotas", state.quotas, tables.quotas);
+  from(...view().has("node") ? ["nodes", "pods"] : [])("node", { node: view().get("node") ?? "", cards: state.cards }, tables.cards);
+  from("quotas")("quotas", state.quotas, tables.quotas);
   show("reasons", state.reasons, tables.reasons);
-  show("waiting", state.waiting, tables.waiting);
-  show("plugins", state.plugins, tables.plugins);
+  from("pods")("waiting", state.waiting, tables.waiting);
+  from(...state.plugins.total ? [] : ["plugins", "pods"])("plugins", state.plugins, tables.plugins);
 }
 
 async function poll() {

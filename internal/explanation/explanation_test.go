@@ -22,7 +22,16 @@ spec:
     spec:
       template:
         metadata: {labels: {app: nightly}}
-        spec: {containers: [{name: a, args: [--token=secret], env: [{name: TOKEN, value: secret}]}]}
+        spec:
+          containers:
+            - name: a
+              args: [--token=secret]
+              env: [{name: TOKEN, value: secret}]
+              lifecycle: {postStart: {exec: {command: [login, secret]}}}
+              startupProbe: {exec: {command: [ping, secret]}}
+              livenessProbe: {exec: {command: [ping, secret]}}
+              readinessProbe: {httpGet: {port: 80, httpHeaders: [{name: Authorization, value: secret}]}}
+          ephemeralContainers: [{name: debug, command: [login, secret]}]
 ---
 kind: List
 items:

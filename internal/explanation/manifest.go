@@ -131,9 +131,10 @@ func readTemplate(object map[string]any, path string) (trial, error) {
 		for i := range containers {
 			c := &containers[i]
 			c.Command, c.Args, c.Env, c.EnvFrom = nil, nil, nil, nil
+			c.Lifecycle, c.StartupProbe, c.LivenessProbe, c.ReadinessProbe = nil, nil, nil, nil
 		}
 	}
 	delete(pod.Annotations, corev1.LastAppliedConfigAnnotation)
-	pod.ManagedFields = nil
+	pod.ManagedFields, pod.Spec.EphemeralContainers = nil, nil
 	return trial{pod, ignored}, err
 }

@@ -94,9 +94,7 @@ func (a *asker) run(ctx context.Context, loader *clientcmd.ClientConfigLoadingRu
 		if err != nil {
 			return nil, fmt.Errorf("trying %.80q: %w", pod.Name, err)
 		}
-		for _, key := range pod.ignored {
-			report.Notes = append(report.Notes, "it was tried without the "+key.Error())
-		}
+		report.Notes = append(report.Notes, pod.notes()...)
 		reports = append(reports, report)
 	}
 	return reports, nil

@@ -63,11 +63,13 @@ func TestAManifestsPodsComeWithoutTheirSecrets(t *testing.T) {
 	}
 }
 
-func TestAnUnknownKeyInAPodIsReported(t *testing.T) {
-	pods, err := podsIn("m.yaml", []byte("kind: Pod\nspec: {containers: [{name: a, resource: {}}]}\nstatus: {new: 1}"))
+func TestWhatAPodIsTriedWithoutIsReported(t *testing.T) {
+	pods, err := podsIn("m.yaml", []byte("kind: Pod\nspec: {nodeName: gpu-1, containers: [{name: a, resource: {}}]}\nstatus: {new: 1}"))
 	require.NoError(t, err)
-	require.Len(t, pods[0].ignored, 1)
-	require.EqualError(t, pods[0].ignored[0], `unknown key "spec.containers[0].resource"; did you mean "resources"?`)
+	require.Equal(t, []string{
+		"it was tried without its nodeName, with which it goes to node gpu-1 and past every scheduler",
+		`it was tried without the unknown key "spec.containers[0].resource"; did you mean "resources"?`,
+	}, pods[0].notes())
 }
 
 func FuzzManifest(f *testing.F) {

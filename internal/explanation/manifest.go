@@ -35,6 +35,17 @@ type trial struct {
 	ignored []input.UnknownKey
 }
 
+// notes say how the pod that the scheduler tries differs from the one written.
+func (t trial) notes() (notes []string) {
+	if t.Spec.NodeName != "" {
+		notes = append(notes, fmt.Sprintf("it was tried without its nodeName, with which it goes to node %.253s and past every scheduler", t.Spec.NodeName))
+	}
+	for _, key := range t.ignored {
+		notes = append(notes, "it was tried without the "+key.Error())
+	}
+	return notes
+}
+
 type manifest struct {
 	trials []trial
 	// otherKind is the first without pods, or else one that looks misspelt.

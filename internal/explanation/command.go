@@ -48,6 +48,9 @@ func NewCommand() *cobra.Command {
 			if (file == "") == (len(args) == 0) {
 				return errors.New("give either a pod's name or -f MANIFEST")
 			}
+			if a.timeout <= 0 {
+				return fmt.Errorf("--timeout is %v; write a time above zero, such as 30s", a.timeout)
+			}
 			reports, err := a.run(command.Context(), loader, file, args)
 			if err != nil {
 				return err
@@ -180,8 +183,15 @@ func (a *asker) ask(ctx context.Context, namespace string, question Question) (*
 		}
 		return explanation.Status != nil, err
 	})
-	if err != nil && ctx.Err() != nil {
+	switch {
+	case err == nil:
+		return explanation.Status, nil
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return nil, fmt.Errorf("no scheduler answered within %v", a.timeout)
+	case ctx.Err() != nil:
+		return nil, errors.New("interrupted")
+	case apierrors.IsNotFound(err):
+		return nil, errors.New("the scheduler dropped the question, as it does when too many are waiting; try again")
 	}
-	return explanation.Status, err
+	return nil, fmt.Errorf("reading the scheduler's answer: %w", err)
 }

@@ -47,15 +47,31 @@ func withReport(command *cobra.Command, page *pageMaker) *cobra.Command {
 func checkReport(command *cobra.Command, path string) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("--report: %s is not a plain file; name one such as report.html", path)
+	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("--report: cannot write %s: %w", path, errors.Unwrap(err))
 	}
 	for _, name := range []string{"nodes", "pods", "profile", "kubeconfig", "snapshot", "placements", "cpu-profile", "heap-profile"} {
 		if flag := command.Flags().Lookup(name); flag != nil && flag.Changed {
-			if other := flag.Value.String(); sameFile(other, path) || filepath.Clean(other) == filepath.Clean(path) {
+			if other := flag.Value.String(); sameFile(other, path) || resolve(other) == resolve(path) {
 				return fmt.Errorf("--report would overwrite %s, the file of --%s; choose another", other, name)
 			}
 		}
 	}
 	return nil
+}
+
+// resolve returns the absolute path without links, of a file that need not exist yet.
+func resolve(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	if folder, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
+		return filepath.Join(folder, filepath.Base(path))
+	}
+	return path
 }
 
 // figure writes a dash for what was not measured.

@@ -58,17 +58,21 @@ func TestTheDashboardOfASimulation(t *testing.T) {
 func TestPagesRefuseBadPlacesBeforeAnyWork(t *testing.T) {
 	nodes, pods, folder := write(t, "nodes.csv", nodesCSV), write(t, "pods.csv", podsCSV), t.TempDir()
 	earlier, fresh := write(t, "report.html", "earlier"), filepath.Join(folder, "out")
+	link := filepath.Join(t.TempDir(), "link")
+	require.NoError(t, os.Symlink(folder, link))
 	for want, args := range map[string][]string{
+		"file name too long":        {"pack", "--nodes", nodes, "--pods", pods, "--report", filepath.Join(folder, strings.Repeat("x", 300))},
 		"the file of --pods":        {"pack", "--nodes", nodes, "--pods", pods, "--report", pods},
-		"the file of --placements":  {"pack", "--nodes", nodes, "--pods", pods, "--placements", fresh, "--report", fresh},
+		"the file of --placements":  {"pack", "--nodes", nodes, "--pods", pods, "--placements", fresh, "--report", filepath.Join(link, "out")},
 		"is not a plain file":       {"bench", "--report", folder},
 		"cannot write":              {"bench", "--report", filepath.Join(fresh, "report.html")},
 		"--engine is":               {"bench", "--engine", "steam", "--report", earlier},
 		"is not a loopback address": {"dashboard", "--address", "0.0.0.0:0"},
 		"--dashboard-address: ":     {"sim", "--dashboard-address", ":0"},
 	} {
-		_, stderr, err := inlayctl(t, args...)
+		stdout, stderr, err := inlayctl(t, args...)
 		require.Error(t, err)
+		require.Empty(t, stdout)
 		require.Contains(t, stderr, want)
 	}
 	require.Empty(t, entries(t, folder))

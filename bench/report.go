@@ -32,8 +32,12 @@ func withReport(command *cobra.Command, page *pageMaker) *cobra.Command {
 		if err := checkReport(command, *path); err != nil {
 			return err
 		}
+		target := *path
+		if _, err := os.Readlink(target); err == nil {
+			target = resolve(target) // The link itself would be replaced.
+		}
 		var failed error
-		err := writeWhole(*path, 0o644, func(file io.Writer) error {
+		err := writeWhole(target, 0o644, func(file io.Writer) error {
 			if failed = run(command, args); *page == nil {
 				return cmp.Or(failed, errors.New("this run has nothing for --report to draw"))
 			}

@@ -80,3 +80,13 @@ func TestPagesRefuseBadPlacesBeforeAnyWork(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "earlier", string(content))
 }
+
+func TestAReportIsWrittenThroughALink(t *testing.T) {
+	target, link := write(t, "report.html", "earlier"), filepath.Join(t.TempDir(), "latest.html")
+	require.NoError(t, os.Symlink(target, link))
+	_, stderr, err := inlayctl(t, "pack", "--nodes", write(t, "nodes.csv", nodesCSV), "--pods", write(t, "pods.csv", podsCSV), "--report", link)
+	require.NoError(t, err, stderr)
+	content, err := os.ReadFile(target)
+	require.NoError(t, err)
+	require.Contains(t, string(content), "<h1>Inlay packing: pods.csv</h1>")
+}

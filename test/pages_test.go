@@ -58,21 +58,35 @@ func TestTheDashboardOfASimulation(t *testing.T) {
 func TestPagesRefuseBadPlacesBeforeAnyWork(t *testing.T) {
 	nodes, pods, folder := write(t, "nodes.csv", nodesCSV), write(t, "pods.csv", podsCSV), t.TempDir()
 	earlier, fresh := write(t, "report.html", "earlier"), filepath.Join(folder, "out")
+	link := filepath.Join(t.TempDir(), "link")
+	require.NoError(t, os.Symlink(folder, link))
 	for want, args := range map[string][]string{
+		"file name too long":        {"pack", "--nodes", nodes, "--pods", pods, "--report", filepath.Join(folder, strings.Repeat("x", 300))},
 		"the file of --pods":        {"pack", "--nodes", nodes, "--pods", pods, "--report", pods},
-		"the file of --placements":  {"pack", "--nodes", nodes, "--pods", pods, "--placements", fresh, "--report", fresh},
+		"the file of --placements":  {"pack", "--nodes", nodes, "--pods", pods, "--placements", fresh, "--report", filepath.Join(link, "out")},
 		"is not a plain file":       {"bench", "--report", folder},
 		"cannot write":              {"bench", "--report", filepath.Join(fresh, "report.html")},
 		"--engine is":               {"bench", "--engine", "steam", "--report", earlier},
 		"is not a loopback address": {"dashboard", "--address", "0.0.0.0:0"},
 		"--dashboard-address: ":     {"sim", "--dashboard-address", ":0"},
 	} {
-		_, stderr, err := inlayctl(t, args...)
+		stdout, stderr, err := inlayctl(t, args...)
 		require.Error(t, err)
+		require.Empty(t, stdout)
 		require.Contains(t, stderr, want)
 	}
 	require.Empty(t, entries(t, folder))
 	content, err := os.ReadFile(earlier)
 	require.NoError(t, err)
 	require.Equal(t, "earlier", string(content))
+}
+
+func TestAReportIsWrittenThroughALink(t *testing.T) {
+	target, link := write(t, "report.html", "earlier"), filepath.Join(t.TempDir(), "latest.html")
+	require.NoError(t, os.Symlink(target, link))
+	_, stderr, err := inlayctl(t, "pack", "--nodes", write(t, "nodes.csv", nodesCSV), "--pods", write(t, "pods.csv", podsCSV), "--report", link)
+	require.NoError(t, err, stderr)
+	content, err := os.ReadFile(target)
+	require.NoError(t, err)
+	require.Contains(t, string(content), "<h1>Inlay packing: pods.csv</h1>")
 }

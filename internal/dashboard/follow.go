@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -14,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 )
+
+var errNoAnswer = errors.New("the API server does not answer")
 
 // An api is all that the dashboard does with a resource.
 type api[List runtime.Object] interface {
@@ -29,6 +32,8 @@ type object interface {
 // A feed keeps a small record of each of a resource's objects, which is worked out once for each version.
 type feed[Record any] struct {
 	what string
+	// custom is set if the cluster may lack the resource.
+	custom bool
 	// changes counts whatever makes a page out of date.
 	changes *atomic.Uint64
 
@@ -56,13 +61,19 @@ func follow[Object object, List runtime.Object, Record, Client any](
 	source := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			list, err := from.List(ctx, options)
-			f.change(func() { f.failure = err })
+			f.fail(err)
 			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			watcher, err := from.Watch(ctx, options)
-			f.change(func() { f.failure = err })
-			return watcher, err
+			// The client hands out an empty watch in place of a timeout or a closed connection.
+			if reflect.TypeOf(watcher) == reflect.TypeOf(watch.NewEmptyWatch()) {
+				err = errNoAnswer
+			}
+			if f.fail(err); err != nil {
+				return nil, err
+			}
+			return relay(watcher, f.fail), nil
 		},
 	}
 	set := func(item any) {
@@ -95,6 +106,33 @@ func follow[Object object, List runtime.Object, Record, Client any](
 	}()
 }
 
+// relay tells of a watch that ends in an error, after which an informer waits up to a minute before it lists again.
+func relay(from watch.Interface, fail func(error)) watch.Interface {
+	events := make(chan watch.Event)
+	to := watch.NewProxyWatcher(events)
+	go func() {
+		<-to.StopChan()
+		from.Stop()
+	}()
+	go func() {
+		defer close(events)
+		for event := range from.ResultChan() {
+			if event.Type == watch.Error && !to.Stopping() {
+				fail(apierrors.FromObject(event.Object))
+			}
+			select {
+			case events <- event:
+			case <-to.StopChan():
+				return
+			}
+		}
+	}()
+	return to
+}
+
+// fail records how the last request ended, which may be well.
+func (f *feed[Record]) fail(err error) { f.change(func() { f.failure = err }) }
+
 func (f *feed[Record]) change(apply func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -107,13 +145,17 @@ func (f *feed[Record]) read(s *status) []Record {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
-	case apierrors.IsNotFound(f.failure): // The cluster lacks the CRD, and so has none.
+	case f.custom && apierrors.IsNotFound(f.failure): // The cluster lacks the CRD, and so has none.
+		return nil
 	case f.failure != nil:
 		cause := f.failure
 		if request, is := errors.AsType[*url.Error](cause); is {
 			cause = request.Err // The address, with its long query, would bury it.
 		}
 		s.Failing, s.Problems = true, append(s.Problems, clip(fmt.Sprintf("Cannot read %s: %v", f.what, cause)))
+		if !f.synced {
+			s.Unread = append(s.Unread, f.what)
+		}
 	case !f.synced:
 		s.Loading = true
 	}

@@ -35,6 +35,17 @@ type trial struct {
 	ignored []input.UnknownKey
 }
 
+// notes say how the pod that the scheduler tries differs from the one written.
+func (t trial) notes() (notes []string) {
+	if t.Spec.NodeName != "" {
+		notes = append(notes, fmt.Sprintf("it was tried without its nodeName, with which it goes to node %.253s and past every scheduler", t.Spec.NodeName))
+	}
+	for _, key := range t.ignored {
+		notes = append(notes, "it was tried without the "+key.Error())
+	}
+	return notes
+}
+
 type manifest struct {
 	trials []trial
 	// otherKind is the first without pods, or else one that looks misspelt.
@@ -131,9 +142,10 @@ func readTemplate(object map[string]any, path string) (trial, error) {
 		for i := range containers {
 			c := &containers[i]
 			c.Command, c.Args, c.Env, c.EnvFrom = nil, nil, nil, nil
+			c.Lifecycle, c.StartupProbe, c.LivenessProbe, c.ReadinessProbe = nil, nil, nil, nil
 		}
 	}
 	delete(pod.Annotations, corev1.LastAppliedConfigAnnotation)
-	pod.ManagedFields = nil
+	pod.ManagedFields, pod.Spec.EphemeralContainers = nil, nil
 	return trial{pod, ignored}, err
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 	"github.com/inlay-scheduler/inlay/internal/report"
 )
 
@@ -54,14 +55,31 @@ func checkReport(command *cobra.Command, path string) error {
 	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return fmt.Errorf("--report: cannot write %s: %w", path, errors.Unwrap(err))
 	}
-	for _, name := range []string{"nodes", "pods", "profile", "kubeconfig", "snapshot", "placements", "cpu-profile", "heap-profile"} {
-		if flag := command.Flags().Lookup(name); flag != nil && flag.Changed {
-			if other := flag.Value.String(); sameFile(other, path) || resolve(other) == resolve(path) {
+	for _, name := range []string{"nodes", "pods", "profile", "kubeconfig", "snapshot", "placements", "cpu-profile", "heap-profile", "plugin"} {
+		for _, other := range filesOf(command, name) {
+			if sameFile(other, path) || resolve(other) == resolve(path) {
 				return fmt.Errorf("--report would overwrite %s, the file of --%s; choose another", other, name)
 			}
 		}
 	}
 	return nil
+}
+
+// filesOf returns the files that a flag names.
+func filesOf(command *cobra.Command, name string) (files []string) {
+	flags := command.Flags()
+	if !flags.Changed(name) {
+		return nil
+	}
+	plugins, single := flags.GetStringArray(name)
+	if single != nil {
+		return []string{flags.Lookup(name).Value.String()}
+	}
+	for _, plugin := range plugins {
+		source, _ := pluginfile.Parse(plugin) // The run reports a bad one.
+		files = append(files, source.Path, source.ConfigPath)
+	}
+	return files
 }
 
 // resolve returns the absolute path without links, of a file that need not exist yet.
@@ -124,7 +142,7 @@ func (r benchReport) page() report.Page {
 		waits.Lines = append(waits.Lines, report.Percentiles(run.Waits, time.Second, 100))
 	}
 	page.Rankings, page.Charts, page.Details = []report.Ranking{rates}, []report.Chart{bound, waits}, strings.TrimSpace(details.String())
-	if len(inlay.Waits) > 0 {
+	if !slices.Contains(tails.Values, 0) { // One that bound nothing would come first.
 		page.Rankings = append(page.Rankings, tails)
 	}
 	return page

@@ -101,6 +101,7 @@ func TestBadInputGetsOneMessage(t *testing.T) {
 		`policy is "fdg"; write pack, fgd`:                          {"pack", "--nodes", nodes, "--pods", pods, "--policy", "fdg"},
 		"--placements would overwrite":                              {"pack", "--nodes", nodes, "--pods", pods, "--placements", pods},
 		"pods.csv: the file is not WebAssembly":                     {"bench", "--plugin", pods},
+		"the file of --plugin":                                      {"bench", "--plugin", "x.wasm,config=" + precious, "--report", precious},
 		`--against has "volcano"`:                                   {"bench", "--against", "volcano"},
 		"bind-only: it needs all pods to fit at once":               {"bench", "--profile", "backlog", "--against", "bind-only"},
 		"there is nothing to time":                                  {"bench", "--profile", "empty"},

@@ -18,11 +18,14 @@ import (
 // ReadFile returns a text file of at most limit bytes as UTF-8 with plain line ends. It understands byte-order
 // marks, and takes other text that is not UTF-8 for Windows-1252.
 func ReadFile(path string, limit int64) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
+	file := os.Stdin // Its name cannot be opened if it is a socket, as under ssh or Node.js.
+	if path != file.Name() {
+		var err error
+		if file, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer file.Close()
 	}
-	defer file.Close()
 	tooLarge := fmt.Errorf("%s is larger than the limit of %d MiB", path, limit>>20)
 	if info, err := file.Stat(); err == nil && info.Size() > limit {
 		return nil, tooLarge

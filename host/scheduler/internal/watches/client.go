@@ -74,7 +74,7 @@ func (r relay) Stop() { r.stop() }
 
 // relay passes a watch on. An informer stops each one before it opens the next.
 func (w *Watches) relay(r resource, inner watch.Interface) watch.Interface {
-	w.opened(r)
+	ended := w.opened(r)
 	events, stopped := make(chan watch.Event, watch.DefaultChanSize), make(chan struct{})
 	go func() {
 		defer close(events)
@@ -89,7 +89,7 @@ func (w *Watches) relay(r resource, inner watch.Interface) watch.Interface {
 			}
 		}
 	}()
-	return relay{events, sync.OnceFunc(func() { w.ended(r); close(stopped); inner.Stop() })}
+	return relay{events, sync.OnceFunc(func() { ended(); close(stopped); inner.Stop() })}
 }
 
 // severed reports whether an event is client-go's word that the stream broke, as when a proxy resets it. Told of that,

@@ -49,19 +49,24 @@ func New(client kubernetes.Interface) *Watches {
 	return &Watches{client: client, nodes: map[types.UID]string{}}
 }
 
-func (w *Watches) opened(r resource) {
+// opened returns what to call when that watch ends.
+func (w *Watches) opened(r resource) (ended func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.late(r) {
 		w.gaps++
 	}
+	lost, opened := w.lost[r], time.Now()
 	w.lost[r] = time.Time{}
-}
-
-func (w *Watches) ended(r resource) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.lost[r] = time.Now()
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		// client-go hands out a watch that ends at once in place of some errors, and that ends no outage.
+		if lost.IsZero() || time.Since(opened) > grace/2 {
+			lost = time.Now()
+		}
+		w.lost[r] = lost
+	}
 }
 
 func (w *Watches) late(r resource) bool { return !w.lost[r].IsZero() && time.Since(w.lost[r]) > grace }

@@ -1,0 +1,27 @@
+package watches
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestOnlyALongOutageCounts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := New(nil)
+		for range 3 {
+			ended := w.opened(podWatch)
+			time.Sleep(5 * time.Minute)
+			ended()
+			time.Sleep(1500 * time.Millisecond)
+			require.NoError(t, w.Check())
+		}
+		w.opened(podWatch)()
+		time.Sleep(time.Second)
+		require.ErrorIs(t, w.Check(), errBehind, "a watch that ends at once is no return")
+		w.opened(podWatch)
+		require.ErrorIs(t, w.Check(), errBehind, "it has yet to catch up")
+	})
+}

@@ -119,15 +119,8 @@ func admissible(saved *corev1.Pod) *corev1.Pod {
 	for row := range hami.Rows(pod) {
 		hami.ContainerAt(pod, row).Image = "example.com/workload"
 	}
-	// Overhead is refused without its RuntimeClass.
 	if len(spec.Overhead) > 0 {
-		for _, resources := range []*corev1.ResourceRequirements{&spec.Containers[0].Resources, spec.Resources} {
-			if resources != nil {
-				resources.Requests = quotautil.Add(resources.Requests, spec.Overhead)
-				resources.Limits = quotautil.Add(resources.Limits, quotautil.Mask(spec.Overhead, quotautil.ResourceNames(resources.Limits)))
-			}
-		}
-		spec.Overhead = nil
+		foldOverhead(spec)
 	}
 	for i := range spec.TopologySpreadConstraints {
 		c := &spec.TopologySpreadConstraints[i]
@@ -140,6 +133,27 @@ func admissible(saved *corev1.Pod) *corev1.Pod {
 		unmergeTerms(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
 	}
 	return pod
+}
+
+// foldOverhead moves the overhead, which is refused without its RuntimeClass, into whatever may set the pod's size.
+func foldOverhead(spec *corev1.PodSpec) {
+	stated := func(list corev1.ResourceList) corev1.ResourceList {
+		return quotautil.Mask(spec.Overhead, quotautil.ResourceNames(list))
+	}
+	add := func(r *corev1.ResourceRequirements, requests corev1.ResourceList) {
+		r.Requests, r.Limits = quotautil.Add(r.Requests, requests), quotautil.Add(r.Limits, stated(r.Limits))
+	}
+	add(&spec.Containers[0].Resources, spec.Overhead)
+	for i := range spec.InitContainers {
+		if c := &spec.InitContainers[i]; c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways {
+			add(&c.Resources, spec.Overhead)
+		}
+	}
+	// What the pod does not state for itself comes from its containers.
+	if spec.Resources != nil {
+		add(spec.Resources, stated(spec.Resources.Requests))
+	}
+	spec.Overhead = nil
 }
 
 // unmerged drops the keys that an API server has already put in the selector, since it refuses them in both.

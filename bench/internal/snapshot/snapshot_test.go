@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
@@ -90,6 +91,28 @@ func TestOnlyWhatIsListedIsSaved(t *testing.T) {
 	require.Equal(t, [2]int{2, 1}, [2]int{tally.Cards, tally.IdleCards})
 	require.Len(t, s.Notes, 1)
 	require.Contains(t, s.Notes[0], "volume or resource claims")
+}
+
+func TestAPodKeepsItsSizeWithoutItsOverhead(t *testing.T) {
+	asks := func(amounts string) corev1.ResourceRequirements {
+		return corev1.ResourceRequirements{Requests: Amounts(amounts)}
+	}
+	sidecar := corev1.Container{Resources: asks("cpu=2"), RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}
+	for name, c := range map[string]struct {
+		spec      corev1.PodSpec
+		wantMilli int64
+	}{
+		"a larger init container":   {corev1.PodSpec{InitContainers: []corev1.Container{{Resources: asks("cpu=4")}}}, 4500},
+		"a sidecar":                 {corev1.PodSpec{InitContainers: []corev1.Container{sidecar}}, 3500},
+		"CPU for the whole pod":     {corev1.PodSpec{Resources: new(asks("cpu=2"))}, 2500},
+		"only memory for the whole": {corev1.PodSpec{Resources: new(asks("memory=1Gi"))}, 1500},
+	} {
+		c.spec.Containers, c.spec.Overhead = []corev1.Container{{Resources: asks("cpu=1")}}, Amounts("cpu=500m")
+		pod := admissible(&corev1.Pod{Spec: c.spec})
+		requested := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+		require.Empty(t, pod.Spec.Overhead, name)
+		require.Equal(t, c.wantMilli, requested.Cpu().MilliValue(), name)
+	}
 }
 
 func TestAProfileAddsAndOverrides(t *testing.T) {

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -95,6 +96,13 @@ func overrideQuota(old, added *elasticquota.ElasticQuota) *elasticquota.ElasticQ
 	}
 	if added.Parent() == elasticquota.Root {
 		q.Labels[elasticquota.ParentLabel] = old.Parent()
+	}
+	// As the manager's webhook would, give a resource that is new in the max a weight. Without one it gets only its min.
+	if given, _ := q.Resources(elasticquota.WeightKey); len(given) > 0 { // The scheduler ignores a malformed one.
+		weight := maps.Clone(q.Spec.Max)
+		maps.Copy(weight, quotautil.Mask(given, quotautil.ResourceNames(weight)))
+		text, _ := json.Marshal(weight) // Quantities always encode.
+		q.Annotations[elasticquota.WeightKey] = string(text)
 	}
 	return q
 }

@@ -115,6 +115,12 @@ func TestAPodKeepsItsSizeWithoutItsOverhead(t *testing.T) {
 	}
 }
 
+func TestAReplacedQuotaHasAWeightForEachResource(t *testing.T) {
+	old := ElasticQuota("team", "", "cpu=4 memory=1Gi", `shared-weight: {"cpu":"3","memory":"1Gi"}`)
+	q := overrideQuota(old, ElasticQuota("team", "", "cpu=8 inlay.dev/gpu-milli=2500"))
+	require.JSONEq(t, `{"cpu":"3","inlay.dev/gpu-milli":"2500"}`, q.Annotations[elasticquota.WeightKey])
+}
+
 func TestAProfileAddsAndOverrides(t *testing.T) {
 	nodesOf := func(s *Snapshot) map[string]string {
 		nodes := map[string]string{}

@@ -2,6 +2,8 @@ package snapshot
 
 import (
 	"bytes"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -119,6 +121,16 @@ func TestAReplacedQuotaHasAWeightForEachResource(t *testing.T) {
 	old := ElasticQuota("team", "", "cpu=4 memory=1Gi", `shared-weight: {"cpu":"3","memory":"1Gi"}`)
 	q := overrideQuota(old, ElasticQuota("team", "", "cpu=8 inlay.dev/gpu-milli=2500"))
 	require.JSONEq(t, `{"cpu":"3","inlay.dev/gpu-milli":"2500"}`, q.Annotations[elasticquota.WeightKey])
+}
+
+func TestAReplacedQuotaLendsIfTheProfileSaysSo(t *testing.T) {
+	for key, want := range map[string]bool{"lends: true": true, "": false} {
+		file := filepath.Join(t.TempDir(), "p.yaml")
+		require.NoError(t, os.WriteFile(file, []byte("quotas: {name: team, max: {cpu: 4}, "+key+"}"), 0o600))
+		profile, err := workload.LoadProfile(file)
+		require.NoError(t, err)
+		require.Equal(t, want, overrideQuota(ElasticQuota("team", "", "cpu=4", "allow-lent-resource=false"), profile.Quotas[0]).Lends(), key)
+	}
 }
 
 func TestAProfileAddsAndOverrides(t *testing.T) {

@@ -27,8 +27,9 @@ type quotaGroup struct {
 	// count is -1 for one quota that has no number in its name.
 	count            int
 	min, max, weight corev1.ResourceList
-	lends            bool
-	children         []*quotaGroup
+	// lends is nil if the profile does not say, which leaves a snapshot's quota as it is.
+	lends    *bool
+	children []*quotaGroup
 }
 
 func (g *quotaGroup) size() int { return max(g.count, -g.count) }
@@ -40,14 +41,14 @@ func readQuotaGroups(list input.Value, level int) (groups []*quotaGroup) {
 	}
 	list.OneOrMore(func(entry input.Value) {
 		entry.Key = "a group of quotas"
-		g := &quotaGroup{at: entry, count: -1, lends: true}
+		g := &quotaGroup{at: entry, count: -1}
 		entry.Read(input.Fields{
 			"name":     func(v input.Value) { g.name = readName(v) },
 			"count":    func(v input.Value) { g.count = int(v.Int(1, MaxQuotas)) },
 			"min":      func(v input.Value) { g.min = readResources(v) },
 			"max":      func(v input.Value) { g.max = readResources(v) },
 			"weight":   func(v input.Value) { g.weight = readResources(v) },
-			"lends":    func(v input.Value) { g.lends = v.Bool() },
+			"lends":    func(v input.Value) { g.lends = new(v.Bool()) },
 			"children": func(v input.Value) { g.children = readQuotaGroups(v, level+1) },
 		})
 		g.check()
@@ -161,8 +162,8 @@ func (g *quotaGroup) quota(name, parent string) *elasticquota.ElasticQuota {
 	if len(g.children) > 0 {
 		q.Labels[elasticquota.IsParentLabel] = "true"
 	}
-	if !g.lends {
-		q.Labels[elasticquota.LendsLabel] = "false"
+	if g.lends != nil {
+		q.Labels[elasticquota.LendsLabel] = fmt.Sprint(*g.lends)
 	}
 	if len(g.weight) > 0 {
 		weight := maps.Clone(g.max)

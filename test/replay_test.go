@@ -66,6 +66,19 @@ late,1,1,1,250,BE,,600,600,1000`, "--report", page)[0]
 		require.Equal(t, [4]float64{25, 0, 87.5, 12.5}, [4]float64{a.WaitSeconds.Max, b.WaitSeconds.Max, a.Share, b.Share})
 	})
 
+	t.Run("a waiting pod starts as soon as a node has exactly enough", func(t *testing.T) {
+		t.Parallel()
+		// At 20, urgent fits beside one and evicts low. At 30 it ends, and low starts again. Only at 40 is the card free for whole.
+		r := replayTrace(t, "n,3000,3,1\n", `one,1000,1,1,250,LS,,0,0,40
+two,1000,1,1,250,LS,,0,0,20
+low,1000,1,1,250,BE,,0,0,100
+whole,3000,3,1,1000,LS,,5,5,15
+urgent,2000,2,1,750,LS,,10,10,20`)[0]
+		be, ls := r.Quotas[0], r.Quotas[1]
+		require.Equal(t, [2]int{5, 2}, [2]int{r.Started, be.Preemptions})
+		require.Equal(t, [3]float64{10 + 10, 35, (35 + 10) / 4.0}, [3]float64{be.WaitSeconds.Max, ls.WaitSeconds.Max, ls.WaitSeconds.Mean})
+	})
+
 	t.Run("a crowded cluster gives the same result twice", func(t *testing.T) {
 		t.Parallel()
 		random, pods := rand.New(rand.NewPCG(1, 1)), ""

@@ -13,13 +13,23 @@ type job struct {
 	pod   workload.Pod
 	row   int
 	milli int64
-	// refusedIn is shared by the jobs that look alike, and holds the era in which one of them was last refused.
-	refusedIn *int
+	// refusal is shared by the jobs that look alike.
+	refusal *refusal
 
-	started, running bool
+	// tried is about its current pod.
+	tried, started bool
+	// host is nil unless it runs.
+	host *host
 	// since is when it began to run or to wait.
 	since, waited int64
 	evictions     int
+}
+
+// A refusal is when the scheduler last refused a kind of job.
+type refusal struct {
+	era int
+	// vacated is how many of the vacated nodes are known to have no room for it.
+	vacated int
 }
 
 // newJobs returns the jobs in the order of arrival.
@@ -29,13 +39,13 @@ func newJobs(timeline *workload.Timeline, w *workload.Workload) []*job {
 		quota    string
 		priority int32
 	}
-	jobs, eras := make([]*job, len(w.Pods)), map[shape]*int{}
+	jobs, refusals := make([]*job, len(w.Pods)), map[shape]*refusal{}
 	for i, life := range timeline.Lives {
 		key := shape{timeline.Pods[i], life.Quota, life.Priority}
-		if key.size.Name = ""; eras[key] == nil {
-			eras[key] = new(int)
+		if key.size.Name = ""; refusals[key] == nil {
+			refusals[key] = &refusal{}
 		}
-		jobs[i] = &job{Life: life, pod: w.Pods[i], row: i, milli: key.size.Demand(), refusedIn: eras[key]}
+		jobs[i] = &job{Life: life, pod: w.Pods[i], row: i, milli: key.size.Demand(), refusal: refusals[key]}
 		jobs[i].pod.Quota = life.Quota
 	}
 	slices.SortStableFunc(jobs, func(a, b *job) int { return cmp.Compare(a.Arrives, b.Arrives) })

@@ -37,6 +37,9 @@ type player struct {
 	fed     int
 	auditor *audit.Auditor
 	books   *books
+	rooms   *rooms
+	// onlyRoom is set if nothing but a lack of room can keep a job waiting.
+	onlyRoom bool
 	// jobs is in the order of arrival.
 	jobs    []*job
 	arrived func()
@@ -68,6 +71,7 @@ func Play(ctx context.Context, timeline *workload.Timeline, quotas []*elasticquo
 	}
 	p := &player{
 		Client: client, pods: client.CoreV1().Pods(metav1.NamespaceDefault), auditor: audit.New(nodes, true), books: newBooks(timeline),
+		rooms: newRooms(timeline, w), onlyRoom: len(quotas)+len(options.Plugins) == 0,
 		jobs: newJobs(timeline, w), arrived: step, present: map[string]*job{},
 	}
 	p.auditor.AddQuotas(stored)
@@ -132,7 +136,7 @@ func (p *player) position(j *job) int {
 }
 
 func (p *player) submit(ctx context.Context, j *job) error {
-	j.since, p.present[j.pod.Name], p.waiting = p.now, j, slices.Insert(p.waiting, p.position(j), j)
+	j.since, j.tried, p.present[j.pod.Name], p.waiting = p.now, false, j, slices.Insert(p.waiting, p.position(j), j)
 	pod := j.pod.Object(scheduler.DefaultName)
 	pod.Spec.Priority = new(j.Priority)
 	_, err := p.pods.Create(ctx, pod, metav1.CreateOptions{})
@@ -141,11 +145,12 @@ func (p *player) submit(ctx context.Context, j *job) error {
 
 // leave ends a job's running or waiting.
 func (p *player) leave(j *job) {
-	if p.books.close(j, p.now); !j.running {
+	if p.books.close(j, p.now); j.host != nil {
+		p.rooms.vacate(j)
+	} else {
 		at := p.position(j)
 		p.waiting = slices.Delete(p.waiting, at, at+1)
 	}
-	j.running = false
 	delete(p.present, j.pod.Name)
 }
 
@@ -175,7 +180,8 @@ func (p *player) schedule(ctx context.Context) error {
 	budget := evictionsPerPod * len(p.present)
 	for i := 0; i < len(p.waiting); {
 		j := p.waiting[i]
-		if *j.refusedIn == p.era {
+		// A policy learns the mix from the pods that it is asked about, so each is tried when it arrives.
+		if j.tried && (j.refusal.era == p.era || p.onlyRoom && !p.rooms.opened(j)) {
 			i++
 			continue
 		}
@@ -210,7 +216,7 @@ func (p *player) try(ctx context.Context, j *job) (victims []*job, err error) {
 		case bound:
 			return victims, p.start(ctx, j)
 		case len(evicted) == 0:
-			*j.refusedIn = p.era
+			j.tried, *j.refusal = true, refusal{p.era, len(p.rooms.vacated)}
 			return victims, nil
 		}
 		for _, victim := range evicted {
@@ -226,7 +232,7 @@ func (p *player) try(ctx context.Context, j *job) (victims []*job, err error) {
 func (p *player) start(ctx context.Context, j *job) error {
 	p.books.close(j, p.now)
 	at := p.position(j)
-	p.waiting, j.running, j.started, j.since = slices.Delete(p.waiting, at, at+1), true, true, p.now
+	p.waiting, j.started, j.since = slices.Delete(p.waiting, at, at+1), true, p.now
 	if j.RunsFor != workload.Never {
 		p.plan(departure{p.now + j.RunsFor, j})
 	}
@@ -234,6 +240,7 @@ func (p *player) start(ctx context.Context, j *job) error {
 	if err != nil {
 		return err
 	}
+	p.rooms.enter(j, pod.Spec.NodeName)
 	// Victims are chosen by the order of their starts, in which a tie would be broken by chance.
 	p.starts++
 	pod.Status.StartTime = new(metav1.Unix(p.starts, 0))

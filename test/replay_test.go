@@ -93,4 +93,15 @@ urgent,2000,2,1,750,LS,,10,10,20`)[0]
 		require.Greater(t, results[0].Preemptions, 10)
 		require.Equal(t, results[0], results[1])
 	})
+
+	t.Run("retries teach a policy nothing", func(t *testing.T) {
+		t.Parallel()
+		random, nodes, pods := rand.New(rand.NewPCG(2, 2)), "n1,16000,65536,2\nn2,32000,65536,2\nn3,32000,65536,4\n", "stuck,1000,1,8,1000,LS,,0,,99\nhungry,33000,1,1,800,LS,,0,,99\n"
+		for i := range 80 {
+			pods += fmt.Sprintf("p%d,%d,1,1,%d,LS,,%d,%[4]d,%d\n", i, 1000<<random.IntN(4), []int{200, 300, 500, 700, 1000}[random.IntN(5)], i, i+5+random.IntN(40))
+		}
+		// With any quota, a waiting pod is tried again after every event.
+		seldom, often := replayTrace(t, nodes, pods)[0], replayTrace(t, nodes, pods, "--profile", write(t, "p.yaml", "quotas: {name: ls, max: {memory: 1Gi}}"))[0]
+		require.Equal(t, seldom.Timeline, often.Timeline)
+	})
 }

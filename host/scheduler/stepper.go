@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -33,6 +34,8 @@ type stepper struct {
 	driver    stepping.Driver
 	pods      *trackedInformer
 	lister    corelisters.PodLister
+	// attempts tells the plugins a retry from an arrival, which alone counts into the mix.
+	attempts map[types.UID]int
 	// failure is how the current attempt has failed, if it has.
 	failure atomic.Pointer[fwk.Status]
 }
@@ -55,7 +58,7 @@ func runStepped(ctx context.Context, client stepping.Driver, options Options) er
 	if err != nil {
 		return err
 	}
-	steps := &stepper{scheduler: s, driver: client, pods: pods, lister: factory.Core().V1().Pods().Lister()}
+	steps := &stepper{scheduler: s, driver: client, pods: pods, lister: factory.Core().V1().Pods().Lister(), attempts: map[types.UID]int{}}
 	handle := s.upstream.FailureHandler
 	s.upstream.FailureHandler = func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominating *fwk.NominatingInfo, start time.Time) {
 		handle(ctx, profile, info, status, nominating, start)
@@ -84,9 +87,10 @@ func (s *stepper) attempt(ctx context.Context, namespace, name string) (bound bo
 		return false, err
 	}
 	upstream := s.scheduler.upstream
-	upstream.NextEntity = func(klog.Logger) (framework.QueuedEntityInfo, error) {
-		return &framework.QueuedPodInfo{PodInfo: info}, nil
-	}
+	queued := &framework.QueuedPodInfo{PodInfo: info}
+	s.attempts[pod.UID]++
+	queued.Attempts = s.attempts[pod.UID]
+	upstream.NextEntity = func(klog.Logger) (framework.QueuedEntityInfo, error) { return queued, nil }
 	s.failure.Store(nil)
 	upstream.ScheduleOne(ctx)
 	err = s.await(ctx, name, func() bool {

@@ -2,6 +2,7 @@ package rank
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -201,6 +202,22 @@ func TestAShapeThatTripsAPluginIsPaused(t *testing.T) {
 		f.now = f.now.Add(100 * time.Millisecond)
 	}
 	require.EqualValues(t, 7, faults(), "at 0, 0.5, 1.5, 3.5, 7.5, 15.5 and 31.5 seconds")
+}
+
+func TestFaultsThatAShapeSeldomMeetsDoNotLengthenItsPause(t *testing.T) {
+	f, _ := rogueFixture(t)
+	s := f.ranker.scorers[0]
+	pod, err := ledger.Describe(hami.DefaultVendors(), Pod("p"))
+	require.NoError(t, err)
+	q := s.question(pod, nil)
+	for range 3 {
+		require.Error(t, s.failed(q, errors.New("by chance")))
+		require.ErrorContains(t, s.scoreAll(q), "by chance")
+		f.now = f.now.Add(firstPause)
+		for range 10 {
+			require.NoError(t, s.scoreAll(q))
+		}
+	}
 }
 
 func TestTheCacheIsBounded(t *testing.T) {

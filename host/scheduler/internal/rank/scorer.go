@@ -16,6 +16,8 @@ const (
 	maxReasons = 1 << 14
 
 	firstPause, longestPause = 500 * time.Millisecond, time.Minute
+	// A shape that got through more attempts than this since its pause is no more to blame for a fault than any other.
+	blamedAttempts = 3
 )
 
 // unasked is the reason for a view on which no choice of cards would pass verification. In a well-packed cluster
@@ -51,6 +53,8 @@ type pause struct {
 	cause  error
 	length time.Duration
 	until  time.Time
+	// attempts counts those since it ended.
+	attempts int
 }
 
 // A question is a pod as one plugin sees it.
@@ -154,7 +158,7 @@ func (s *scorer) failed(q question, cause error) error {
 			delete(s.pauses, shape)
 		}
 	}
-	if last := s.pauses[q.shape]; last != nil {
+	if last := s.pauses[q.shape]; last != nil && last.attempts <= blamedAttempts {
 		length = min(2*last.length, longestPause)
 	}
 	s.pauses[q.shape] = &pause{cause: cause, length: length, until: now.Add(length)}
@@ -212,6 +216,9 @@ func (s *scorer) scoreAll(q question) error {
 	}
 	if err := s.begin(q); err != nil {
 		return err
+	}
+	if pause := s.pauses[q.shape]; pause != nil {
+		pause.attempts++
 	}
 	if s.Manifest.Uncacheable {
 		s.Stats.CacheMisses.Add(int64(len(s.slotOf)))

@@ -231,3 +231,17 @@ func TestAFreedCardWakesOnlyAsManyPodsAsFit(t *testing.T) {
 	r.placed(Pod("marker", Want{}))
 	require.EqualValues(t, 4, attempts.Load()-before, "the picky pod, the two that fit, and the marker")
 }
+
+func TestASlowWriteOfOnePodsRefusalHoldsUpNoOther(t *testing.T) {
+	r, release := newRig(t, Node("n", "T4", 1)), make(chan struct{})
+	r.client.BeforePatchStatus = func(pod string) error {
+		if pod == "slow" {
+			<-release
+		}
+		return nil
+	}
+	defer close(release)
+	r.start().create(Pod("slow", GPU(2, 0, -1)))
+	r.refused(Pod("refused", GPU(2, 0, -1)), "NodeInsufficientDevice")
+	r.placed(Pod("placed", GPU(1, 0, -1)))
+}

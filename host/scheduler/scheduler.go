@@ -212,7 +212,7 @@ func (s *scheduler) connect(ctx context.Context, c cluster) error {
 	}
 	s.upstream, p.Nominator = sched, sched.SchedulingQueue
 	sched.SchedulePod = p.ShortCut(sched.SchedulePod, s.profiles.shortCut)
-	sched.FailureHandler = p.AfterFailure(sched.FailureHandler)
+	sched.FailureHandler = p.AfterFailure(ctx, sched.FailureHandler)
 	s.groups.Attach(sched)
 
 	err = s.roster.Start(roster.Host{

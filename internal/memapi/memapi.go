@@ -31,6 +31,8 @@ type Client struct {
 	AroundBind func(binding *corev1.Binding, apply func() error) error
 	// BeforeEvict, if set before use, can refuse an eviction, as a PodDisruptionBudget would.
 	BeforeEvict func(eviction *policyv1.Eviction) error
+	// BeforePatchStatus, if set before use, can delay or refuse the patch of a pod's status.
+	BeforePatchStatus func(pod string) error
 	// AroundWatch, if set before use, is called in place of each watch of pods or nodes, and can open it.
 	AroundWatch func(resource string, open func() (watch.Interface, error)) (watch.Interface, error)
 
@@ -105,13 +107,19 @@ func (p pods) Update(_ context.Context, pod *corev1.Pod, _ metav1.UpdateOptions)
 }
 
 func (p pods) Patch(_ context.Context, name string, _ types.PatchType, patch []byte, _ metav1.PatchOptions, subresources ...string) (*corev1.Pod, error) {
+	ofStatus := slices.Contains(subresources, "status")
+	if ofStatus && p.client.BeforePatchStatus != nil {
+		if err := p.client.BeforePatchStatus(name); err != nil {
+			return nil, err
+		}
+	}
 	return p.client.pods.change(p.namespace, name, func(pod *corev1.Pod) (watch.EventType, error) {
-		if !slices.Contains(subresources, "status") {
+		if !ofStatus {
 			return watch.Modified, applyPatch(pod, patch)
 		}
 		status := &corev1.Pod{Status: pod.Status}
 		err := applyPatch(status, patch)
-		pod.Status = status.Status
+		pod.Status, pod.ResourceVersion = status.Status, status.ResourceVersion
 		return watch.Modified, err
 	})
 }

@@ -1,5 +1,5 @@
 // Package bind writes Bindings: a bounded number at a time, each when its node is ready for it, and each
-// followed up until its outcome is known.
+// followed up until its outcome is known. The status of a pod that must wait is written within the same bound.
 package bind
 
 import (
@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/inlay-scheduler/inlay/internal/bell"
@@ -34,11 +36,14 @@ type Writer struct {
 	slots   chan struct{}
 	queued  atomic.Int64
 	drained bell.Bell
+
+	mu      sync.Mutex
+	reports map[types.UID]*report
 }
 
 // NewWriter returns a writer with at most limit requests in flight. More would only make the API server slower.
 func NewWriter(client kubernetes.Interface, limit int, mayAct func() error) *Writer {
-	return &Writer{client: client, mayAct: mayAct, slots: make(chan struct{}, limit), drained: bell.New()}
+	return &Writer{client: client, mayAct: mayAct, slots: make(chan struct{}, limit), drained: bell.New(), reports: map[types.UID]*report{}}
 }
 
 // AwaitRoom blocks while as many writes wait for a slot as there are slots, so that decisions do not run far

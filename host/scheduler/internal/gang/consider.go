@@ -211,7 +211,7 @@ func (s *Groups) afterFailure(original scheduler.FailureHandlerFn) scheduler.Fai
 			return
 		}
 		if c.verdict.overLimit {
-			profile = plugin.OverLimit(ctx, profile)
+			profile = plugin.OverLimit(profile)
 		}
 		original(ctx, profile, info, status, nominating, start)
 	}

@@ -13,7 +13,6 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
-	"github.com/inlay-scheduler/inlay/internal/recorder"
 )
 
 // An event's note holds a kilobyte, and each event is a write.
@@ -34,11 +33,6 @@ func reportedLately(q framework.QueueingParams, now time.Time) bool {
 	first := q.InitialAttemptTimestamp
 	return q.Attempts > firstAttempts && first != nil && now.Sub(*first)/period == q.Timestamp.Sub(*first)/period
 }
-
-// withoutEvents is a profile with which upstream's failure handler writes none.
-type withoutEvents struct{ framework.Framework }
-
-func (withoutEvents) EventRecorder() events.EventRecorderLogger { return recorder.Silent("") }
 
 // Events writes HAMi's events for pods that want cards, beside the framework's own.
 type Events struct {

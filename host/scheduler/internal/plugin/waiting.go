@@ -21,7 +21,8 @@ import (
 
 // AfterFailure wraps upstream's failure handler, to hand the pods that Inlay refused to the waker and the quota
 // books. That must follow upstream's work, because only a pod that is back in the queue can be activated.
-func (p *Plugin) AfterFailure(original scheduler.FailureHandlerFn) scheduler.FailureHandlerFn {
+// Its writes outlast a pod's cycle, and end with lifetime.
+func (p *Plugin) AfterFailure(lifetime context.Context, original scheduler.FailureHandlerFn) scheduler.FailureHandlerFn {
 	return func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominating *fwk.NominatingInfo, start time.Time) {
 		pod := info.Pod
 		var a *attempt
@@ -37,14 +38,13 @@ func (p *Plugin) AfterFailure(original scheduler.FailureHandlerFn) scheduler.Fai
 		if failure != nil && !byInlay {
 			p.standInForFit(failure)
 		}
-		if a != nil && a.standing.Refused() && a.standing.Refusal == abi.Refusal_REFUSAL_LIMIT {
-			profile = OverLimit(ctx, profile)
+		_, over := profile.(overLimit)
+		r := reporter{
+			Framework: profile, ctx: lifetime, writer: p.HandOver.Writer,
+			overLimit: over || a != nil && a.standing.Refused() && a.standing.Refusal == abi.Refusal_REFUSAL_LIMIT,
+			quiet:     status.IsRejected() && reportedLately(info.QueueingParams, time.Now()),
 		}
-		quiet := status.IsRejected() && reportedLately(info.QueueingParams, time.Now())
-		if quiet {
-			profile = withoutEvents{profile}
-		}
-		original(ctx, profile, info, status, nominating, start)
+		original(ctx, r, info, status, nominating, start)
 		if nominating.Mode() == fwk.ModeOverride && nominating.NominatedNodeName != pod.Status.NominatedNodeName {
 			p.nominationEnded(pod)
 		}
@@ -58,7 +58,7 @@ func (p *Plugin) AfterFailure(original scheduler.FailureHandlerFn) scheduler.Fai
 			p.Waker.Done(pod.UID)
 			return
 		}
-		if !quiet {
+		if !r.quiet {
 			p.Events.refused(a)
 		}
 		p.Waker.Wait(a.waiter())

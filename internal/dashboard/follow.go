@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/inlay-scheduler/inlay/internal/relay"
 )
 
 var errNoAnswer = errors.New("the API server does not answer")
@@ -73,7 +75,7 @@ func follow[Object object, List runtime.Object, Record, Client any](
 			if f.fail(err); err != nil {
 				return nil, err
 			}
-			return relay(watcher, f.fail), nil
+			return relay.Watch(watcher, f.see, func() {}), nil
 		},
 	}
 	set := func(item any) {
@@ -106,28 +108,12 @@ func follow[Object object, List runtime.Object, Record, Client any](
 	}()
 }
 
-// relay tells of a watch that ends in an error, after which an informer waits up to a minute before it lists again.
-func relay(from watch.Interface, fail func(error)) watch.Interface {
-	events := make(chan watch.Event)
-	to := watch.NewProxyWatcher(events)
-	go func() {
-		<-to.StopChan()
-		from.Stop()
-	}()
-	go func() {
-		defer close(events)
-		for event := range from.ResultChan() {
-			if event.Type == watch.Error && !to.Stopping() {
-				fail(apierrors.FromObject(event.Object))
-			}
-			select {
-			case events <- event:
-			case <-to.StopChan():
-				return
-			}
-		}
-	}()
-	return to
+// see notes a watch that ends in an error, after which an informer waits up to a minute before it lists again.
+func (f *feed[Record]) see(event watch.Event) (keep bool) {
+	if event.Type == watch.Error {
+		f.fail(apierrors.FromObject(event.Object))
+	}
+	return true
 }
 
 // fail records how the last request ended, which may be well.

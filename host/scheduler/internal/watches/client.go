@@ -2,7 +2,6 @@ package watches
 
 import (
 	"context"
-	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,6 +9,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/watchlist"
+
+	"github.com/inlay-scheduler/inlay/internal/relay"
 )
 
 // Client returns the client for the informers. It serves one watch of nodes and one of pods at a time.
@@ -63,33 +64,9 @@ func (p pods) Watch(ctx context.Context, options metav1.ListOptions) (watch.Inte
 	return p.watches.relay(podWatch, inner), nil
 }
 
-type relay struct {
-	events <-chan watch.Event
-	stop   func()
-}
-
-func (r relay) ResultChan() <-chan watch.Event { return r.events }
-
-func (r relay) Stop() { r.stop() }
-
 // relay passes a watch on. An informer stops each one before it opens the next.
 func (w *Watches) relay(r resource, inner watch.Interface) watch.Interface {
-	ended := w.opened(r)
-	events, stopped := make(chan watch.Event, watch.DefaultChanSize), make(chan struct{})
-	go func() {
-		defer close(events)
-		for event := range inner.ResultChan() {
-			if severed(event) {
-				return
-			}
-			select {
-			case events <- event:
-			case <-stopped:
-				return
-			}
-		}
-	}()
-	return relay{events, sync.OnceFunc(func() { ended(); close(stopped); inner.Stop() })}
+	return relay.Watch(inner, func(event watch.Event) bool { return !severed(event) }, w.opened(r))
 }
 
 // severed reports whether an event is client-go's word that the stream broke, as when a proxy resets it. Told of that,

@@ -55,10 +55,10 @@ func (w *Writer) nextReport(pod types.UID, dealtWith *report) *report {
 func (w *Writer) deliver(ctx context.Context, pod *corev1.Pod) {
 	const tries = 4
 	uid, pods := pod.UID, w.client.CoreV1().Pods(pod.Namespace)
-	var err error
+	// After any failure it is unknown what the pod is like.
+	stale := false
 	write := func(ctx context.Context, r *report) error {
-		// After any failure it is unknown what the pod is like.
-		if err != nil {
+		if stale {
 			current, err := pods.Get(ctx, pod.Name, metav1.GetOptions{})
 			if err != nil {
 				return err
@@ -77,8 +77,8 @@ func (w *Writer) deliver(ctx context.Context, pod *corev1.Pod) {
 	}
 	for r := w.nextReport(uid, nil); r != nil; r = w.nextReport(uid, r) {
 		for try := 1; ; try++ {
-			err = w.do(ctx, func(ctx context.Context) error { return write(ctx, r) })
-			if err == nil || apierrors.IsNotFound(err) || ctx.Err() != nil {
+			err := w.do(ctx, func(ctx context.Context) error { return write(ctx, r) })
+			if stale = err != nil; err == nil || apierrors.IsNotFound(err) || ctx.Err() != nil {
 				break
 			}
 			if try == tries || errors.As(err, &notSentError{}) {

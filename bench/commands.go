@@ -5,10 +5,8 @@ package bench
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"runtime/pprof"
 
 	"github.com/go-logr/logr"
@@ -69,16 +67,3 @@ func withProfile(command *cobra.Command) *cobra.Command {
 }
 
 var errInterrupted = errors.New("interrupted")
-
-// writeWhole makes a file appear complete or not at all.
-func writeWhole(path string, mode os.FileMode, write func(io.Writer) error) error {
-	file, err := os.CreateTemp(filepath.Dir(path), ".inlay-")
-	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
-	}
-	defer os.Remove(file.Name())
-	if err := errors.Join(write(file), file.Chmod(mode), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
-}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -69,11 +68,6 @@ func (p *packer) run(ctx context.Context, out io.Writer) error {
 	if p.seeds < 1 || p.seeds > mostSeeds {
 		return fmt.Errorf("--seeds is %d; write 1 to %d", p.seeds, mostSeeds)
 	}
-	for _, source := range []string{p.nodes, p.pods} {
-		if sameFile(source, p.placements) {
-			return fmt.Errorf("--placements would overwrite %s; choose another file", source)
-		}
-	}
 	trace, err := workload.LoadTrace(p.nodes, p.pods)
 	if err != nil {
 		return err
@@ -112,12 +106,6 @@ func (p *packer) run(ctx context.Context, out io.Writer) error {
 		}
 	}
 	return err
-}
-
-func sameFile(a, b string) bool {
-	x, errX := os.Stat(a)
-	y, errY := os.Stat(b)
-	return errX == nil && errY == nil && os.SameFile(x, y)
 }
 
 func (p *packer) measure(ctx context.Context, trace *workload.Trace) ([]packing.Result, error) {

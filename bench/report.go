@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -14,31 +13,24 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 	"github.com/inlay-scheduler/inlay/internal/report"
 )
 
 // A pageMaker is set by a command once it has results.
 type pageMaker func() report.Page
 
-// withReport adds --report to a command. The file is opened first, so that a bad path does not cost a whole run,
-// and is written after a failed audit too.
+// withReport adds --report to a command, and checks all its outputs. The file is opened first, so that a bad path does
+// not cost a whole run, and is written after a failed audit too.
 func withReport(command *cobra.Command, page *pageMaker) *cobra.Command {
 	path := command.Flags().String("report", "", "write the results and their charts to a `file`, as one HTML page")
 	run := command.RunE
+	command.PreRunE = checkOutputs
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if *path == "" {
 			return run(command, args)
 		}
-		if err := checkReport(command, *path); err != nil {
-			return err
-		}
-		target := *path
-		if _, err := os.Readlink(target); err == nil {
-			target = resolve(target) // The link itself would be replaced.
-		}
 		var failed error
-		err := writeWhole(target, 0o644, func(file io.Writer) error {
+		err := writeWhole(*path, 0o644, func(file io.Writer) error {
 			if failed = run(command, args); *page == nil {
 				return cmp.Or(failed, errors.New("this run has nothing for --report to draw"))
 			}
@@ -47,53 +39,6 @@ func withReport(command *cobra.Command, page *pageMaker) *cobra.Command {
 		return cmp.Or(err, failed)
 	}
 	return command
-}
-
-func checkReport(command *cobra.Command, path string) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("--report: %s is not a plain file; name one such as report.html", path)
-	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return fmt.Errorf("--report: cannot write %s: %w", path, errors.Unwrap(err))
-	}
-	for _, name := range []string{"nodes", "pods", "profile", "kubeconfig", "snapshot", "placements", "cpu-profile", "heap-profile", "plugin"} {
-		for _, other := range filesOf(command, name) {
-			if sameFile(other, path) || resolve(other) == resolve(path) {
-				return fmt.Errorf("--report would overwrite %s, the file of --%s; choose another", other, name)
-			}
-		}
-	}
-	return nil
-}
-
-// filesOf returns the files that a flag names.
-func filesOf(command *cobra.Command, name string) (files []string) {
-	flags := command.Flags()
-	if !flags.Changed(name) {
-		return nil
-	}
-	plugins, single := flags.GetStringArray(name)
-	if single != nil {
-		return []string{flags.Lookup(name).Value.String()}
-	}
-	for _, plugin := range plugins {
-		source, _ := pluginfile.Parse(plugin) // The run reports a bad one.
-		files = append(files, source.Path, source.ConfigPath)
-	}
-	return files
-}
-
-// resolve returns the absolute path without links, of a file that need not exist yet.
-func resolve(path string) string {
-	if absolute, err := filepath.Abs(path); err == nil {
-		path = absolute
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		return target
-	}
-	if folder, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
-		return filepath.Join(folder, filepath.Base(path))
-	}
-	return path
 }
 
 // figure writes a dash for what was not measured.

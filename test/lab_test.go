@@ -184,9 +184,9 @@ func TestTheLabOnALiveCluster(t *testing.T) {
 		page := filepath.Join(t.TempDir(), "page.html")
 		runs := bench(t, "--kubeconfig", s.kubeconfig, "--allow-real-nodes", "--report", page, "--against", "kube-scheduler,bind-only", "--rounds", "1", "--profile", write(t, "p.yaml", `
 handOver: hami
-nodes: {count: 3, card: A100}
+nodes: {name: nodes-with-a-name-that-no-label-holds-once-longer, count: 3, card: A100}
 quotas:
-  name: dept
+  name: department-with-a-name-that-is-nearly-as-long
   max: &max {inlay.dev/gpu-milli: 64000}
   children: {name: team, max: *max, children: {name: sub, count: 2, max: *max}}
 pods: {count: 20, vendor: nvidia, quota: sub, runFor: 500ms}`))

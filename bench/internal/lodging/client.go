@@ -2,6 +2,7 @@ package lodging
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -67,7 +69,16 @@ func (c customResource) Namespace(string) dynamic.ResourceInterface {
 	return customObjects{c.NamespaceableResourceInterface.Namespace(c.lodging.Name), c.lodging}
 }
 
-func (l *Lodging) own(name string) string { return l.Name + "-" + name }
+// own returns the lodging's name for a node or quota. Labels hold both, so the end of a long one gives way to a digest.
+func (l *Lodging) own(name string) string {
+	const digestBytes = 8
+	whole := l.Name + "-" + name
+	if len(whole) <= validation.LabelValueMaxLength {
+		return whole
+	}
+	digest := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("%s%x", whole[:validation.LabelValueMaxLength-2*digestBytes], digest[:digestBytes])
+}
 
 // mark labels an object, and points it at the lodging's quotas.
 func (l *Lodging) mark(o metav1.Object) {

@@ -29,13 +29,12 @@ impl Plugin for Cheapest {
     }
 
     fn configure(&mut self, config: &Json, manifest: &mut Manifest) -> Result<(), String> {
-        for entry in config.entries()? {
+        for entry in config.settings(&["label", "typicalPrice"])? {
             match entry {
                 ("label", Json::String(label)) if !label.is_empty() => self.label = label.clone(),
                 ("typicalPrice", &Json::Number(price)) if price > 0.0 => self.typical_price = price,
-                (key, _) => {
-                    return Err(format!("{key:?} is wrong; the settings are label, a key, and typicalPrice, above 0"));
-                }
+                ("label", _) => return Err("label must be the key of a node's label".into()),
+                (key, _) => return Err(format!("{key} must be a number above 0")),
             }
         }
         manifest.node_labels = vec![self.label.clone()];
@@ -77,8 +76,14 @@ mod tests {
 
     #[test]
     fn wrong_settings_are_refused() {
-        for config in [r#"{"typicalPrice": 0}"#, r#"{"typicalPrice": "2"}"#, r#"{"lable": "x"}"#, "[]"] {
-            assert!(TestHost::new(Cheapest::default(), config).is_err(), "{config}");
+        for (config, want) in [
+            (r#"{"typicalPrice": 0}"#, "typicalPrice must be a number above 0"),
+            (r#"{"typicalPrice": "2"}"#, "typicalPrice must be a number above 0"),
+            (r#"{"label": ""}"#, "label must be the key of a node's label"),
+            (r#"{"lable": "x"}"#, r#"unknown field "lable"; did you mean "label"?"#),
+            ("[]", "the configuration must be an object of settings"),
+        ] {
+            assert_eq!(TestHost::new(Cheapest::default(), config).err().as_deref(), Some(want));
         }
     }
 }

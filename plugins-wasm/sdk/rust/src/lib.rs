@@ -35,6 +35,7 @@ pub mod exports;
 mod json;
 mod records;
 mod server;
+mod settings;
 mod test_host;
 mod test_node;
 mod wire;

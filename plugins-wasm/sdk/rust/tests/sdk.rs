@@ -26,6 +26,24 @@ fn json_is_read_as_its_standard_says() {
 }
 
 #[test]
+fn an_unknown_setting_gets_the_nearest_key() {
+    for (key, want) in [
+        ("lable", r#"did you mean "label"?"#),
+        ("labelz", r#"did you mean "label"?"#),
+        ("Labels", r#"did you mean "labels"?"#),
+        ("max_price", r#"did you mean "maxPrice"?"#),
+        ("mxPrce", r#"did you mean "maxPrice"?"#),
+        ("price", "the fields are label, labels, maxPrice"),
+        ("", "the fields are label, labels, maxPrice"),
+    ] {
+        let config = Json::Object(vec![("label".into(), Json::Null), (key.into(), Json::Null)]);
+        let refusal = config.settings(&["label", "labels", "maxPrice"]).err();
+        assert_eq!(refusal, Some(format!("unknown field {key:?}; {want}")));
+    }
+    assert_eq!(Json::Null.settings(&["label"]).map(Iterator::count), Ok(0));
+}
+
+#[test]
 fn no_damage_to_a_message_or_to_json_causes_a_panic() {
     let node = Node { slot: 300, cards: vec![Card { numa: -1, links: vec![3], ..Card::default() }], ..Node::default() };
     let query = Query { nodes: vec![node], slots: vec![300, 1], pod: Pod { name: "é".into(), ..Pod::default() } };

@@ -41,9 +41,21 @@ func (n *rig) deleteAll(t testing.TB) {
 	t.Helper()
 	ctx := context.WithoutCancel(t.Context())
 	require.NoError(t, n.Client.CoreV1().Pods(metav1.NamespaceDefault).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
-	n.kubelet.await(t, "all containers stop", func() bool {
-		running := &cri.ContainerFilter{State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING}}
-		list, err := n.CRI.ListContainers(ctx, &cri.ListContainersRequest{Filter: running})
+	n.awaitStopped(t, nil)
+}
+
+// delete returns once none of a pod's containers runs.
+func (n *rig) delete(t testing.TB, pod *corev1.Pod) {
+	t.Helper()
+	require.NoError(t, n.Client.CoreV1().Pods(pod.Namespace).Delete(t.Context(), pod.Name, metav1.DeleteOptions{}))
+	n.awaitStopped(t, map[string]string{"io.kubernetes.pod.uid": string(pod.UID)})
+}
+
+func (n *rig) awaitStopped(t testing.TB, labels map[string]string) {
+	t.Helper()
+	n.kubelet.await(t, "the containers stop", func() bool {
+		running := &cri.ContainerFilter{State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING}, LabelSelector: labels}
+		list, err := n.CRI.ListContainers(context.WithoutCancel(t.Context()), &cri.ListContainersRequest{Filter: running})
 		return err == nil && len(list.Containers) == 0
 	})
 }

@@ -1,12 +1,31 @@
-// Package diskcache bounds a folder of files that can be made again.
+// Package diskcache fills and bounds a folder of files that can be made again.
 package diskcache
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 )
+
+// Put makes a file appear whole or not at all, and then trims its folder to so many bytes.
+func Put(dir, name string, data []byte, limit int64) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(dir, "partial-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(data)
+	if err = errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	defer Trim(dir, "*", limit)
+	return os.Rename(file.Name(), filepath.Join(dir, name))
+}
 
 // Trim removes the oldest of a folder's files that match a pattern, until the rest are within so many bytes. It
 // reports nothing: another process may be doing the same, and a read-only cache does not grow.

@@ -1,7 +1,6 @@
 package oci
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"time"
@@ -40,21 +39,5 @@ func (c cache) put(data []byte) error {
 	if c.dir == "" {
 		return nil
 	}
-	if err := os.MkdirAll(c.folder(), 0o700); err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(c.folder(), "partial-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(file.Name(), filepath.Join(c.folder(), digest.FromBytes(data).Encoded())); err != nil {
-		return err
-	}
-	diskcache.Trim(c.folder(), "*", c.limit)
-	return nil
+	return diskcache.Put(c.folder(), digest.FromBytes(data).Encoded(), data, c.limit)
 }

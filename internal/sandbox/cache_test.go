@@ -1,6 +1,8 @@
 package sandbox
 
 import (
+	"crypto/sha256"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -8,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/inlay-scheduler/inlay/internal/sandbox/meter"
 	"github.com/inlay-scheduler/inlay/internal/wasmtest"
 )
 
@@ -17,7 +20,7 @@ func cached(t *testing.T) (options Options, wasm []byte, path string) {
 	options, wasm = Options{CacheDir: t.TempDir()}, wasmtest.Module{}.Bytes()
 	_, err := start(t, options, wasm, quiet)
 	require.NoError(t, err)
-	paths, err := filepath.Glob(filepath.Join(options.CacheDir, "*", "*"))
+	paths, err := filepath.Glob(filepath.Join(options.CacheDir, "wazero-*", "*"))
 	require.NoError(t, err)
 	require.Len(t, paths, 1)
 	return options, wasm, paths[0]
@@ -30,6 +33,33 @@ func TestADamagedCacheStopsNoModule(t *testing.T) {
 	require.NoError(t, err)
 	_, err = start(t, options, wasmtest.Module{Call: wasmtest.I32(0)}.Bytes(), quiet)
 	require.ErrorContains(t, err, "the module is invalid")
+}
+
+func TestAMeteredModuleIsReusedOnlyIfItIsIntact(t *testing.T) {
+	options, wasm, _ := cached(t)
+	paths, err := filepath.Glob(filepath.Join(options.CacheDir, meteredFolder, "*"+meter.Version()))
+	require.NoError(t, err)
+	require.Len(t, paths, 1)
+	want, err := meter.Instrument(wasm, DefaultMemoryBytes/pageBytes)
+	require.NoError(t, err)
+	marker := []byte("read from the cache")
+	digest := sha256.Sum256(marker)
+	for name, c := range map[string]struct {
+		kept, want []byte
+		memory     uint32
+	}{
+		"intact":        {kept: append(digest[:], marker...), want: marker},
+		"another limit": {kept: append(digest[:], marker...), want: want, memory: 2 * DefaultMemoryBytes},
+		"truncated":     {kept: append(digest[:], marker[:4]...), want: want},
+		"empty":         {want: want},
+	} {
+		require.NoError(t, os.WriteFile(paths[0], c.kept, 0o600))
+		r, err := NewRuntime(t.Context(), Options{CacheDir: options.CacheDir, MemoryBytes: c.memory})
+		require.NoError(t, err)
+		got, err := r.instrument(wasm)
+		require.NoError(t, errors.Join(err, r.Close(t.Context())))
+		require.Equal(t, c.want, got, name)
+	}
 }
 
 func TestTheCacheDropsItsOldestCode(t *testing.T) {

@@ -17,7 +17,6 @@ import (
 	"github.com/tetratelabs/wazero/api"
 
 	"github.com/inlay-scheduler/inlay/internal/diskcache"
-	"github.com/inlay-scheduler/inlay/internal/sandbox/meter"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
@@ -35,8 +34,8 @@ const (
 type Options struct {
 	// MemoryBytes caps each instance's linear memory.
 	MemoryBytes uint32
-	// CacheDir keeps the latest 1 GiB of compiled code between processes. It holds machine code, so only its owner may
-	// write to it.
+	// CacheDir keeps the latest metered modules and compiled code between processes. It holds machine code, so only its
+	// owner may write to it.
 	CacheDir string
 }
 
@@ -109,7 +108,7 @@ func (r *Runtime) Compile(ctx context.Context, wasm []byte) (*Module, error) {
 	if len(wasm) > MaxModuleBytes {
 		return nil, fmt.Errorf("the module is larger than the limit of %d MiB", MaxModuleBytes>>20)
 	}
-	metered, err := meter.Instrument(wasm, r.maxPages)
+	metered, err := r.instrument(wasm)
 	if err != nil {
 		return nil, err
 	}

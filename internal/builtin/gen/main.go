@@ -62,7 +62,8 @@ func run(ctx context.Context, pkg, file string, force bool) error {
 
 func goWasm(ctx context.Context, args ...string) ([]byte, error) {
 	command := exec.CommandContext(ctx, "go", args...)
-	command.Env, command.Stderr = append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm", "CGO_ENABLED=0"), os.Stderr
+	// A module records the flags that built it, and its bytes are to be the same for everyone.
+	command.Env, command.Stderr = append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm", "CGO_ENABLED=0", "GOFLAGS="), os.Stderr
 	return command.Output()
 }
 

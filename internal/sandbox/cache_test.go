@@ -40,25 +40,29 @@ func TestAMeteredModuleIsReusedOnlyIfItIsIntact(t *testing.T) {
 	paths, err := filepath.Glob(filepath.Join(options.CacheDir, meteredFolder, "*"+meter.Version()))
 	require.NoError(t, err)
 	require.Len(t, paths, 1)
-	want, err := meter.Instrument(wasm, DefaultMemoryBytes/pageBytes)
-	require.NoError(t, err)
 	marker := []byte("read from the cache")
 	digest := sha256.Sum256(marker)
 	for name, c := range map[string]struct {
-		kept, want []byte
-		memory     uint32
+		kept   []byte
+		memory uint32
+		reused bool
 	}{
-		"intact":        {kept: append(digest[:], marker...), want: marker},
-		"another limit": {kept: append(digest[:], marker...), want: want, memory: 2 * DefaultMemoryBytes},
-		"truncated":     {kept: append(digest[:], marker[:4]...), want: want},
-		"empty":         {want: want},
+		"intact":        {append(digest[:], marker...), DefaultMemoryBytes, true},
+		"another limit": {append(digest[:], marker...), 2 * DefaultMemoryBytes, false},
+		"truncated":     {append(digest[:], marker[:4]...), DefaultMemoryBytes, false},
+		"empty":         {nil, DefaultMemoryBytes, false},
 	} {
+		want := marker
+		if !c.reused {
+			want, err = meter.Instrument(wasm, c.memory/pageBytes)
+			require.NoError(t, err)
+		}
 		require.NoError(t, os.WriteFile(paths[0], c.kept, 0o600))
 		r, err := NewRuntime(t.Context(), Options{CacheDir: options.CacheDir, MemoryBytes: c.memory})
 		require.NoError(t, err)
 		got, err := r.instrument(wasm)
 		require.NoError(t, errors.Join(err, r.Close(t.Context())))
-		require.Equal(t, c.want, got, name)
+		require.Equal(t, want, got, name)
 	}
 }
 

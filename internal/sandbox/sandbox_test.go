@@ -106,7 +106,7 @@ func TestCompiledCodeIsCachedOnDisk(t *testing.T) {
 		answer, err := instance.Call(abi.Op_OP_SCORE, []byte("echo"), 0)
 		require.NoError(t, err)
 		require.Equal(t, "ech", string(answer))
-		files, err := filepath.Glob(filepath.Join(dir, "*", "*"))
+		files, err := filepath.Glob(filepath.Join(dir, "wazero-*", "*"))
 		require.NoError(t, err)
 		require.Len(t, files, 1)
 	}

@@ -75,7 +75,7 @@ func simCommand() *cobra.Command {
 	flags.BoolVar(&s.noManager, "no-manager", false, "run no manager, and so no webhooks, so that you can start your own")
 	flags.StringSliceVar(&s.inlay.Aliases, "scheduler-alias", nil, "further schedulerNames to serve, such as hami-scheduler")
 	flags.StringVar(&s.inlay.Policy, "policy", "", policyNames)
-	flags.StringVar(&s.inlay.MetricsAddress, "metrics-bind-address", "", "where to serve HAMi's gauges")
+	flags.StringVar(&s.inlay.Metrics.Address, "metrics-bind-address", "", "where to serve HAMi's gauges, by HTTPS and to the kubeconfig's token")
 	flags.StringSliceVar(&s.gates, "feature-gates", nil, "gates for the scheduler and the manager, as NAME=true")
 	flags.DurationVar(&s.interval, "collect-interval", time.Second, "the time between the simulated nodes' QoS samples")
 	s.origin.addFlags(flags)

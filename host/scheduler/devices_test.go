@@ -199,9 +199,8 @@ func TestPlainNodesAndOtherSchedulersPods(t *testing.T) {
 	r := newRig(t, plain, Node("shared", "A10", 3))
 	cards, err := hami.DecodeCards(r.node("shared").Annotations["hami.io/node-nvidia-register"])
 	require.NoError(t, err)
-	reservedByHAMi := holding(Pod("reserved", GPU(1, 0, -1)), "shared", nvidiaKey, cards[0].ID+",NVIDIA,23028,100:;")
-	reservedByHAMi.Spec.NodeName = ""
-	r.create(reservedByHAMi, holding(Pod("unrecorded", GPU(1, 0, -1)), "shared", "", ""), holding(Pod("old", GPU(1, 0, -1)), "plain", "", ""))
+	placedByHAMi := holding(Pod("recorded", GPU(1, 0, -1)), "shared", nvidiaKey, cards[0].ID+",NVIDIA,23028,100:;")
+	r.create(placedByHAMi, holding(Pod("unrecorded", GPU(1, 0, -1)), "shared", "", ""), holding(Pod("old", GPU(1, 0, -1)), "plain", "", ""))
 	r.start()
 
 	// A manifest copied from a running pod brings that pod's annotations along.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/wake"
 	"github.com/inlay-scheduler/inlay/internal/bell"
-	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
 // follow feeds the API's changes to the scheduler's parts, and returns what tells when they have caught up.
@@ -44,7 +43,7 @@ func (s *scheduler) follow(c cluster, nodeAdded bell.Bell) ([]cache.InformerSync
 				p.Waker.Done(old.UID)
 				p.Books.RemovePod(old.UID)
 				p.Ledger.RemovePod(old.UID)
-				p.HandOver.Changed(cmp.Or(old.Spec.NodeName, old.Annotations[hami.NodeKey]))
+				p.HandOver.Changed(old.Spec.NodeName)
 			}
 			if s.groups.SetPod(old, pod); pod == nil {
 				return

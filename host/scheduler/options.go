@@ -17,7 +17,9 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/metricsport"
 	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 )
 
@@ -60,6 +62,8 @@ type Options struct {
 	QuotaReclaimRate  float64
 	// NoQuotaStatus leaves the quota objects as they are.
 	NoQuotaStatus bool
+	// SystemNamespaces may use the system quota, as Kubernetes' own may.
+	SystemNamespaces []string
 
 	// GroupTimeout is how long a group is overtaken before room is kept for it, and may stay partly bound.
 	GroupTimeout time.Duration
@@ -76,9 +80,9 @@ type Options struct {
 
 	// NoEvents turns all events off; SuccessEvents adds HAMi's two for each placed pod.
 	NoEvents, SuccessEvents bool
-	// MetricsAddress serves HAMi's gauges, with their old names too if LegacyMetrics is set.
-	MetricsAddress string
-	LegacyMetrics  bool
+	// Metrics says where HAMi's gauges are served. LegacyMetrics adds their old names.
+	Metrics       metricsport.Options
+	LegacyMetrics bool
 	// FilterAddress serves the dry-run /filter route.
 	FilterAddress string
 }
@@ -101,6 +105,7 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&o.QuotaReclaimDelay, "quota-reclaim-delay", 0, "How long a pod waits before borrowers are evicted for it.")
 	flags.Float64Var(&o.QuotaReclaimRate, "quota-reclaim-rate", defaultReclaimRate, "The most borrowers evicted in a second.")
 	flags.BoolVar(&o.NoQuotaStatus, "no-quota-status", false, "Enforce quotas, but write none, for as long as Koordinator does.")
+	flags.StringSliceVar(&o.SystemNamespaces, "system-namespaces", nil, "Namespaces whose pods may use the system quota, besides Kubernetes' own and the quota's.")
 	flags.DurationVar(&o.GroupTimeout, "group-timeout", defaultGroupTimeout,
 		"How long other pods may overtake a group before room is kept for it, and how long it may stay partly bound.")
 	flags.StringVar(&o.DeviceConfigFile, "device-config-file", "", "HAMi's device configuration: resource names, defaults and further vendors.")
@@ -112,7 +117,7 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.MaxWrites, "max-writes", defaultMaxWrites, "The most Bindings in flight.")
 	flags.BoolVar(&o.NoEvents, "no-events", false, "Write no events.")
 	flags.BoolVar(&o.SuccessEvents, "success-events", false, "Also write HAMi's FilteringSucceed and BindingSucceed events.")
-	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", ":9395", "Where to serve HAMi's gauges at /metrics, unauthenticated; empty for nowhere.")
+	o.Metrics.AddFlags(flags, ":9395")
 	flags.BoolVar(&o.LegacyMetrics, "legacy-metrics", false, "Also serve HAMi's gauges under their old names.")
 	flags.StringVar(&o.FilterAddress, "filter-bind-address", "", "Where to serve the dry-run POST /filter, unauthenticated.")
 }
@@ -132,6 +137,9 @@ func (o *Options) complete() error {
 	if o.QuotaReclaimDelay < 0 || !(o.QuotaReclaimRate >= 0 && o.QuotaReclaimRate <= mostReclaimRate) {
 		return fmt.Errorf("--quota-reclaim-delay is %v and --quota-reclaim-rate is %g, but neither may be negative, nor the rate above a million",
 			o.QuotaReclaimDelay, o.QuotaReclaimRate)
+	}
+	if err := elasticquota.CheckSystemNamespaces(o.SystemNamespaces); err != nil {
+		return err
 	}
 	o.QuotaReclaimRate = cmp.Or(o.QuotaReclaimRate, defaultReclaimRate)
 	o.Name = cmp.Or(o.Name, DefaultName)

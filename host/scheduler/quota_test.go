@@ -137,7 +137,7 @@ func TestAFreedQuotaWakesItsPods(t *testing.T) {
 	r.bound("p0")
 	r.patchCustom(elasticquota.Resource, "default", "q", `{"spec":{"max":{"`+milli+`":"11k"}}}`)
 	r.eventually("eleven run", func() bool { return amount(r.summaries()["q"].Used, milli) == 11_000 })
-	r.update("p11", func(pod *corev1.Pod) { pod.Labels[elasticquota.NameLabel] = "none" })
+	r.update("p11", func(pod *corev1.Pod) { delete(pod.Labels, elasticquota.NameLabel) })
 	r.bound("p11")
 	require.Len(t, r.summaries()[elasticquota.Default].PodCache, 1)
 }

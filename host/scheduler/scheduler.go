@@ -225,7 +225,7 @@ func (s *scheduler) connect(ctx context.Context, c cluster) error {
 	if err != nil {
 		return err
 	}
-	return s.serve(ctx)
+	return s.serve(ctx, c.client)
 }
 
 // takeOverLoop makes upstream's loop wait for Inlay's parts, for the writer and for its turn.
@@ -323,7 +323,7 @@ func (s *scheduler) assemble(logger klog.Logger, c cluster, recorder events.Even
 	p.Quotas = resquota.New(s.vendors, p.Ledger, core.ResourceQuotas().Lister())
 	o := &s.options
 	p.Books = quota.New(quota.Options{
-		Args: s.quotaArgs, Gates: s.gates, NoStatus: o.NoQuotaStatus,
+		Args: s.quotaArgs, Gates: s.gates, NoStatus: o.NoQuotaStatus, SystemNamespaces: o.SystemNamespaces,
 		Reclaim: quota.Reclaim{Mode: quota.Mode(o.QuotaReclaim), Delay: o.QuotaReclaimDelay, PerSecond: o.QuotaReclaimRate},
 		Vendors: s.vendors, Ledger: p.Ledger, Pods: core.Pods().Lister(), Client: c.client, Custom: c.custom, Recorder: recorder,
 		MayAct: c.mayAct, Wake: activate, NodeFreed: nodeFreed, Companions: s.groups.Companions,

@@ -9,23 +9,19 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/dryrun"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/gauges"
 )
 
-// serve starts the two routes that HAMi's users reach without credentials.
-func (s *scheduler) serve(ctx context.Context) error {
-	if address := s.options.MetricsAddress; address != "" {
+// serve starts the two routes that HAMi's users know.
+func (s *scheduler) serve(ctx context.Context, client kubernetes.Interface) error {
+	if s.options.Metrics.Address != "" {
 		registry := prometheus.NewRegistry()
 		registry.MustRegister(gauges.New(s.plugin.Ledger, s.plugin.Quotas, s.options.LegacyMetrics), s.roster, s.plugin.Books)
-		handler := promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4})
-		// The address is a default, and no reason to leave pods unscheduled.
-		if err := listen(ctx, address, "GET /metrics", handler); err != nil {
-			klog.FromContext(ctx).Error(err, "HAMi's gauges are not served; choose another --metrics-bind-address")
-		}
+		go s.options.Metrics.Serve(ctx, client, registry)
 	}
 	if address := s.options.FilterAddress; address != "" {
 		handler := dryrun.Handler{Vendors: s.vendors, Ledger: s.plugin.Ledger, Ranker: s.ranker}

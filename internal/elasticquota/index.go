@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	corev1 "k8s.io/api/core/v1"
 )
 
 // MaxDepth is the most quotas that may stand one below another, the root aside.
@@ -17,14 +15,21 @@ type Index struct {
 	// ByName holds the oldest quota of each name, and Shadowed the others.
 	ByName   map[string]*ElasticQuota
 	Shadowed []*ElasticQuota
+	// SystemNamespaces may use the system quota, as Kubernetes' own may. Set them before the index is shared.
+	SystemNamespaces []string
 
 	gates       Gates
 	byNamespace map[string]string
+	// listed holds the namespaces of each quota that has a list.
+	listed map[string][]string
 }
 
 // NewIndex gives a name, or a namespace, that several quotas claim to the oldest.
 func NewIndex(quotas []*ElasticQuota, gates Gates) *Index {
-	x := &Index{ByName: make(map[string]*ElasticQuota, len(quotas)), gates: gates, byNamespace: map[string]string{}}
+	x := &Index{
+		ByName: make(map[string]*ElasticQuota, len(quotas)), gates: gates,
+		byNamespace: map[string]string{}, listed: map[string][]string{},
+	}
 	for _, q := range slices.SortedFunc(slices.Values(quotas), func(a, b *ElasticQuota) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Namespace, b.Namespace))
 	}) {
@@ -33,7 +38,12 @@ func NewIndex(quotas []*ElasticQuota, gates Gates) *Index {
 			continue
 		}
 		x.ByName[q.Name] = q
-		for _, namespace := range q.Namespaces() {
+		namespaces, malformed := Strings(q.Annotations, NamespacesKey)
+		// A slip in the list must not open the quota to everyone.
+		if namespaces != nil || malformed != nil {
+			x.listed[q.Name] = namespaces
+		}
+		for _, namespace := range namespaces {
 			x.byNamespace[namespace] = cmp.Or(x.byNamespace[namespace], q.Name)
 		}
 		if q.Name == q.Namespace {
@@ -41,24 +51,6 @@ func NewIndex(quotas []*ElasticQuota, gates Gates) *Index {
 		}
 	}
 	return x
-}
-
-// Of returns the name of a pod's quota, or "" if it has none because the default quota is disabled.
-func (x *Index) Of(pod *corev1.Pod) string { return x.Find(pod.Namespace, pod.Labels[NameLabel]) }
-
-// Find is Of for a pod's namespace and the value of its NameLabel.
-func (x *Index) Find(namespace, label string) string {
-	name := label
-	if label == "" && !x.gates.DisableDefaultQuota {
-		name = x.byNamespace[namespace]
-	}
-	switch {
-	case name != Root && (x.ByName[name] != nil || IsBuiltIn(name)):
-		return name
-	case x.gates.DisableDefaultQuota:
-		return ""
-	}
-	return Default
 }
 
 // Path returns a quota and its ancestors below the root, nearest first, or why they do not lead to the root. The

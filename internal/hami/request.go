@@ -48,12 +48,31 @@ func (vs Vendors) Requests(pod *corev1.Pod) ([]Request, error) {
 			if reader.err != nil && first == nil {
 				first = fmt.Errorf("container %s: %w", container.Name, reader.err)
 			}
+			if first == nil && len(pod.Annotations) > 0 {
+				first = vendor.misplacedShare(pod)
+			}
 			sidecar := container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways
 			request.Transient = row < inits && !sidecar
 			requests = append(requests, Request{Request: request, From: vendor, Row: row})
 		}
 	}
 	return requests, first
+}
+
+// misplacedShare reports a share that is written only as an annotation, where it would limit nothing.
+func (v *Vendor) misplacedShare(pod *corev1.Pod) error {
+	for _, name := range []corev1.ResourceName{v.Memory, v.MemoryPercent, v.Cores} {
+		_, misplaced := pod.Annotations[string(name)]
+		for row := 0; row < Rows(pod) && misplaced; row++ {
+			reader := requestReader{vendor: v, container: ContainerAt(pod, row)}
+			_, asked := reader.quantity(name)
+			misplaced = !asked
+		}
+		if misplaced {
+			return fmt.Errorf("%s is a resource, and limits nothing as an annotation; move it to the container's resources.limits", name)
+		}
+	}
+	return nil
 }
 
 // Rows counts a pod's containers, init containers included.

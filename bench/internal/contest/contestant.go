@@ -96,7 +96,7 @@ func Commands() []*cobra.Command {
 // StartInlay runs the real scheduler command against a cluster. Extra arguments override the others.
 func StartInlay(cluster *controlplane.Cluster, options scheduler.Options, extra ...string) (*process.Child, error) {
 	args := []string{
-		"scheduler", "--kubeconfig=" + cluster.Kubeconfig, "--secure-port=0", "--metrics-bind-address=" + options.MetricsAddress,
+		"scheduler", "--kubeconfig=" + cluster.Kubeconfig, "--secure-port=0", "--metrics-bind-address=" + options.Metrics.Address,
 		"--scheduler-alias=" + strings.Join(options.Aliases, ","), "--leader-elect=false",
 	}
 	return process.Start("the scheduler", slices.Concat(args, policyFlags(options), extra)...)

@@ -152,7 +152,7 @@ func Preflight(ctx context.Context, options scheduler.Options) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	probe := &workload.Workload{HandOver: hami.HandOverNone, Pods: []workload.Pod{{Name: "probe"}}}
 	arena := startMemory(ctx, cancel, probe)
-	options.NoEvents, options.MetricsAddress = true, ""
+	options.NoEvents, options.Metrics.Address = true, ""
 	stop, err := arena.enter(Inlay, options)
 	if err == nil {
 		defer stop()

@@ -37,7 +37,7 @@ func (p *Pod) cost(h *hardware) Cost {
 	for vendor, amount := range cost.Amounts {
 		cost.Amounts[vendor] = Amount{CorePercent: amount.CorePercent}
 	}
-	for _, held := range p.holdings() {
+	for _, held := range p.holdings(h) {
 		amount, card := cost.Amounts[held.vendor], h.find(held.vendor, held.id)
 		amount.MemoryMiB += held.most.MemoryMiB
 		switch {

@@ -151,27 +151,27 @@ func (l *Ledger) prune(name string) {
 	}
 }
 
-// SetPod records a pod as the API shows it, and returns it if it holds anything.
+// SetPod records a pod as the API shows it, and returns it if it holds anything. Where no admission policy guards the
+// annotations, a pod's owner can write them. So they count only on a bound pod, and only as they were first seen.
 func (l *Ledger) SetPod(object *corev1.Pod) *Pod {
 	node := object.Spec.NodeName
 	if node == "" {
-		// One of our own pods can carry these annotations only as leftovers, or from a copied manifest.
-		if l.options.Serves(object) {
-			return nil
-		}
-		// HAMi reserves by annotation before it binds.
-		node = object.Annotations[hami.NodeKey]
+		return nil
 	}
-	if phase := object.Status.Phase; node == "" || phase == corev1.PodSucceeded || phase == corev1.PodFailed {
+	if phase := object.Status.Phase; phase == corev1.PodSucceeded || phase == corev1.PodFailed {
 		l.RemovePod(object.UID)
 		return nil
 	}
 	pod, _ := Describe(l.options.Vendors, object) // A placed pod holds its cards even if its request is malformed.
 	var err error
 	pod.Allocation, err = hami.ReadAllocation(object, pod.Requests)
+	pod.served = l.options.Serves(object)
 
 	l.mu.Lock()
 	old := l.pods[object.UID]
+	if old != nil && !old.reserved && len(old.Pod.Allocation) == len(pod.Allocation) {
+		pod.Allocation, err = old.Pod.Allocation, nil
+	}
 	if old != nil && old.Node == node && old.Pod.holdsSame(pod) {
 		old.reserved = false
 		l.mu.Unlock()

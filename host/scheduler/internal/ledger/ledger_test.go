@@ -24,7 +24,7 @@ func newLedger() *Ledger {
 }
 
 func bound(name, rows string) *corev1.Pod {
-	pod := testkit.Pod(name, testkit.GPU(1, 1, 1))
+	pod := testkit.Pod(name, testkit.GPU(1, 1, 0))
 	pod.UID, pod.Spec.NodeName, pod.Annotations["hami.io/vgpu-devices-allocated"] = types.UID(name), "n", rows
 	return pod
 }
@@ -112,4 +112,30 @@ func TestAForgedAllocationFreesNothing(t *testing.T) {
 	l.SetPod(bound("b", "garbage,x:;"))
 	require.Greater(t, l.Node("n").Cards[0].UsedCores, int32(100))
 	require.EqualValues(t, 1000, l.Node("n").Cards[1].UsedMemoryMib, "an allocation that cannot be read counts as a whole card")
+}
+
+func TestAnUnboundPodHoldsNothingWhateverItsAnnotationsSay(t *testing.T) {
+	l, pod := newLedger(), bound("forged", "free,NVIDIA,1000,100:;")
+	l.options.Serves = func(*corev1.Pod) bool { return false }
+	pod.Spec.NodeName, pod.Annotations[hami.NodeKey] = "", "n"
+	require.Nil(t, l.SetPod(pod))
+	require.Zero(t, useOf(l.Node("n").Cards[0]))
+}
+
+func TestEditingABoundPodsAllocationChangesNothing(t *testing.T) {
+	for _, edited := range []string{"free,NVIDIA,1,0:;", "shared,NVIDIA,600,30:;", "free,NVIDIA,1000,100:;", ""} {
+		l := newLedger()
+		l.SetPod(bound("p", "free,NVIDIA,600,30:;"))
+		l.SetPod(bound("p", edited))
+		require.Equal(t, []Use{{1, 30, 600}, {}}, []Use{useOf(l.Node("n").Cards[0]), useOf(l.Node("n").Cards[1])}, edited)
+		require.EqualValues(t, 600, l.Holding("p").Cost.Milli, edited)
+	}
+}
+
+func TestAnAllocationThatWasShrunkBeforeTheStartCountsAsThePodAsks(t *testing.T) {
+	l, pod := newLedger(), testkit.Pod("p", testkit.GPU(2, 600, 30))
+	pod.UID, pod.Spec.NodeName, pod.Annotations["hami.io/vgpu-devices-allocated"] = "p", "n", "free,NVIDIA,1,0:;"
+	l.SetPod(pod)
+	require.Equal(t, []Use{{1, 30, 600}, {1, 100, 1000}}, []Use{useOf(l.Node("n").Cards[0]), useOf(l.Node("n").Cards[1])})
+	require.EqualValues(t, 600+1000, l.Holding("p").Cost.Milli, "nobody knows which the second card is")
 }

@@ -36,7 +36,7 @@ func newNode(object *corev1.Node, hardware *hardware, pods []*Pod) *Node {
 	for _, pod := range pods {
 		n.UsedCPUMilli += pod.CPUMilli
 		n.UsedMemoryBytes += pod.MemoryBytes
-		for _, h := range pod.holdings() {
+		for _, h := range pod.holdings(hardware) {
 			if h.id == "" {
 				unnamed = append(unnamed, h)
 			} else if i := n.Find(h.vendor, h.id); i >= 0 {
@@ -92,7 +92,7 @@ func (n *Node) Without(gone func(*Pod) bool) *Node {
 // CardsOf returns the positions of the named cards that a pod holds.
 func (n *Node) CardsOf(pod *Pod) []int {
 	var positions []int
-	for _, h := range pod.holdings() {
+	for _, h := range pod.holdings(n.hardware) {
 		if i := n.Find(h.vendor, h.id); h.id != "" && i >= 0 {
 			positions = append(positions, i)
 		}

@@ -22,6 +22,8 @@ type Pod struct {
 	Allocation hami.Allocation
 	// initDone is set once the transient requests have given their cards back.
 	initDone bool
+	// served is set if the allocation was read from a pod that names Inlay, which never gives less than Requests.
+	served bool
 }
 
 // Describe reads what a pod wants. With an error the result is still the best reading.
@@ -80,7 +82,7 @@ type Use struct {
 	MemoryMiB    int64
 }
 
-// plus saturates, because anyone who can edit a pod can write any amount into its allocation.
+// plus saturates, because an allocation may have been written by hand.
 func (u Use) plus(v Use) Use {
 	const mostCores = 1 << 30
 	return Use{u.Slots + v.Slots, int32(min(int64(u.Cores)+int64(v.Cores), mostCores)), u.MemoryMiB + v.MemoryMiB}
@@ -104,10 +106,10 @@ type holding struct {
 	peak
 }
 
-func (p *Pod) holdings() []holding {
+func (p *Pod) holdings(h *hardware) []holding {
 	var holdings []holding
 	add := func(request hami.Request, id string, u Use) {
-		i := slices.IndexFunc(holdings, func(h holding) bool { return h.id == id && h.vendor == request.Vendor })
+		i := slices.IndexFunc(holdings, func(held holding) bool { return held.id == id && held.vendor == request.Vendor })
 		if i < 0 {
 			i, holdings = len(holdings), append(holdings, holding{vendor: request.Vendor, id: id})
 		}
@@ -120,9 +122,25 @@ func (p *Pod) holdings() []holding {
 			add(request, "", Use{Slots: request.Count})
 		case p.Holds(request):
 			for _, share := range p.Allocation[i] {
-				add(request, share.CardID, Use{1, share.Cores, share.MemoryMiB})
+				use := Use{1, share.Cores, share.MemoryMiB}
+				if p.served {
+					use = atLeast(use, request, h.find(request.Vendor, share.CardID))
+				}
+				add(request, share.CardID, use)
+			}
+			if unnamed := request.Count - int32(len(p.Allocation[i])); p.served && unnamed > 0 {
+				add(request, "", Use{Slots: unnamed})
 			}
 		}
 	}
 	return holdings
+}
+
+// atLeast raises a share to what its container asks of the card, since a pod's owner cannot edit that. It undoes the
+// shrinking of an annotation before this process saw the pod.
+func atLeast(share Use, request hami.Request, card *abi.Card) Use {
+	if card == nil {
+		return share
+	}
+	return Use{share.Slots, max(share.Cores, request.CoresOn(card)), max(share.MemoryMiB, request.MemoryOn(card))}
 }

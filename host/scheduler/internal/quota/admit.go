@@ -2,6 +2,7 @@ package quota
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -162,6 +163,8 @@ func (b *Books) admissions(operation string, e *entry, gone []*corev1.Pod, held 
 		return nil, errStopping
 	case e.account == nil:
 		return slices.Repeat([]*abi.Admission{{}}, len(held)), nil
+	case e.account == b.barred:
+		return slices.Repeat([]*abi.Admission{{Refusal: abi.Refusal_REFUSAL_LIMIT, Reason: fmt.Sprint("Invalid quota: ", b.index.CheckPod(e.object))}}, len(held)), nil
 	case e.account.broken != "":
 		return slices.Repeat([]*abi.Admission{{Refusal: abi.Refusal_REFUSAL_LIMIT, Reason: "Invalid quota: " + e.account.broken}}, len(held)), nil
 	}
@@ -255,7 +258,7 @@ func (b *Books) Confirm(s *Standing, node string, cost ledger.Cost) (string, err
 }
 
 // awaitQuota gives the watch time to deliver a quota that was created just before its first pod, which would
-// otherwise pass unchecked in the default quota.
+// otherwise be told that there is none.
 func (b *Books) awaitQuota(ctx context.Context, name string) {
 	const patience, trust = 2 * time.Second, 10 * time.Second
 	known := func(context.Context) (bool, error) {

@@ -30,6 +30,8 @@ type Options struct {
 	Gates    elasticquota.Gates
 	Reclaim  Reclaim
 	NoStatus bool
+	// SystemNamespaces may use the system quota, as Kubernetes' own may.
+	SystemNamespaces []string
 
 	Vendors  hami.Vendors
 	Ledger   *ledger.Ledger
@@ -65,6 +67,8 @@ type Books struct {
 	stale    bool
 	index    *elasticquota.Index
 	accounts map[string]*account
+	// barred is not among the accounts.
+	barred *account
 	// problems holds what has been said to be wrong with each object.
 	problems map[types.NamespacedName]string
 	// absent holds when the API last denied having a quota that a pod names.
@@ -122,7 +126,7 @@ func New(options Options) *Books {
 		options: options, metrics: newMetrics(), changed: bell.New(),
 		evictions: rate.NewLimiter(rate.Limit(perSecond), max(1, int(perSecond))), probes: rate.NewLimiter(10, 10),
 		objects: map[types.NamespacedName]*elasticquota.ElasticQuota{}, stale: true, accounts: map[string]*account{},
-		absent: map[string]time.Time{}, pods: map[types.UID]*entry{}, fleet: newFleet(),
+		absent: map[string]time.Time{}, pods: map[types.UID]*entry{}, fleet: newFleet(), barred: newBarredAccount(),
 		groups: map[string]*group{}, holders: map[types.UID]*entry{},
 	}
 }

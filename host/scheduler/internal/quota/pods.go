@@ -115,7 +115,7 @@ func (b *Books) setPod(object *corev1.Pod) *entry {
 		return e
 	}
 	e.object = object
-	if to := b.accountOf(object); to != e.account && old != nil {
+	if to := b.accountOf(e); to != e.account && old != nil {
 		b.move(e, to)
 	}
 	// The ledger replaces a holding whenever what the pod asks for changes.
@@ -155,7 +155,7 @@ func (b *Books) requestsOf(pod *corev1.Pod) units {
 
 // price charges a pod with the cards that it has, or else with those that it could get.
 func (b *Books) price(e *entry) {
-	to := b.accountOf(e.object)
+	to := b.accountOf(e)
 	if e.holding != nil {
 		b.leaveGroup(e)
 		b.nominate(e, "")
@@ -192,7 +192,7 @@ func (e *entry) describe(most, least amounts) charge {
 	return c
 }
 
-// move is not checked against the new quota, as in Koordinator.
+// move is not checked against the new quota. The admission policy keeps a pod's owner from causing one once it runs.
 func (b *Books) move(e *entry, to *account) {
 	b.nominate(e, "")
 	b.recharge(e, to, e.charge)
@@ -225,6 +225,9 @@ func (b *Books) recharge(e *entry, to *account, c charge) {
 }
 
 func (b *Books) count(a *account, c charge, sign int) {
+	if a == b.barred {
+		return
+	}
 	for sum, counts := range [...]bool{true, c.nonPreemptible, c.placed, c.placed && c.nonPreemptible, c.leaving} {
 		if counts {
 			[...]*sums{&a.request, &a.nonPreemptibleRequest, &a.used, &a.nonPreemptibleUsed, &a.leaving}[sum].add(c.amounts, sign)

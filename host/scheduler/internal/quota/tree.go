@@ -64,6 +64,7 @@ func (b *Books) warn(q *elasticquota.ElasticQuota, problem string) {
 // rebuild makes the accounts follow the objects, and the pods the accounts.
 func (b *Books) rebuild() {
 	b.index = elasticquota.NewIndex(slices.Collect(maps.Values(b.objects)), b.options.Gates)
+	b.index.SystemNamespaces = append([]string{b.options.Args.QuotaGroupNamespace}, b.options.SystemNamespaces...)
 	b.revision++
 	wanted := maps.Clone(b.index.ByName)
 	for _, name := range []string{elasticquota.Root, elasticquota.Default, elasticquota.System} {
@@ -75,7 +76,7 @@ func (b *Books) rebuild() {
 	for name, q := range wanted {
 		a := b.accounts[name]
 		if a == nil {
-			a = &account{name: name, pods: map[types.UID]*entry{}, nominated: map[types.UID]*entry{}, smallestWaiting: map[string]*tally{}}
+			a = newAccount(name)
 			b.accounts[name] = a
 		}
 		if problem := b.read(a, q); problem != "" {
@@ -94,8 +95,10 @@ func (b *Books) rebuild() {
 	b.problems = problems
 
 	for _, e := range b.pods {
-		if to := b.accountOf(e.object); to != e.account {
+		if to := b.accountOf(e); to != e.account {
 			b.move(e, to)
+		} else if to == b.barred {
+			b.retry(e) // The reason may be another now.
 		}
 	}
 	for name := range b.accounts {
@@ -116,6 +119,12 @@ func (b *Books) read(a *account, q *elasticquota.ElasticQuota) (problem string) 
 		var err error
 		if path, err = b.index.Path(q); err != nil {
 			broken = err.Error()
+		}
+	}
+	// A limit that binds nothing must not pass for no limit.
+	for _, above := range append([]*elasticquota.ElasticQuota{q}, path...) {
+		if err := above.CheckResources(); err != nil && broken == "" {
+			broken, path = err.Error(), nil
 		}
 	}
 	a.object, a.depth = q, len(path)
@@ -167,6 +176,23 @@ func (b *Books) specOf(q *elasticquota.ElasticQuota, inTree bool) *abi.Quota {
 }
 
 // accountOf returns nil for a pod that no quota counts.
-func (b *Books) accountOf(pod *corev1.Pod) *account { return b.accounts[b.index.Of(pod)] }
+func (b *Books) accountOf(e *entry) *account {
+	if e.holding == nil && b.index.CheckPod(e.object) != nil {
+		return b.barred
+	}
+	return b.accounts[b.index.Of(e.object)]
+}
+
+func newAccount(name string) *account {
+	return &account{name: name, pods: map[types.UID]*entry{}, nominated: map[types.UID]*entry{}, smallestWaiting: map[string]*tally{}}
+}
+
+// newBarredAccount returns the account of the waiting pods that may not use the quota which they name. It is in no
+// tree and no plugin hears of it, so what they ask for takes nothing from anyone's share.
+func newBarredAccount() *account {
+	a := newAccount("(none)")
+	a.spec, a.broken = &abi.Quota{Name: a.name, Unshared: true}, "the pod may not use its quota"
+	return a
+}
 
 func parentsFirst(a, b *account) int { return cmp.Or(a.depth-b.depth, cmp.Compare(a.name, b.name)) }

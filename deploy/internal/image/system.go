@@ -51,7 +51,36 @@ func system() (tree, error) {
 			return nil, err
 		}
 	}
-	return t, nil
+	return t, t.addLoaderCache()
+}
+
+// addLoaderCache adds ld.so.cache. NVIDIA's container hook updates only a cache that exists, and without that the
+// loader finds none of the driver's libraries in a folder such as /usr/lib64.
+func (t tree) addLoaderCache() error {
+	t["etc/ld.so.conf"] = file{mode: 0o644, content: []byte("include /etc/ld.so.conf.d/*.conf\n")}
+	t["etc/ld.so.conf.d"] = file{folder: true, mode: 0o755}
+	root, err := os.MkdirTemp("", "inlay-image-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(root)
+	for _, name := range t.paths() {
+		switch f, isFile := t[name]; {
+		case !isFile || f.folder:
+			err = os.Mkdir(path.Join(root, name), 0o755)
+		case f.link != "":
+			err = os.Symlink(f.link, path.Join(root, name))
+		default:
+			err = os.WriteFile(path.Join(root, name), f.content, 0o644)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if output, err := exec.Command("/sbin/ldconfig", "-X", "-r", root).CombinedOutput(); err != nil {
+		return fmt.Errorf("ldconfig: %w: %s", err, output)
+	}
+	return t.copy("etc/ld.so.cache", path.Join(root, "etc/ld.so.cache"))
 }
 
 // addPackage adds a package's libraries, its licence, and its record for scanners.

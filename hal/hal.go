@@ -26,6 +26,9 @@ type Backend interface {
 // Any other error means cards that should work but do not.
 var ErrAbsent = errors.New("no cards found")
 
+// ErrNoDriver is in that chain if the machine has the cards, but not yet the driver or the library to use them.
+var ErrNoDriver = errors.New("install their driver and its libraries, and give this program access to them")
+
 // DefaultTimeout is how long a backend waits for the driver to answer about one card, unless told otherwise.
 const DefaultTimeout = 3 * time.Second
 
@@ -74,7 +77,7 @@ type Device struct {
 	SIMDs     Reading[int]
 	Partition Partition
 	// Files are the device files of this device alone, such as /dev/dri/renderD128 or /dev/nvidia0. Those that all
-	// of a vendor's devices share, such as /dev/kfd, are not listed.
+	// of a vendor's devices share, such as /dev/kfd, are not listed. A MIG instance has its card's too.
 	Files  []string
 	Driver Driver
 }

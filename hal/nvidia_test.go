@@ -65,8 +65,10 @@ func TestMIGInstancesStandForTheirCard(t *testing.T) {
 	r.lib.Set(0, "mig", "1..2.3", "busy", "70")
 	r.lib.Set(1, "mig", "1", "mig_name", "NVIDIA H100 80GB HBM3 MIG 1g.10gb+me")
 	r.lib.Set(2, "mig", "")
+	r.sysfs.Write("../proc/driver/nvidia-caps", "mig-minors", "config 1\ngpu0/gi13/access 120\ngpu7/gi13/access 1065\ngpu7/gi13/ci0/access 1066\n")
 	s := r.open()
 	devices := s.devices()
+	require.Equal(t, []string{"/dev/nvidia7", "/dev/nvidia-caps/nvidia-cap1065", "/dev/nvidia-caps/nvidia-cap1066"}, devices[1].Files)
 	require.Equal(t, []string{
 		"MIG-0-0 0 1g.10gb 9984 16", "MIG-0-3 0 2g.20gb 19968 32", "MIG-0-5 0 3g.40gb 39936 48", "MIG-1-0 1 1g.10gb+me 9984 16", "GPU-3 3  81559 132",
 	}, each(devices, func(d hal.Device) string {

@@ -15,6 +15,8 @@ import (
 	"github.com/inlay-scheduler/inlay/hal/internal/watchdog"
 )
 
+const capabilityFile = "/dev/nvidia-caps/nvidia-cap"
+
 // Options describes the machine.
 type Options struct {
 	// Card usually comes from hal.FindCard.
@@ -175,6 +177,9 @@ func (b *backend) divide(index int, condition Condition) []hal.Device {
 			device := card
 			device.ID, device.Partition = b.id("MIG", fmt.Sprint(index, "/", i, "/", profile)), hal.Partition{Index: i, MIG: profile}
 			device.Memory.Value, device.ComputeUnits.Value = min(memory, b.Card.Memory), b.Card.ComputeUnits*size/migSlices
+			// The driver numbers 15 GPU instances to a card, each followed by its 8 compute instances.
+			capability := 3 + (15*index+i)*9
+			device.Files = []string{card.Files[0], fmt.Sprint(capabilityFile, capability), fmt.Sprint(capabilityFile, capability+1)}
 			devices = append(devices, device)
 		}
 		if devices == nil {

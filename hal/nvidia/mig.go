@@ -6,11 +6,15 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/hal/internal/sysfs"
 	"github.com/inlay-scheduler/inlay/hal/internal/units"
 )
 
@@ -45,7 +49,7 @@ func (l *library) divide(c *card) error {
 		if err != nil {
 			return err
 		}
-		m.device.Partition.Index = len(members)
+		m.device.Partition.Index, m.device.Files = len(members), l.instanceFiles(m)
 		members = append(members, m)
 	}
 	c.mig, c.members = true, members
@@ -66,6 +70,33 @@ func instance(handle nvml.Device, whole hal.Device) (member, error) {
 	_, named, _ := strings.Cut(units.Text(model), " MIG ")
 	device.Partition.MIG = cmp.Or(named, profile(attributes, whole.Memory.Value))
 	return member{handle, device, uint32(gpuInstance), uint32(computeInstance)}, nil
+}
+
+// instanceFiles adds to the card's file those of the two capabilities that open an instance.
+func (l *library) instanceFiles(m member) []string {
+	files := slices.Clone(m.device.Files)
+	if len(files) == 0 {
+		return nil
+	}
+	gpuInstance := fmt.Sprintf("gpu%s/gi%d", strings.TrimPrefix(files[0], "/dev/nvidia"), m.gpuInstance)
+	for _, capability := range []string{gpuInstance + "/access", fmt.Sprintf("%s/ci%d/access", gpuInstance, m.computeInstance)} {
+		if minor, listed := l.capabilities()[capability]; listed {
+			files = append(files, "/dev/nvidia-caps/nvidia-cap"+minor)
+		}
+	}
+	return files
+}
+
+// readCapabilities returns the minor number of each capability's file. The table is fixed while the driver is loaded.
+func readCapabilities(root sysfs.Dir) map[string]string {
+	table, _ := os.ReadFile(filepath.Join(string(root), "../proc/driver/nvidia-caps/mig-minors")) // Old drivers have no such files.
+	minors := map[string]string{}
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Fields(line); len(fields) == 2 {
+			minors[fields[0]] = fields[1]
+		}
+	}
+	return minors
 }
 
 // profile names an instance where the driver does not. An instance has whole eighths of the card's memory, less

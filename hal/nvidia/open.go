@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/NVIDIA/go-nvml/pkg/dl"
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -27,6 +28,8 @@ type library struct {
 	events nvml.EventSet
 	count  int
 	driver hal.Driver
+	// capabilities is read when the first MIG instance is found.
+	capabilities func() map[string]string
 }
 
 // has must guard every call that an old driver may lack: go-nvml ends the process on one that is missing.
@@ -82,6 +85,7 @@ func Open(ctx context.Context, options Options) (hal.Backend, error) {
 // addresses of its functions stay bound in this program.
 func load(path string, root sysfs.Dir) (*library, error) {
 	l := &library{Interface: nvml.New(nvml.WithLibraryPath(path)), file: dl.New(path, dl.RTLD_LAZY|dl.RTLD_LOCAL), root: root}
+	l.capabilities = sync.OnceValue(func() map[string]string { return readCapabilities(root) })
 	if err := l.file.Open(); err != nil {
 		return nil, err
 	}

@@ -27,6 +27,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/protect"
+	"github.com/inlay-scheduler/inlay/internal/agentstatus"
 	"github.com/inlay-scheduler/inlay/internal/backends"
 	"github.com/inlay-scheduler/inlay/internal/bell"
 	"github.com/inlay-scheduler/inlay/internal/qos"
@@ -41,12 +42,13 @@ type agent struct {
 	client   kubernetes.Interface
 	events   events.EventRecorder
 	registry *prometheus.Registry
-	backend  backends.Backend
+	backend  *backends.Patient
 	rules    inventory.Rules
 	host     *equip.Host
 
 	cluster   *follow.Node
 	inventory atomic.Pointer[inventory.Inventory]
+	status    atomic.Pointer[agentstatus.Status]
 	allocator *allocate.Allocator
 	plugins   *kubelet.Plugins
 	protector *protect.Protector
@@ -73,7 +75,7 @@ func start(ctx context.Context, client kubernetes.Interface, options Options) (e
 		return err
 	}
 	options.Hardware.Warn = func(err error) { klog.FromContext(ctx).Error(err, "Some cards cannot be used") }
-	if a.backend, err = options.Hardware.Open(ctx); err != nil {
+	if a.backend, err = options.Hardware.OpenPatiently(ctx); err != nil {
 		return err
 	}
 	defer a.backend.Close()
@@ -104,7 +106,7 @@ func start(ctx context.Context, client kubernetes.Interface, options Options) (e
 }
 
 func (a *agent) run(ctx context.Context) error {
-	survey := &survey{agent: a}
+	survey := &survey{agent: a, nvidia: a.options.nvidiaNode()}
 	if err := survey.take(ctx); err != nil {
 		return err
 	}
@@ -113,6 +115,7 @@ func (a *agent) run(ctx context.Context) error {
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	group.Go(func() error { a.plugins.Run(serving); return nil })
 	group.Go(func() error { defer stopServing(); a.report(ctx); return nil })
+	group.Go(func() error { return a.backend.Await(ctx) })
 	group.Go(func() error { survey.repeat(ctx); return nil })
 	group.Go(func() error { a.serveMetrics(ctx); return nil })
 	group.Go(func() error { return a.protector.Run(ctx, a.cluster) })

@@ -129,6 +129,7 @@ func TestMIGInstancesAreWholeDevicesOfTheirOwnResource(t *testing.T) {
 	got, err := r.kubelet.allocate(resource, id)
 	require.NoError(t, err)
 	require.Equal(t, map[string]string{"NVIDIA_VISIBLE_DEVICES": id}, got.Envs)
+	require.Equal(t, []string{"/dev/nvidia-caps/nvidia-cap12 rw", "/dev/nvidia-caps/nvidia-cap13 rw", "/dev/nvidia0 rw"}, files(got)[4:])
 
 	r.bind(Pod("tenant", Want{resource: "1"}), "")
 	r.setPhase("tenant", corev1.PodRunning)
@@ -181,6 +182,9 @@ func TestBadOptionsNameTheWayOut(t *testing.T) {
 		"--device-memory-scaling is -1; use":        func(o *Options) { o.MemoryScaling = -1 },
 		"--device-cores-scaling is NaN; use":        func(o *Options) { o.CoreScaling = math.NaN() },
 		`"both"; use single or mixed`:               func(o *Options) { o.ResourceNaming = "both" },
+		`"cdi"; use one of [auto cdi-cri`:           func(o *Options) { o.DeviceListStrategy = "cdi" },
+		`--host-root "/nowhere" is not a folder`:    func(o *Options) { o.Hardware.Backend, o.Hardware.HostRoot = "auto", "/nowhere" },
+		`backend "intel" is unknown`:                func(o *Options) { o.Hardware.Backend, o.Hardware.HostRoot = "intel", r.dir },
 		"write a name like example.com/gpu":         func(o *Options) { o.DCUName = "dcu" },
 		"stop the agent that uses it":               func(*Options) {},
 		"grants.json is damaged":                    func(o *Options) { o.StateDir = strings.TrimSuffix(r.write("a/grants.json", "{"), "grants.json") },

@@ -142,6 +142,44 @@ func (r *rig) podListings() (count int) {
 	return count
 }
 
+func TestPodsThatPassedTheSchedulerByFailAlone(t *testing.T) {
+	r := newRig(t, "MI210").start()
+	r.bind(Pod("before", AMD(1, 1, 1)), "")
+	r.bind(Pod("ours", AMD(1, 700, 1)), "$0,MI210,700,1:;")
+	r.bind(Pod("after", AMD(1, 1, 1)), "")
+	for _, turn := range []struct{ pod, refusal string }{
+		{"static", "no pod on the node waits"}, {"before", "pod default/before: no cards"}, {"ours", ""}, {"after", "pod default/after: no cards"},
+	} {
+		r.kubelet.reach(turn.pod)
+		got, err := r.ask(1)
+		if turn.refusal != "" {
+			require.ErrorContains(t, err, turn.refusal)
+			continue
+		}
+		require.NoError(t, err)
+		require.Equal(t, "700m", got.Envs["HIP_DEVICE_MEMORY_LIMIT"])
+	}
+}
+
+func TestAMirrorPodIsNeitherServedNorCounted(t *testing.T) {
+	r := newRig(t, "MI210").start()
+	for _, name := range []string{"waiting", "running"} {
+		mirror := Pod(name, AMD(1, 0, -1))
+		mirror.Annotations[corev1.MirrorPodAnnotationKey] = "x"
+		r.bind(mirror, "$0,MI210,65520,104:;")
+	}
+	r.setPhase("running", corev1.PodRunning)
+	require.Equal(t, "700m", r.admit(Pod("ours", AMD(1, 700, 1)), "$0,MI210,700,1:;")[0].Envs["HIP_DEVICE_MEMORY_LIMIT"])
+}
+
+func TestAPodCreatedWithItsNodeAndItsAssignmentIsRefused(t *testing.T) {
+	r := newRig(t, "MI210").start()
+	r.bind(Pod("forged", AMD(1, 1, 1)), "$0,MI210,1,1:;")
+	r.patchPod("forged", `{"status": {"conditions": null}}`) // It had no Binding.
+	_, err := r.ask(1)
+	require.ErrorContains(t, err, "give it Inlay's schedulerName, and no nodeName")
+}
+
 func TestACallThatTwoPodsCouldBeBehindWaits(t *testing.T) {
 	r := newRig(t, "MI210").start()
 	r.bind(Pod("stranger", AMD(1, 1, 1)), "")

@@ -20,9 +20,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
+	"github.com/inlay-scheduler/inlay/internal/agentstatus"
 	"github.com/inlay-scheduler/inlay/internal/backends"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 )
@@ -47,6 +49,10 @@ type rig struct {
 
 func newRig(t *testing.T, card string) *rig {
 	t.Parallel()
+	return newSerialRig(t, card)
+}
+
+func newSerialRig(t *testing.T, card string) *rig {
 	model, err := hal.FindCard(card)
 	require.NoError(t, err)
 	dir, err := os.MkdirTemp("", "inlay-") //nolint:usetesting // t.TempDir's path is too long for a socket.
@@ -77,7 +83,8 @@ func (r *rig) read(path ...string) string {
 
 func (r *rig) script(steps string) string { return r.write("script.yaml", "steps: ["+steps+"]") }
 
-func (r *rig) start() *rig {
+// launch returns a check that the agent still runs.
+func (r *rig) launch() (running func()) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	ended := make(chan error, 1)
 	go func() { ended <- Run(ctx, r.client, r.options) }()
@@ -87,8 +94,13 @@ func (r *rig) start() *rig {
 		r.kubelet.forget()
 	})
 	r.t.Cleanup(r.stop)
+	return func() { require.Empty(r.t, ended, "the agent has ended") }
+}
+
+func (r *rig) start() *rig {
+	running := r.launch()
 	r.eventually("the agent registers", func() bool {
-		require.Empty(r.t, ended, "the agent has ended")
+		running()
 		return r.kubelet.plugin(string(r.vendor.Count)) != nil && r.node().Annotations[hami.HandOverKey] == "agent"
 	})
 	return r
@@ -115,6 +127,12 @@ func (r *rig) patchNode(patch hami.MetadataPatch) {
 
 func (r *rig) annotate(key, value string) {
 	r.patchNode(hami.MetadataPatch{Annotations: map[string]*string{key: &value}})
+}
+
+func (r *rig) status() agentstatus.Status {
+	status, err := agentstatus.Of(r.node())
+	require.NoError(r.t, err)
+	return ptr.Deref(status, agentstatus.Status{Devices: -1})
 }
 
 func (r *rig) cards() []hami.Card {
@@ -149,6 +167,7 @@ func (r *rig) bind(pod *corev1.Pod, rows string) *corev1.Pod {
 	if a := pod.Annotations; rows != "" {
 		a[hami.NodeKey], a[hami.BindPhaseKey], a[hami.BindTimeKey] = nodeName, hami.PhaseAllocating, fmt.Sprint(time.Now().Unix())
 		a[r.vendor.AllocatedKey], a[r.vendor.ToAllocateKey] = rows, rows
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionTrue}}
 	}
 	pod, err := r.client.CoreV1().Pods(pod.Namespace).Create(r.t.Context(), pod, metav1.CreateOptions{})
 	require.NoError(r.t, err)

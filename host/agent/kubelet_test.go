@@ -79,6 +79,13 @@ func (k *fakeKubelet) List(context.Context, *podresources.ListPodResourcesReques
 	return &podresources.ListPodResourcesResponse{PodResources: k.holders}, nil
 }
 
+// reach adds a pod of the default namespace to those that the kubelet has come to.
+func (k *fakeKubelet) reach(name string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.holders = append(k.holders, &podresources.PodResources{Namespace: "default", Name: name})
+}
+
 // forget drops what an agent that has stopped had said.
 func (k *fakeKubelet) forget() {
 	k.mu.Lock()

@@ -6,23 +6,28 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/devicelist"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/settings"
 	"github.com/inlay-scheduler/inlay/internal/backends"
 	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/hostfs"
 )
 
 const (
 	defaultKubeletDir = "/var/lib/kubelet"
 	defaultStateDir   = "/var/lib/inlay"
+	hamiHookDir       = "/usr/local"
 
 	single, mixed = "single", "mixed"
 )
@@ -48,6 +53,9 @@ type Options struct {
 	// AllowUnenforcedShares serves shares that nothing on the node can limit.
 	AllowUnenforcedShares bool
 
+	// DeviceListStrategy is how the container runtime is told of NVIDIA's cards.
+	DeviceListStrategy string
+
 	// ResourceNaming is "single", or "mixed" to name AMD's resources after their partition modes.
 	ResourceNaming string
 	// NoLabels leaves AMD's node labels alone.
@@ -66,7 +74,7 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.NodeName, "node-name", "", "this node's `name` (default: $NODE_NAME, or the host's name)")
 	flags.StringVar(&o.KubeletDir, "kubelet-dir", defaultKubeletDir, "the kubelet's root `folder`")
 	flags.StringVar(&o.StateDir, "state-dir", defaultStateDir, "the `folder` that keeps allocations across restarts")
-	flags.StringVar(&o.HookDir, "hook-path", "", "the `folder` that holds HAMi's vgpu folder (default: $HOOK_PATH, or /usr/local)")
+	flags.StringVar(&o.HookDir, "hook-path", "", "the `folder` that holds HAMi's vgpu folder (default: $HOOK_PATH, or /usr/local, or the state folder if that is read-only)")
 	flags.StringVar(&o.VDevDir, "vdev-dir", "", "the `folder` of the host's vDCU files (default /etc/vdev)")
 	flags.StringVar(&o.DTKDir, "dtk-dir", "", "the `folder` of Hygon's toolkit (default: $HYGONPATH, or /opt/dtk)")
 	flags.Int32Var(&o.SplitCount, "device-split-count", 0, "the most containers on one card (default 10; a DCU takes at most 4)")
@@ -77,6 +85,7 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.DeviceConfigFile, "device-config-file", "", "HAMi's device configuration `file`, which overrides flags")
 	flags.StringVar(&o.NodeConfigFile, "node-config-file", "", "HAMi's `file` of settings for single nodes, config.json, which overrides both")
 	flags.BoolVar(&o.AllowUnenforcedShares, "allow-unenforced-shares", false, "serve shares that nothing on the node can limit")
+	flags.StringVar(&o.DeviceListStrategy, "device-list-strategy", string(devicelist.Auto), fmt.Sprint("how containers get NVIDIA's cards: one of ", devicelist.Strategies))
 	flags.StringVar(&o.ResourceNaming, "resource-naming-strategy", single, "single, or mixed to name AMD's resources after partition modes")
 	flags.BoolVar(&o.NoLabels, "no-labels", false, "leave AMD's node labels to AMD's labeller")
 	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", ":9394", "the `address` of /metrics and /healthz, unauthenticated; empty for none")
@@ -84,7 +93,8 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 
 func (o *Options) complete() error {
 	const scalings = "use a number from 0.01 to %d"
-	switch o.ResourceNaming = cmp.Or(o.ResourceNaming, single); {
+	o.ResourceNaming, o.DeviceListStrategy = cmp.Or(o.ResourceNaming, single), cmp.Or(o.DeviceListStrategy, string(devicelist.Auto))
+	switch {
 	case o.SplitCount < 0 || o.SplitCount > settings.MaxSlots:
 		return fmt.Errorf("--device-split-count is %d; use 1 to %d", o.SplitCount, settings.MaxSlots)
 	case !settings.ValidScaling(o.MemoryScaling):
@@ -93,6 +103,8 @@ func (o *Options) complete() error {
 		return fmt.Errorf("--device-cores-scaling is %v; "+scalings, o.CoreScaling, settings.MaxScaling)
 	case o.ResourceNaming != single && o.ResourceNaming != mixed:
 		return fmt.Errorf("--resource-naming-strategy is %.40q; use %s or %s", o.ResourceNaming, single, mixed)
+	case !slices.Contains(devicelist.Strategies, devicelist.Strategy(o.DeviceListStrategy)):
+		return fmt.Errorf("--device-list-strategy is %.40q; use one of %v", o.DeviceListStrategy, devicelist.Strategies)
 	}
 	host, _ := os.Hostname()
 	if o.NodeName = cmp.Or(o.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(host)); o.NodeName == "" {
@@ -100,26 +112,60 @@ func (o *Options) complete() error {
 	}
 	o.Hardware.Machine = cmp.Or(o.Hardware.Machine, o.NodeName)
 	o.KubeletDir, o.StateDir = cmp.Or(o.KubeletDir, defaultKubeletDir), cmp.Or(o.StateDir, defaultStateDir)
-	if o.fake() {
-		// The agent deletes files of pods that it does not know, so fake cards stay away from real ones' folders.
-		o.HookDir, o.VDevDir = cmp.Or(o.HookDir, o.StateDir), cmp.Or(o.VDevDir, filepath.Join(o.StateDir, "vdev"))
-	}
-	o.HookDir, o.VDevDir = cmp.Or(o.HookDir, os.Getenv("HOOK_PATH"), "/usr/local"), cmp.Or(o.VDevDir, "/etc/vdev")
-	o.DTKDir = cmp.Or(o.DTKDir, os.Getenv("HYGONPATH"), "/opt/dtk")
-	// The container runtime has another working directory.
-	for _, dir := range []*string{&o.HookDir, &o.DTKDir} {
-		var err error
-		if *dir, err = filepath.Abs(*dir); err != nil {
-			return err
-		}
+	if err := o.completePaths(); err != nil {
+		return err
 	}
 	return o.QoS.Complete()
 }
 
+func (o *Options) completePaths() (err error) {
+	if o.fake() {
+		// The agent deletes files of pods that it does not know, so fake cards stay away from real ones' folders.
+		o.HookDir, o.VDevDir = cmp.Or(o.HookDir, o.StateDir), cmp.Or(o.VDevDir, filepath.Join(o.StateDir, "vdev"))
+		o.Hardware.HostRoot = cmp.Or(o.Hardware.HostRoot, filepath.Join(o.StateDir, "host"))
+	}
+	if o.Hardware.HostRoot, err = filepath.Abs(cmp.Or(o.Hardware.HostRoot, "/")); err != nil {
+		return err
+	}
+	o.HookDir, o.VDevDir = cmp.Or(o.HookDir, os.Getenv("HOOK_PATH"), o.defaultHookDir()), cmp.Or(o.VDevDir, "/etc/vdev")
+	o.DTKDir = cmp.Or(o.DTKDir, os.Getenv("HYGONPATH"), "/opt/dtk")
+	// The container runtime has another working directory.
+	for _, dir := range []*string{&o.StateDir, &o.HookDir, &o.DTKDir} {
+		if *dir, err = filepath.Abs(*dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// defaultHookDir is HAMi's, unless that is read-only or missing, as on Container-Optimized OS and Bottlerocket.
+func (o *Options) defaultHookDir() string {
+	for _, dir := range []string{hamiHookDir + "/vgpu", hamiHookDir} {
+		if unix.Access(o.root().Local(dir), unix.W_OK) == nil {
+			return hamiHookDir
+		}
+	}
+	return o.StateDir
+}
+
 func (o *Options) fake() bool { return o.Hardware.Backend == "fake" }
 
+func (o *Options) root() hostfs.Root { return hostfs.Root(o.Hardware.HostRoot) }
+
 func (o *Options) host() *equip.Host {
-	return &equip.Host{HookDir: o.HookDir, VDevDir: o.VDevDir, DTKDir: o.DTKDir, Fake: o.fake(), Unenforced: o.AllowUnenforcedShares}
+	host := &equip.Host{
+		HookDir: o.HookDir, LibraryDirs: []string{filepath.Join(o.StateDir, "lib")}, DTKDir: o.DTKDir,
+		Fake: o.fake(), Unenforced: o.AllowUnenforcedShares,
+	}
+	if !o.fake() {
+		host.Root = o.root()
+	}
+	host.VDevDir = host.Root.Local(o.VDevDir)
+	return host
+}
+
+func (o *Options) nvidiaNode() *devicelist.Node {
+	return &devicelist.Node{Root: o.root(), Wanted: devicelist.Strategy(o.DeviceListStrategy), RuntimeEndpoint: o.QoS.RuntimeEndpoint, Fake: o.fake()}
 }
 
 func (o *Options) rules() (rules inventory.Rules, err error) {

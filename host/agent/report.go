@@ -49,9 +49,9 @@ func (a *agent) report(ctx context.Context) {
 func (a *agent) round(ctx context.Context, publisher *publish.Publisher, alerter *alert.Alerter) error {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	node, cards := a.cluster.Object(), a.cards()
+	status, node, cards := *a.status.Load(), a.cluster.Object(), a.cards()
 	// A kubelet that comes back fails the pods that were sent meanwhile, if it sees them before it sees the plugins.
-	err := publisher.Publish(ctx, node, cards, a.plugins.Lost())
+	err := publisher.Publish(ctx, node, cards, status, a.plugins.Lost())
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		err = nil // The node's next version starts another round.
 	}
@@ -66,6 +66,6 @@ func (a *agent) withdraw(ctx context.Context, publisher *publish.Publisher) erro
 		if err != nil {
 			return err
 		}
-		return publisher.Publish(ctx, node, a.cards(), true)
+		return publisher.Publish(ctx, node, a.cards(), *a.status.Load(), true)
 	})
 }

@@ -11,6 +11,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/devicelist"
+	"github.com/inlay-scheduler/inlay/internal/agentstatus"
 )
 
 const (
@@ -18,17 +20,20 @@ const (
 	surveyInterval = time.Second
 	// tolerated is how many surveys in a row may fail before no card counts as healthy.
 	tolerated = 2
+	// planInterval is how soon a change to the container runtime or to the CDI specs is noticed.
+	planInterval = 10 * time.Second
 )
 
 // A survey keeps the agent's inventory up to date.
 type survey struct {
 	*agent
 	failures int
+	nvidia   *devicelist.Node
+	planned  time.Time
 
 	// The inventory was made from these.
-	devices     []hal.Device
-	node        *corev1.Node
-	wholeNVIDIA bool
+	devices []hal.Device
+	node    *corev1.Node
 }
 
 func (s *survey) repeat(ctx context.Context) {
@@ -65,12 +70,33 @@ func (s *survey) take(ctx context.Context) error {
 	return err
 }
 
+// plan returns how to pass NVIDIA's cards, or nil if there are none.
+func (s *survey) plan(ctx context.Context, node *corev1.Node, devices []hal.Device) *devicelist.Plan {
+	cards := slices.DeleteFunc(slices.Clone(devices), func(d hal.Device) bool { return d.Vendor != hal.NVIDIA })
+	if len(cards) == 0 {
+		return nil
+	}
+	plan := s.host.NVIDIA.Load()
+	if plan == nil || plan.Problem != "" || time.Since(s.planned) > planInterval || !reflect.DeepEqual(devices, s.devices) {
+		plan, s.planned = s.nvidia.Plan(ctx, node.Status.NodeInfo.ContainerRuntimeVersion, cards), time.Now()
+		s.host.NVIDIA.Store(plan)
+	}
+	return plan
+}
+
 func (s *survey) adopt(ctx context.Context, devices []hal.Device) error {
 	node, rules := s.cluster.Object(), s.rules
-	// The library may come with another DaemonSet, and so after the agent.
-	library, present := s.host.Library()
-	rules.WholeNVIDIA = !present && !s.options.AllowUnenforcedShares
-	if node == s.node && rules.WholeNVIDIA == s.wholeNVIDIA && reflect.DeepEqual(devices, s.devices) {
+	status := &agentstatus.Status{Devices: len(devices), Problems: s.backend.Problems()}
+	// The library and the container toolkit may come with other DaemonSets, and so after the agent.
+	if plan := s.plan(ctx, node, devices); plan != nil {
+		status.NVIDIA = &agentstatus.NVIDIA{Strategy: string(plan.Strategy), RuntimeHandler: plan.RuntimeHandler, Library: s.host.Library()}
+		rules.WholeNVIDIA, rules.NVIDIAFault = status.NVIDIA.Library == "" && !s.options.AllowUnenforcedShares, plan.Problem
+		if plan.Problem != "" {
+			status.Problems = append(status.Problems, plan.Problem)
+		}
+	}
+	last := s.status.Load()
+	if node == s.node && reflect.DeepEqual(status, last) && reflect.DeepEqual(devices, s.devices) {
 		return nil
 	}
 	cards, err := rules.Apply(devices, node, s.cluster.Pods())
@@ -86,11 +112,15 @@ func (s *survey) adopt(ctx context.Context, devices []hal.Device) error {
 	if s.node == nil || len(devices) != len(s.devices) {
 		log.Info("Found devices", "backend", s.backend.Name(), "count", len(devices), "node", node.Name)
 	}
-	if rules.WholeNVIDIA && !s.wholeNVIDIA && slices.ContainsFunc(devices, func(d hal.Device) bool { return d.Vendor == hal.NVIDIA }) {
-		log.Info("Offering only whole NVIDIA cards; for shares install HAMi's library, or give --allow-unenforced-shares", "library", library)
+	if nvidia := status.NVIDIA; nvidia != nil && (last == nil || !reflect.DeepEqual(nvidia, last.NVIDIA)) {
+		log.Info("Serving NVIDIA cards", "strategy", nvidia.Strategy, "runtimeHandler", nvidia.RuntimeHandler, "library", nvidia.Library)
+		if rules.WholeNVIDIA {
+			log.Info("Offering only whole NVIDIA cards; for shares set the chart's agent.libvgpuImage, or give --allow-unenforced-shares")
+		}
 	}
-	s.devices, s.node, s.wholeNVIDIA = devices, node, rules.WholeNVIDIA
+	s.devices, s.node = devices, node
 	s.inventory.Store(&cards)
+	s.status.Store(status)
 	s.plugins.Offer(cards.Offers())
 	s.stale.Ring()
 	return err

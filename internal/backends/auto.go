@@ -12,17 +12,30 @@ import (
 	"github.com/inlay-scheduler/inlay/hal"
 )
 
-// openAll opens every real backend that finds cards.
-func (o Options) openAll(ctx context.Context) (Backend, error) {
-	var found several
-	var broken []error
-	var reasons []string
-	// NVML comes last: it loads its symbols for all to see, and Hygon's libraries use some of the same names.
-	for _, name := range []string{"amd", "dcu", "nvidia"} {
+// vendors are the real backends. NVML comes last: it loads its symbols for all to see, and Hygon's libraries use some
+// of the same names.
+var vendors = []string{"amd", "dcu", "nvidia"}
+
+// openEach returns the backends that open, and each name's error or nil.
+func (o Options) openEach(ctx context.Context, names []string) (found several, failures []error) {
+	for _, name := range names {
 		o.Backend = name
 		backend, err := o.Open(ctx)
+		failures = append(failures, err)
 		if err == nil {
 			found = append(found, backend)
+		}
+	}
+	return found, failures
+}
+
+// openAll opens every real backend that finds cards.
+func (o Options) openAll(ctx context.Context) (Backend, error) {
+	found, failures := o.openEach(ctx, vendors)
+	var broken []error
+	var reasons []string
+	for _, err := range failures {
+		if err == nil {
 			continue
 		}
 		reasons = append(reasons, err.Error())

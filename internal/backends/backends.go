@@ -32,7 +32,9 @@ type Backend interface {
 type Options struct {
 	Backend   string
 	SysfsRoot string
-	Timeout   time.Duration
+	// HostRoot stands for the machine's /, in which the vendors' libraries are then looked for first.
+	HostRoot string
+	Timeout  time.Duration
 
 	AMDLibrary, DCULibraries, NVIDIALibrary string
 	IgnoredXIDs                             []uint
@@ -41,7 +43,7 @@ type Options struct {
 	FakeCount            int
 	// Machine makes fake ids differ between nodes. It has no flag, and defaults to the host's name.
 	Machine string
-	// Warn, if set, hears about a vendor whose cards auto found but cannot use, when another's work.
+	// Warn, if set, hears about a vendor whose cards cannot be used, when that is no error.
 	Warn func(error)
 }
 
@@ -49,6 +51,7 @@ type Options struct {
 func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Backend, "backend", "auto", "the hardware to read: auto, amd, dcu, nvidia or fake")
 	flags.StringVar(&o.SysfsRoot, "sysfs-root", "/sys", "the `folder` that stands for /sys")
+	flags.StringVar(&o.HostRoot, "host-root", "", "in a container, the `folder` where the machine's / is mounted")
 	flags.DurationVar(&o.Timeout, "driver-timeout", hal.DefaultTimeout, "how long the driver may take to answer before its card counts as unhealthy")
 	flags.StringVar(&o.AMDLibrary, "amd-library", "", "the `path` of libamd_smi.so, tried before the usual places, or none to read sysfs alone")
 	flags.StringVar(&o.DCULibraries, "dcu-libraries", "", "the `folder` with Hygon's librocm_smi64.so and libhydmi.so, tried before the usual places, or none to read sysfs alone")
@@ -59,13 +62,29 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.FakeScript, "fake-script", "", "a YAML `file` of load and faults for the fake cards, followed as it changes")
 }
 
+func (o Options) check() error {
+	if o.Timeout < 0 {
+		return fmt.Errorf("--driver-timeout is %v; use a positive time such as %v", o.Timeout, hal.DefaultTimeout)
+	}
+	if o.Backend == "fake" {
+		return nil
+	}
+	if info, err := os.Stat(o.SysfsRoot); o.SysfsRoot != "" && (err != nil || !info.IsDir()) {
+		return fmt.Errorf("--sysfs-root %q is not a folder; name the one that stands for /sys", o.SysfsRoot)
+	}
+	if info, err := os.Stat(o.HostRoot); o.HostRoot != "" && (err != nil || !info.IsDir()) {
+		return fmt.Errorf("--host-root %q is not a folder; name the one where the machine's / is mounted", o.HostRoot)
+	}
+	return nil
+}
+
 // Open returns the chosen backend. Its error lists every path that was tried, and why each failed.
 func (o Options) Open(ctx context.Context) (Backend, error) {
-	if o.Timeout < 0 {
-		return nil, fmt.Errorf("--driver-timeout is %v; use a positive time such as %v", o.Timeout, hal.DefaultTimeout)
+	if err := o.check(); err != nil {
+		return nil, err
 	}
-	if info, err := os.Stat(o.SysfsRoot); o.SysfsRoot != "" && o.Backend != "fake" && (err != nil || !info.IsDir()) {
-		return nil, fmt.Errorf("--sysfs-root %q is not a folder; name the one that stands for /sys", o.SysfsRoot)
+	if o.HostRoot != "" {
+		o = o.withHostLibraries()
 	}
 	var backend hal.Backend
 	var err error

@@ -54,7 +54,7 @@ func Start[T any](ctx context.Context, timeout time.Duration, f func() (T, error
 // one on the PCI bus.
 func (t Tried) Nothing(backend string, root sysfs.Dir, vendor uint64) error {
 	if cards := root.Accelerators(vendor); len(cards) > 0 {
-		return t.Failure(backend, fmt.Errorf("cannot use the cards at %s; install their driver and its libraries, and give this program access to them", strings.Join(cards, ", ")))
+		return t.Failure(backend, fmt.Errorf("cannot use the cards at %s; %w", strings.Join(cards, ", "), hal.ErrNoDriver))
 	}
 	t.Add(string(root.Bus()), fmt.Errorf("no card of PCI vendor %#04x", vendor))
 	return t.Failure(backend, hal.ErrAbsent)

@@ -2,7 +2,8 @@
 //
 // A call names no pod, and only says how many cards a container wants. The scheduler therefore hands a node one pod
 // at a time. That is not trusted: a call is served only when exactly one pod could be behind it, because the price
-// of a wrong guess is a container that runs on another's cards.
+// of a wrong guess is a container that runs on another's cards. Pods that passed the scheduler by do not spoil that,
+// since the kubelet tells which pods it has come to.
 package allocate
 
 import (
@@ -115,13 +116,14 @@ func (a *Allocator) allocate(ctx context.Context, from kubelet.Origin, slots []s
 }
 
 func (a *Allocator) attempt(ctx context.Context, from kubelet.Origin, vendor *hami.Vendor, count int) (*equip.Equipment, error) {
+	reached := kubelet.Reached(ctx, a.KubeletDir)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	pods, err := a.livePods(ctx)
 	if err != nil {
 		return nil, doubt{err}
 	}
-	c, err := a.identify(pods, from, vendor, count)
+	c, err := a.identify(among(pods, reached), from, vendor, count)
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +144,7 @@ func (a *Allocator) serve(c claim, pods []*corev1.Pod) (*equip.Equipment, error)
 		return nil, c.problem
 	}
 	order := equip.Order{
-		Grant: newGrant(c.pod, c.request, c.shares), Container: hami.ContainerAt(c.pod, c.request.Row),
+		Grant: newGrant(c.pod, c.request, c.shares), Pod: c.pod, Container: hami.ContainerAt(c.pod, c.request.Row),
 		Held: inForce(a.grants, pods), Known: a.grants,
 	}
 	var equipment *equip.Equipment
@@ -216,10 +218,10 @@ func (a *Allocator) Prefer(from kubelet.Origin, request *pluginapi.ContainerPref
 			continue
 		}
 		slots := card.Slots()
-		among := func(ids []string) int {
+		within := func(ids []string) int {
 			return slices.IndexFunc(slots, func(slot string) bool { return slices.Contains(ids, slot) })
 		}
-		if free := among(request.AvailableDeviceIDs); free >= 0 && among(preferred) < 0 {
+		if free := within(request.AvailableDeviceIDs); free >= 0 && within(preferred) < 0 {
 			preferred = append(preferred, slots[free])
 		}
 	}

@@ -3,10 +3,12 @@ package allocate
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
@@ -48,6 +50,27 @@ func admitted(pod *corev1.Pod) bool {
 	return !ended(pod) && (pod.Status.StartTime != nil || pod.Status.Phase == corev1.PodRunning)
 }
 
+// mirror reports whether a pod only stands for a static one, or claims to. The kubelet never admits it.
+func mirror(pod *corev1.Pod) bool {
+	_, is := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return is
+}
+
+// bound reports whether a pod that the kubelet has yet to admit got its node from a scheduler. The API server adds the
+// condition with a Binding, and drops the status of a pod that is created.
+func bound(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionTrue
+	})
+}
+
+// among returns the pods that the kubelet has come to, or all if it has not said.
+func among(pods []*corev1.Pod, reached sets.Set[types.NamespacedName]) []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+		return len(reached) > 0 && !reached.Has(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})
+	})
+}
+
 // identify returns the one claim that a call for count cards can be about.
 func (a *Allocator) identify(pods []*corev1.Pod, from kubelet.Origin, vendor *hami.Vendor, count int) (claim, error) {
 	var claims []claim
@@ -68,7 +91,7 @@ func (a *Allocator) identify(pods []*corev1.Pod, from kubelet.Origin, vendor *ha
 }
 
 func (a *Allocator) claimOf(pod *corev1.Pod, from kubelet.Origin, vendor *hami.Vendor) (claim, bool) {
-	if ended(pod) || admitted(pod) {
+	if ended(pod) || admitted(pod) || mirror(pod) {
 		return claim{}, false
 	}
 	requests, _ := hami.Vendors{vendor}.Requests(pod) // The assignment is what counts, and it is verified.
@@ -92,7 +115,7 @@ func (a *Allocator) claimOf(pod *corev1.Pod, from kubelet.Origin, vendor *hami.V
 	switch c.shares = allocation[served]; {
 	case err != nil:
 		c.problem = err
-	case len(c.shares) == 0 || pod.Annotations[hami.NodeKey] != a.NodeName:
+	case len(c.shares) == 0 || pod.Annotations[hami.NodeKey] != a.NodeName || !bound(pod):
 		c.problem = errors.New("no cards of this node were assigned to it; give it Inlay's schedulerName, and no nodeName")
 	case served == 0 && pod.Annotations[hami.BindPhaseKey] != hami.PhaseAllocating:
 		c.problem, c.anySize = fmt.Errorf("its %s is not %s; create it again", hami.BindPhaseKey, hami.PhaseAllocating), true

@@ -140,7 +140,7 @@ func (a *Allocator) release(pods []*corev1.Pod) error {
 func (a *Allocator) adopt(pods []*corev1.Pod) error {
 	var adopted grant.Grants
 	for _, pod := range pods {
-		if !admitted(pod) || pod.Annotations[hami.NodeKey] == "" {
+		if !admitted(pod) || mirror(pod) || pod.Annotations[hami.NodeKey] == "" {
 			continue
 		}
 		requests, _ := a.Vendors.Requests(pod)

@@ -63,10 +63,8 @@ func (h *Host) limitDCU(equipment *Equipment, order Order) error {
 	order.Grant.VDCU = v.folder
 
 	folder := filepath.Join(h.vdcuDir(), v.folder)
-	mount(equipment, folder, "/etc/vdev/docker", readOnly)
-	if !h.Fake {
-		mount(equipment, h.DTKDir, "/opt/hygondriver", readOnly)
-	}
+	h.mount(equipment, folder, "/etc/vdev/docker", readOnly)
+	h.mountIfThere(equipment, "/opt/hygondriver", h.DTKDir)
 	// The folder comes first and goes last, since only its name says whose the host's copy is.
 	if err := errors.Join(makeDir(folder, 0o755), os.MkdirAll(h.VDevDir, 0o755)); err != nil {
 		return err

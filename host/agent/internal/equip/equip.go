@@ -8,23 +8,34 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/devicelist"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
+	"github.com/inlay-scheduler/inlay/internal/hostfs"
 )
 
-// A Host is where things are on the machine. The agent must see them under the same paths.
+// A Host is where things are on the machine.
 type Host struct {
-	// HookDir holds HAMi's vgpu folder. VDevDir holds the vDCU files that Hygon's tools read.
-	HookDir, VDevDir string
+	// Root is where the agent sees the machine's files.
+	Root hostfs.Root
+	// HookDir holds HAMi's vgpu folder. LibraryDirs are looked in for HAMi's library before that is.
+	HookDir     string
+	LibraryDirs []string
+	// VDevDir holds the vDCU files that Hygon's tools read. Unlike the others, it is the agent's path.
+	VDevDir string
 	// DTKDir holds Hygon's toolkit.
 	DTKDir string
+	// NVIDIA is set before the first of NVIDIA's cards is offered.
+	NVIDIA atomic.Pointer[devicelist.Plan]
 	// Fake cards have neither device files nor libraries.
 	Fake bool
 	// Unenforced allows shares that nothing on the host can limit.
@@ -37,6 +48,7 @@ type Equipment = pluginapi.ContainerAllocateResponse
 // An Order is a verified grant. Equipping it fills in the grant's masks.
 type Order struct {
 	Grant     *grant.Grant
+	Pod       *corev1.Pod
 	Container *corev1.Container
 	// Cards are those of the grant's parts.
 	Cards []*inventory.Card
@@ -62,18 +74,16 @@ func (h *Host) Whole(cards []*inventory.Card) *Equipment {
 	equipment := &Equipment{Envs: map[string]string{}}
 	switch cards[0].Vendor {
 	case hal.NVIDIA:
-		// NVIDIA's container runtime adds the device files and the driver's libraries.
-		ids := make([]string, len(cards))
+		devices := make([]hal.Device, len(cards))
 		for i, card := range cards {
-			ids[i] = card.ID
+			devices[i] = card.Device
 		}
-		equipment.Envs["NVIDIA_VISIBLE_DEVICES"] = strings.Join(ids, ",")
+		h.NVIDIA.Load().Pass(equipment, devices)
 		return equipment
 	case hal.DCU:
 		h.addFiles(equipment, "rwm", "/dev/kfd", "/dev/mkfd")
-		if !h.Fake {
-			mount(equipment, "/opt/hyhal", "/opt/hyhal", readOnly)
-		}
+		// The first is often a link to the second.
+		h.mountIfThere(equipment, "/opt/hyhal", "/opt/hyhal", "/usr/local/hyhal")
 	default:
 		h.addFiles(equipment, "rw", "/dev/kfd")
 	}
@@ -95,8 +105,17 @@ func (h *Host) addFiles(equipment *Equipment, permissions string, paths ...strin
 
 const readOnly, writable = true, false
 
-func mount(equipment *Equipment, from, to string, readOnly bool) {
-	equipment.Mounts = append(equipment.Mounts, &pluginapi.Mount{HostPath: from, ContainerPath: to, ReadOnly: readOnly})
+// mount takes the agent's path of the source.
+func (h *Host) mount(equipment *Equipment, from, to string, readOnly bool) {
+	equipment.Mounts = append(equipment.Mounts, &pluginapi.Mount{HostPath: h.Root.OnHost(from), ContainerPath: to, ReadOnly: readOnly})
+}
+
+// mountIfThere mounts the first of a vendor's folders that the machine has. The runtime would refuse a dangling link, and
+// for a missing folder it would hide the image's own behind an empty one.
+func (h *Host) mountIfThere(equipment *Equipment, to string, candidates ...string) {
+	if i := slices.IndexFunc(candidates, h.Root.Has); i >= 0 && !h.Fake {
+		h.mount(equipment, h.Root.Local(candidates[i]), to, readOnly)
+	}
 }
 
 // isShare reports whether an order leaves others some memory or cores of a card. No cores means no limit on them.

@@ -1,6 +1,8 @@
 package equip
 
 import (
+	"errors"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -10,6 +12,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/hostfs"
 )
 
 const podUID = "11111111-2222-3333-4444-555555555555"
@@ -22,16 +25,21 @@ func order(device hal.Device, cores, of int32) Order {
 }
 
 func TestARealDCUComesWithItsFilesAndLibraries(t *testing.T) {
-	h := &Host{HookDir: t.TempDir(), VDevDir: t.TempDir(), DTKDir: "/opt/dtk"}
+	root := t.TempDir()
+	h := &Host{Root: hostfs.Root(root), HookDir: "/usr/local", VDevDir: t.TempDir(), DTKDir: "/opt/dtk"}
+	require.NoError(t, errors.Join(os.MkdirAll(root+"/opt/dtk", 0o755), os.MkdirAll(root+"/data/hyhal", 0o755), os.Symlink("/data/hyhal", root+"/opt/hyhal")))
 	device := hal.Device{Vendor: hal.DCU, Index: 3, Address: "0000:43:00.0", ComputeUnits: hal.Known(60), Files: []string{"/dev/dri/renderD131"}}
 	got, err := h.Equip(order(device, 10, 100))
 	require.NoError(t, err)
 	require.Equal(t, &pluginapi.DeviceSpec{HostPath: "/dev/dri/renderD131", ContainerPath: "/dev/dri/renderD131", Permissions: "rw"}, got.Devices[2])
 	require.Equal(t, []*pluginapi.Mount{
-		{HostPath: "/opt/hyhal", ContainerPath: "/opt/hyhal", ReadOnly: true},
+		{HostPath: "/data/hyhal", ContainerPath: "/opt/hyhal", ReadOnly: true},
 		{HostPath: h.HookDir + "/vgpu/dcu/" + podUID + "_app_3_0_0_000000000000003f_0000000000000000", ContainerPath: "/etc/vdev/docker", ReadOnly: true},
 		{HostPath: "/opt/dtk", ContainerPath: "/opt/hygondriver", ReadOnly: true},
 	}, got.Mounts)
+
+	require.NoError(t, os.Remove(root+"/data/hyhal"))
+	require.Empty(t, h.Whole(order(device, 10, 100).Cards).Mounts, "the link dangles")
 
 	device.ComputeUnits.Known = false
 	_, err = h.Equip(order(device, 10, 100))

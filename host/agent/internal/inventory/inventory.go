@@ -84,6 +84,8 @@ type Rules struct {
 	ByPartitionMode bool
 	// WholeNVIDIA rules out shares of NVIDIA's cards.
 	WholeNVIDIA bool
+	// NVIDIAFault, if set, is why no container could use them.
+	NVIDIAFault string
 }
 
 // Apply returns what a node offers of its devices. Its pods and its present registration show which ids are in use.
@@ -95,6 +97,9 @@ func (r Rules) Apply(devices []hal.Device, node *corev1.Node, pods []*corev1.Pod
 		vendor := r.Vendors.Find(string(device.Vendor))
 		if vendor == nil {
 			return nil, fmt.Errorf("device %s: vendor %s is not configured", device.ID, device.Vendor)
+		}
+		if device.Vendor == hal.NVIDIA && device.Healthy && r.NVIDIAFault != "" {
+			device.Healthy, device.Fault = false, r.NVIDIAFault
 		}
 		sharing, known := sharings[vendor]
 		if !known {

@@ -1,4 +1,5 @@
 // Package kubelet speaks to the kubelet: as a device plugin for each resource, and as a reader of pods' resources.
+// It also asks the kubelet's container runtime how it is set up.
 package kubelet
 
 import (
@@ -19,7 +20,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
-	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/inlay-scheduler/inlay/internal/bell"
 )
@@ -169,29 +169,4 @@ func call(ctx context.Context, socket string, do func(context.Context, *grpc.Cli
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return do(ctx, connection)
-}
-
-// A Holder is a container that the kubelet gave a slot.
-type Holder struct {
-	Namespace, Pod, Container string
-	Resource                  corev1.ResourceName
-	Slot                      string
-}
-
-// Holders asks the kubelet who has which slots.
-func (ps *Plugins) Holders(ctx context.Context) (holders []Holder, err error) {
-	err = call(ctx, filepath.Join(ps.root, "pod-resources", "kubelet.sock"), func(ctx context.Context, connection *grpc.ClientConn) error {
-		list, err := podresources.NewPodResourcesListerClient(connection).List(ctx, &podresources.ListPodResourcesRequest{})
-		for _, pod := range list.GetPodResources() {
-			for _, container := range pod.Containers {
-				for _, devices := range container.Devices {
-					for _, slot := range devices.DeviceIds {
-						holders = append(holders, Holder{pod.Namespace, pod.Name, container.Name, corev1.ResourceName(devices.ResourceName), slot})
-					}
-				}
-			}
-		}
-		return err
-	})
-	return holders, err
 }

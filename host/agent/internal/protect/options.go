@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
 	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 	"github.com/inlay-scheduler/inlay/internal/qos"
 )
@@ -41,7 +42,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Excess, "execute-excess", defaultExcess, "the `percentage` by which QoS overshoots when it closes a gap")
 	flags.IntVar(&o.MaxEvictions, "max-evictions", qos.DefaultMaxEvictions, "the most pods that QoS evicts after one sample")
 	flags.StringArrayVar(&o.Plugins, "plugin", nil, "a qos plugin in place of the built-in one, as `FILE[,config=FILE]`; swapped when it changes")
-	flags.StringVar(&o.RuntimeEndpoint, "runtime-endpoint", "", "the container runtime's `socket` (default: the first of "+strings.Join(usualSockets, ", ")+")")
+	flags.StringVar(&o.RuntimeEndpoint, "runtime-endpoint", "", "the container runtime's `socket` (default: the first of "+strings.Join(kubelet.RuntimeSockets, ", ")+")")
 	flags.StringVar(&o.CgroupDir, "cgroup-dir", defaultCgroupDir, "the `folder` with the host's control groups")
 	flags.BoolVar(&o.NoBPF, "no-bpf", false, "load no eBPF program, and estimate run-queue latency from the scheduler's statistics")
 }
@@ -61,7 +62,7 @@ func (o *Options) Complete() error {
 	case len(o.Plugins) > 0 && !o.Enabled:
 		return errors.New("--plugin is for QoS, which --qos=false turns off")
 	case o.RuntimeEndpoint != "" && !strings.HasPrefix(strings.TrimPrefix(o.RuntimeEndpoint, "unix://"), "/"):
-		return fmt.Errorf("--runtime-endpoint is %.80q; write a socket's path, such as unix://%s", o.RuntimeEndpoint, usualSockets[0])
+		return fmt.Errorf("--runtime-endpoint is %.80q; write a socket's path, such as unix://%s", o.RuntimeEndpoint, kubelet.RuntimeSockets[0])
 	}
 	return err
 }

@@ -12,10 +12,9 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
 	"github.com/inlay-scheduler/inlay/internal/qos"
 )
-
-var usualSockets = []string{"/run/containerd/containerd.sock", "/run/crio/crio.sock", "/run/k3s/containerd/containerd.sock", "/run/cri-dockerd.sock"}
 
 // A runtime is the acting half of a qos.Machine. It connects when the first quota is to be set.
 type runtime struct {
@@ -29,14 +28,14 @@ func (r *runtime) connect() (err error) {
 	}
 	socket := strings.TrimPrefix(r.endpoint, "unix://")
 	if socket == "" {
-		i := slices.IndexFunc(usualSockets, func(path string) bool {
+		i := slices.IndexFunc(kubelet.RuntimeSockets, func(path string) bool {
 			_, err := os.Stat(path)
 			return err == nil
 		})
 		if i < 0 {
-			return fmt.Errorf("there is no container runtime at %s; give --runtime-endpoint", strings.Join(usualSockets, ", "))
+			return fmt.Errorf("there is no container runtime at %s; give --runtime-endpoint", strings.Join(kubelet.RuntimeSockets, ", "))
 		}
-		socket = usualSockets[i]
+		socket = kubelet.RuntimeSockets[i]
 	}
 	r.connection, err = grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	return err

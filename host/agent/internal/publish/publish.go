@@ -14,6 +14,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
+	"github.com/inlay-scheduler/inlay/internal/agentstatus"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
@@ -34,10 +35,11 @@ type changes struct {
 	Labels          map[string]*string `json:"labels,omitempty"`
 }
 
-// Publish writes the node if it differs from the cards, or if a scheduler has asked for a report. With withdrawn,
+// Publish writes the node if it differs from the cards or the status, or if a scheduler has asked for a report. With withdrawn,
 // every card is registered as unhealthy. It fails with a conflict if node is not the latest version.
-func (p *Publisher) Publish(ctx context.Context, node *corev1.Node, cards inventory.Inventory, withdrawn bool) error {
+func (p *Publisher) Publish(ctx context.Context, node *corev1.Node, cards inventory.Inventory, status agentstatus.Status, withdrawn bool) error {
 	c := changes{ResourceVersion: node.ResourceVersion, Annotations: map[string]*string{}, Labels: map[string]*string{}}
+	set(c.Annotations, node.Annotations, agentstatus.Key, status.String())
 	if err := p.annotate(c.Annotations, node.Annotations, cards, withdrawn); err != nil {
 		return err
 	}

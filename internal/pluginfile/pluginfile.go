@@ -3,6 +3,7 @@ package pluginfile
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -134,7 +135,11 @@ func ReadConfig(path string) ([]byte, error) {
 	}
 	config, err := yaml.YAMLToJSONStrict(input.AsYAML(text))
 	// This parser's messages give the line, and it refuses what would lose text: an empty file, a second document.
-	if _, unclear := input.ParseYAML(path, text); unclear != nil {
+	root, unclear := input.ParseYAML(path, text)
+	if unclear == nil {
+		unclear = cmp.Or(root.CheckKeys(), root.CheckNumbers())
+	}
+	if unclear != nil {
 		return nil, unclear
 	}
 	if err != nil {

@@ -62,8 +62,15 @@ func TestConfigurationsAsPeopleSaveThem(t *testing.T) {
 	config, err := ReadConfig(write(t, "c", `{"label": "example.com\/\ud83d\ude00"}`))
 	require.NoError(t, err)
 	require.Equal(t, `{"label":"example.com/😀"}`, string(config))
+	config, err = ReadConfig(write(t, "c", "{a: 007, b: '010', c: 0x10, d: 0.10, e: yes, 'on': 0, 8: 0, 1.5: 0}"))
+	require.NoError(t, err)
+	require.JSONEq(t, `{"a": 7, "b": "010", "c": 16, "d": 0.1, "e": true, "on": 0, "8": 0, "1.5": 0}`, string(config))
 	for text, says := range map[string]string{
 		"": "is empty", "a: 1\n---\nb: 2": "line 2: a second document", "a: 1\na: 2": "already set", "cap = 4": "must hold an object",
+		"label: a\ncards: 010":      "line 2: YAML takes 010 for octal, which makes it 8; write 10",
+		"tiers: [{cards: [-0_12]}]": "YAML takes -0_12 for octal, which makes it -10; write -12",
+		"prices: {se: 1, no: 2}":    "line 1: YAML does not keep the key no as it is written; put it in quotes",
+		"drivers: {1.10: old}":      "the key 1.10",
 	} {
 		_, err := ReadConfig(write(t, "c", text))
 		require.ErrorContains(t, err, says)

@@ -39,6 +39,9 @@ func readQoS(section input.Value) QoS {
 
 func (q *QoS) readObject(v input.Value) {
 	const mostObjects = 1000
+	if v.CheckNumbers() != nil {
+		return
+	}
 	text, object := v.JSON(), &unstructured.Unstructured{}
 	if json.Unmarshal(text, &object.Object) != nil || ensurance.Resources[object.GetKind()].Empty() {
 		v.Fail("an object needs a kind: %s, %s or %s", ensurance.ActionKind, ensurance.NodeKind, ensurance.PodKind)

@@ -119,6 +119,9 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	if b.Workload.Groups() == 0 && slices.Contains(b.Rivals, contest.WithoutGroups) {
 		return fmt.Errorf("%s has no groups, so %s would be the same run; try --profile gangs", b.Workload.Name, contest.WithoutGroups)
 	}
+	if err := showMisfits(ctx, b.Display, b.Workload); err != nil {
+		return err
+	}
 	if b.QoS, b.Inlay.Plugins, err = simqos.OpenModule(ctx, b.Inlay.CacheDir, b.Inlay.Plugins); err != nil {
 		return err
 	}

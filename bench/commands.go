@@ -12,10 +12,13 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/contest"
 	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
+	"github.com/inlay-scheduler/inlay/bench/internal/progress"
+	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 )
@@ -45,6 +48,15 @@ func withScratch(ctx context.Context, options *scheduler.Options, run func() err
 		err = errInterrupted
 	}
 	return errors.Join(err, os.RemoveAll(options.CacheDir))
+}
+
+// showMisfits tells the user of pods that fit no node, before a run counts them as waiting.
+func showMisfits(ctx context.Context, display *progress.Display, w *workload.Workload, others ...*corev1.Node) error {
+	notes, err := w.Misfits(ctx, others...)
+	for _, note := range notes {
+		display.Printf("%s", note)
+	}
+	return err
 }
 
 // withProfile adds --cpu-profile to a command.

@@ -3,7 +3,6 @@ package bench
 import (
 	"cmp"
 	"context"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
@@ -75,6 +74,9 @@ func (p *packer) run(ctx context.Context, out io.Writer) error {
 	if err := packing.Check(trace); err != nil {
 		return fmt.Errorf("%s and %s: %w", p.nodes, p.pods, err)
 	}
+	if err := showMisfits(ctx, p.display, trace.Workload("")); err != nil {
+		return err
+	}
 
 	report := packReport{Seeds: p.seeds, nodes: p.nodes, pods: p.pods}
 	if p.placements == "" {
@@ -142,7 +144,7 @@ func writePlacements(out io.Writer, results []packing.Result) error {
 			}
 		}
 	}
-	return csv.NewWriter(out).WriteAll(rows)
+	return cli.WriteCSV(out, rows)
 }
 
 func (r packReport) writeTable(out io.Writer) error {

@@ -103,6 +103,9 @@ func (r *replayer) run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if err := showMisfits(ctx, r.display, timeline.Workload("")); err != nil {
+		return err
+	}
 	report := replayReport{Version: 1, Nodes: len(timeline.Nodes), Seconds: timeline.End - timeline.Start, pods: r.pods}
 	for _, o := range options {
 		name := cmp.Or(o.Policy, unnamed)

@@ -127,7 +127,7 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	if s.inlay.Plugins = others; s.noScheduler && (len(s.inlay.Plugins)+len(s.schedulerFlags) > 0 || s.inlay.Policy != "") {
 		return errors.New("--plugin, --policy and the flags after -- are for the scheduler, which --no-scheduler leaves out")
 	}
-	_, start, err := s.origin.load(ctx, w)
+	_, start, err := s.origin.load(ctx, progress.New(log), w)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/snapshot"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
@@ -31,16 +32,19 @@ var errNoSnapshot = errors.New("--place-again needs --snapshot")
 
 // load returns the snapshot as saved and as changed. It moves the profile's nodes, quotas and pods into the latter.
 // Without a snapshot both are empty.
-func (o *origin) load(ctx context.Context, profile *workload.Workload) (saved, start *snapshot.Snapshot, err error) {
+func (o *origin) load(ctx context.Context, display *progress.Display, profile *workload.Workload) (saved, start *snapshot.Snapshot, err error) {
 	if o.file == "" && o.again {
 		return nil, nil, errNoSnapshot
 	} else if o.file == "" {
-		return &snapshot.Snapshot{}, &snapshot.Snapshot{}, nil
+		return &snapshot.Snapshot{}, &snapshot.Snapshot{}, showMisfits(ctx, display, profile)
 	}
 	if err := refuseTrials(profile, "--snapshot"); err != nil {
 		return nil, nil, err
 	}
 	if saved, err = snapshot.Load(o.file); err == nil {
+		err = showMisfits(ctx, display, profile, saved.Nodes...)
+	}
+	if err == nil {
 		start, err = saved.With(ctx, profile, scheduler.DefaultName, o.again)
 	}
 	profile.Nodes, profile.Quotas, profile.Pods = nil, nil, nil
@@ -72,7 +76,7 @@ func (b *benchmark) whatIf(ctx context.Context, out io.Writer) (err error) {
 	if b.Workload, err = workload.LoadProfile(cmp.Or(b.profile, "empty")); err != nil {
 		return err
 	}
-	saved, start, err := b.origin.load(ctx, b.Workload)
+	saved, start, err := b.origin.load(ctx, b.Display, b.Workload)
 	if err != nil {
 		return err
 	}

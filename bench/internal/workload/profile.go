@@ -243,10 +243,7 @@ func (r *profileReader) readPods(group input.Value) {
 		},
 		"step":   func(v input.Value) { later(readStep(v)) },
 		"spread": func(v input.Value) { later(readSpread(v, len(r.Pods))) },
-		"models": func(list input.Value) {
-			wantsCards = true
-			list.OneOrMore(func(v input.Value) { base.Models = append(base.Models, hami.List(v.Text())...) })
-		},
+		"models": func(v input.Value) { base.Models, wantsCards = r.readModels(v), true },
 	})
 	switch {
 	case wantsCards && base.Vendor == nil:

@@ -1,14 +1,13 @@
 package workload
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/csv"
 	"errors"
 	"fmt"
-	"io"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/inlay-scheduler/inlay/internal/input"
@@ -16,29 +15,50 @@ import (
 
 const (
 	maxTableBytes = 256 << 20
+	// maxRowBytes bounds the reader's memory, which is about eighty bytes for each cell of a row.
+	maxRowBytes = 256 << 10
 	// headerLines is how far down the header may be, under titles or comments.
 	headerLines = 20
 )
 
-// A row is one line of a CSV file, read by column name. It keeps its first error.
-type row struct {
-	file    string
-	line    int
-	columns map[string]int
-	cells   []string
-	err     error
+// A table says what to read of a CSV file.
+type table struct {
+	required, optional []string
+	// aliases has the other names of a column, which count where the header lacks its own.
+	aliases map[string][]string
+	maxRows int
 }
 
-// columnName makes "GPU Milli" and "gpu-milli" the same column.
+var camelCase = regexp.MustCompile(`([a-z])([A-Z][a-z])`)
+
+// columnName makes "GPU Milli", "gpu-milli", "gpuMilli" and "GPU.Milli" the same column.
 func columnName(cell string) string {
-	words := strings.FieldsFunc(strings.ToLower(cell), func(r rune) bool { return strings.ContainsRune(" \t\u00a0-_#\ufeff", r) })
+	cell = camelCase.ReplaceAllString(cell, "$1 $2")
+	words := strings.FieldsFunc(strings.ToLower(cell), func(r rune) bool { return strings.ContainsRune(" \t\u00a0-_.#\ufeff", r) })
 	return strings.Join(words, "_")
 }
 
-func newCSVReader(data []byte, separator rune) *csv.Reader {
-	reader := csv.NewReader(bytes.NewReader(data))
-	reader.Comma, reader.FieldsPerRecord, reader.TrimLeadingSpace = separator, -1, separator != '\t'
-	return reader
+var errLongRow = fmt.Errorf("the row is longer than the limit of %d KiB, or has a quote that is not closed", maxRowBytes>>10)
+
+// firstRow returns the cells of the row that text starts with, and its length. The buffer is only scratch space.
+func firstRow(text []byte, separator rune, buffer *bufio.Reader) (cells []string, length int, err error) {
+	buffer.Reset(bytes.NewReader(text[:min(len(text), maxRowBytes+1)]))
+	reader := csv.NewReader(buffer)
+	reader.Comma, reader.TrimLeadingSpace = separator, separator != '\t'
+	cells, err = reader.Read()
+	if reader.InputOffset() > maxRowBytes {
+		return nil, 0, errLongRow
+	}
+	if syntax, is := errors.AsType[*csv.ParseError](err); is {
+		err = syntax.Err
+	}
+	return cells, int(reader.InputOffset()), err
+}
+
+// isComment tells a comment from a row that starts with a spreadsheet's error value, such as #N/A.
+func isComment(line []byte) bool {
+	line = bytes.TrimSpace(line)
+	return bytes.HasPrefix(line, []byte("#")) && !spreadsheetError.Match(line)
 }
 
 // A header is the line of a file that names the most of the required columns.
@@ -47,120 +67,137 @@ type header struct {
 	separator    rune
 	names        []string
 	missing      []string
+	// commented is a header after #, as NumPy writes it. It gives way to one that is not.
+	commented bool
 }
 
-func findHeader(data []byte, required []string) header {
-	best := header{line: 1, missing: required}
+func findHeader(file string, data []byte, required []string) (header, error) {
+	best, buffer := header{line: 1, missing: required}, bufio.NewReader(nil)
 	offset, number := 0, 0
 	for line := range bytes.Lines(data) {
 		if offset, number = offset+len(line), number+1; number > headerLines {
 			break
 		}
 		for _, separator := range ",;\t|" {
-			names, _ := newCSVReader(line, separator).Read() // A line that cannot be read is not the header.
+			names, _, err := firstRow(line, separator, buffer) // A line that is no CSV is a title.
+			if errors.Is(err, errLongRow) {
+				return best, input.Errorf(file, number, "%w", err)
+			}
 			for i := range names {
 				names[i] = columnName(names[i])
 			}
 			missing := slices.DeleteFunc(slices.Clone(required), func(name string) bool { return slices.Contains(names, name) })
-			if len(missing) < len(best.missing) {
-				best = header{number, offset, separator, names, missing}
+			if len(missing) < len(best.missing) || len(missing) == 0 && best.commented {
+				best = header{number, offset, separator, names, missing, isComment(line)}
 			}
 		}
 	}
-	return best
+	return best, nil
 }
 
-// readTable calls each for every row that is not blank.
-func readTable(file string, data []byte, required, optional []string, limit int, each func(*row)) error {
+// positions finds the table's columns in a header.
+func (t table) positions(h header) (map[string]int, error) {
+	if len(h.missing) > 0 {
+		others := slices.DeleteFunc(slices.Clone(h.names), func(name string) bool { return slices.Contains(t.required, name) })
+		if written := input.Nearest(h.missing[0], others); written != "" {
+			return nil, fmt.Errorf("the header has column %.40q; did you mean %s?", written, h.missing[0])
+		}
+		return nil, fmt.Errorf("the header has no column %s; it needs %s", h.missing[0], strings.Join(t.required, ", "))
+	}
+	positions := map[string]int{}
+	for _, column := range slices.Concat(t.required, t.optional) {
+		spellings := []string{column}
+		if !slices.Contains(h.names, column) {
+			spellings = append(spellings, t.aliases[column]...)
+		}
+		for i, name := range h.names {
+			first, repeated := positions[column]
+			switch {
+			case !slices.Contains(spellings, name):
+			case repeated && h.names[first] == name:
+				return nil, fmt.Errorf("the header has column %s twice", name)
+			case repeated:
+				return nil, fmt.Errorf("the header has both %s and %s; rename the right one to %s", h.names[first], name, column)
+			default:
+				positions[column] = i
+			}
+		}
+		if _, found := positions[column]; found {
+			continue
+		}
+		// A misspelt optional column would otherwise be dropped without a word.
+		for _, name := range h.names {
+			if input.Nearest(name, []string{column}) != "" {
+				return nil, fmt.Errorf("the header has column %.40q; did you mean %s?", name, column)
+			}
+		}
+	}
+	return positions, nil
+}
+
+// read calls each for every row that is neither blank nor a comment.
+func (t table) read(file string, data []byte, each func(*row)) error {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return fmt.Errorf("%s is empty", file)
 	}
-	h := findHeader(data, required)
-	if len(h.missing) > 0 {
-		others := slices.DeleteFunc(slices.Clone(h.names), func(name string) bool { return slices.Contains(required, name) })
-		if written := input.Nearest(h.missing[0], others); written != "" {
-			return input.Errorf(file, h.line, "the header has column %.40q; did you mean %s?", written, h.missing[0])
-		}
-		return input.Errorf(file, h.line, "the header has no column %s; it needs %s", h.missing[0], strings.Join(required, ", "))
+	h, err := findHeader(file, data, t.required)
+	if err != nil {
+		return err
 	}
-	r := &row{file: file, columns: map[string]int{}}
-	for i, name := range h.names {
-		if _, repeated := r.columns[name]; repeated && (slices.Contains(required, name) || slices.Contains(optional, name)) {
-			return input.Errorf(file, h.line, "the header has column %s twice", name)
-		}
-		// A misspelt optional column would otherwise be dropped without a word.
-		if meant := input.Nearest(name, optional); meant != "" && !slices.Contains(h.names, meant) {
-			return input.Errorf(file, h.line, "the header has column %.40q; did you mean %s?", name, meant)
-		}
-		r.columns[name] = i
+	r := &row{file: file}
+	if r.columns, err = t.positions(h); err != nil {
+		return input.Errorf(file, h.line, "%w", err)
 	}
-	reader, rows := newCSVReader(data[h.offset:], h.separator), 0
-	for r.err == nil {
-		cells, err := reader.Read()
-		var syntax *csv.ParseError
-		switch {
-		case errors.Is(err, io.EOF) && rows == 0:
-			return fmt.Errorf("%s has a header but no rows", file)
-		case errors.Is(err, io.EOF):
-			return nil
-		case errors.As(err, &syntax):
-			return input.Errorf(file, h.line+syntax.StartLine, "%w", syntax.Err)
-		case err != nil:
-			return err
+	rest, buffer := data[h.offset:], bufio.NewReader(nil)
+	rows, comments, shortRows, width := 0, 0, 0, len(trimBlanks(h.names))
+	for number := h.line + 1; len(rest) > 0 && r.err == nil; number++ {
+		line, after, _ := bytes.Cut(rest, []byte("\n"))
+		if isComment(line) {
+			comments++
 		}
-		r.line, _ = reader.FieldPos(0)
-		r.line, r.cells = r.line+h.line, cells
+		if isComment(line) || len(bytes.TrimSpace(line)) == 0 {
+			rest = after
+			continue
+		}
+		cells, length, err := firstRow(rest, h.separator, buffer)
+		if err != nil {
+			return input.Errorf(file, number, "%w", err)
+		}
+		filled := len(trimBlanks(cells))
 		switch {
-		case blank(cells), strings.HasPrefix(cells[0], "#") && blank(cells[1:]):
+		case filled == 0, filled == 1 && strings.HasPrefix(cells[0], "#"): // A spreadsheet quotes a comment with a comma.
 		case slices.EqualFunc(cells, h.names, func(cell, name string) bool { return columnName(cell) == name }):
-		case len(cells) > len(h.names) && !blank(cells[len(h.names):]):
-			r.fail("it has %d cells, but the header has %d; quote any value with a %q in it", len(cells), len(h.names), h.separator)
-		case rows == limit:
-			r.fail("the file has more than the limit of %d rows", limit)
+		case filled > len(h.names):
+			return input.Errorf(file, number, "it has %d cells, but the header has %d; quote any value with a %q in it", len(cells), len(h.names), h.separator)
+		case rows == t.maxRows:
+			return input.Errorf(file, number, "the file has more than the limit of %d rows", t.maxRows)
 		default:
+			r.line, r.cells, r.unterminated = number, cells, rest[length-1] != '\n'
 			rows++
+			if len(cells) < width {
+				shortRows++
+			}
 			each(r)
 		}
+		number += bytes.Count(rest[:length-1], []byte("\n"))
+		rest = rest[length:]
+	}
+	switch {
+	case r.err != nil:
+	case rows == 0 && comments > 0:
+		return fmt.Errorf("%s has no rows, only lines that start with # and so are comments; quote a value that starts with #", file)
+	case rows == 0:
+		return fmt.Errorf("%s has a header but no rows", file)
+	case r.cutShort(h.names[:width], shortRows > 1):
+		r.fail("the last row has only %d of the header's %d cells, so the file looks cut short; complete the row, or remove it", len(r.cells), width)
 	}
 	return r.err
 }
 
-func blank(cells []string) bool {
-	return !slices.ContainsFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) != "" })
-}
-
-func (r *row) fail(format string, args ...any) {
-	if r.err == nil {
-		r.err = input.Errorf(r.file, r.line, format, args...)
+// trimBlanks drops the empty cells at a row's end.
+func trimBlanks(cells []string) []string {
+	for len(cells) > 0 && strings.TrimSpace(cells[len(cells)-1]) == "" {
+		cells = cells[:len(cells)-1]
 	}
-}
-
-func (r *row) text(column string) string {
-	if i, present := r.columns[column]; present && i < len(r.cells) {
-		return strings.TrimSpace(r.cells[i])
-	}
-	return ""
-}
-
-// Spreadsheets write 12 as 12.0 or 12,00. With three digits after the mark it could be thousands instead.
-var zeroFraction = regexp.MustCompile(`[.,](0{1,2}|0{4,})$`)
-
-var exponent = regexp.MustCompile(`^[0-9.,]+[eE][-+]?[0-9]+$`)
-
-func (r *row) number(column string, high int64) int64 {
-	text := r.text(column)
-	n, err := strconv.ParseInt(zeroFraction.ReplaceAllString(text, ""), 10, 64)
-	switch {
-	case text == "":
-		r.fail("%s is empty; write a whole number", column)
-	case exponent.MatchString(text):
-		r.fail("%s is %.40s, which a spreadsheet may have rounded; save the column as plain numbers", column, text)
-	case err != nil && !errors.Is(err, strconv.ErrRange):
-		r.fail("%s is %.40q; write a whole number in plain digits, without separators or a unit", column, text)
-	case n < 0 || n > high:
-		r.fail("%s is %.40s, but it must be from 0 to %d", column, text, high)
-	default:
-		return n
-	}
-	return 0
+	return cells
 }

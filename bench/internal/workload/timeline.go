@@ -45,19 +45,19 @@ type Tenancy struct {
 	Quotas map[string]bool
 }
 
+var lifeTable = table{
+	required: []string{"name", "creation_time", "deletion_time"}, optional: []string{"scheduled_time", "qos", "quota", "priority"}, maxRows: MaxPods,
+}
+
 // LoadTimeline reads two CSV files.
 func LoadTimeline(nodesFile, podsFile string, tenancy Tenancy) (*Timeline, error) {
-	nodes, err := input.ReadFile(nodesFile, maxTableBytes)
-	if err != nil {
-		return nil, err
-	}
 	pods, err := input.ReadFile(podsFile, maxTableBytes)
 	if err != nil {
 		return nil, err
 	}
 	t, err := parseTimeline(podsFile, pods, tenancy)
 	if err == nil {
-		t.Nodes, err = parseNodes(nodesFile, nodes)
+		err = t.loadNodes(nodesFile)
 	}
 	return t, err
 }
@@ -67,8 +67,7 @@ func parseTimeline(file string, data []byte, tenancy Tenancy) (t *Timeline, err 
 	if t.Pods, err = parsePods(file, data); err != nil {
 		return nil, err
 	}
-	required, optional := []string{"name", "creation_time", "deletion_time"}, []string{"scheduled_time", "qos", "quota", "priority"}
-	return t, readTable(file, data, required, optional, MaxPods, func(r *row) {
+	return t, lifeTable.read(file, data, func(r *row) {
 		life := t.readTimes(r)
 		tenancy.read(r, &life)
 		t.Lives = append(t.Lives, life)
@@ -95,18 +94,29 @@ func (t *Timeline) readTimes(r *row) Life {
 		life.RunsFor = ran
 	} else if ended {
 		life.Leaves = last
+	} else if r.written("deletion_time") == "" && r.endsFile("deletion_time") {
+		r.fail("the file stops just before deletion_time, so it looks cut short; if this pod never ends, add a line end")
 	}
 	t.Start, t.End = min(t.Start, life.Arrives), max(t.End, last)
 	return life
 }
 
+// nameIn returns a cell in lower case. A word for no value is a name after all if it is known, as a team "na" may be.
+func nameIn[T any](r *row, column string, known map[string]T) string {
+	name := strings.ToLower(r.written(column))
+	if _, is := known[name]; is {
+		return name
+	}
+	return strings.ToLower(r.text(column))
+}
+
 func (t Tenancy) read(r *row, life *Life) {
-	class, quota := strings.ToLower(r.text("qos")), strings.ToLower(r.text("quota"))
+	class, quota := nameIn(r, "qos", t.Priorities), nameIn(r, "quota", t.Quotas)
 	priority, known := t.Priorities[class]
 	if r.text("priority") != "" {
 		priority = int32(r.number("priority", MaxPriority))
 	} else if class != "" && !known {
-		r.fail("qos is %.40q, which is none of %s; give it a priority with --priorities", r.text("qos"), strings.Join(slices.Sorted(maps.Keys(t.Priorities)), ", "))
+		r.fail("qos is %.40q, which is none of %s; give it a priority with --priorities", r.written("qos"), strings.Join(slices.Sorted(maps.Keys(t.Priorities)), ", "))
 	}
 	if life.Priority, life.Tenant = priority, class; quota != "" {
 		life.Tenant = quota

@@ -1,8 +1,10 @@
 package workload
 
 import (
+	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/inlay-scheduler/inlay/hal"
@@ -45,20 +47,48 @@ type Trace struct {
 	Pods  []TracePod
 }
 
+const modelColumn, specColumn = "model", "gpu_spec"
+
+var (
+	nodeTable = table{
+		required: []string{"sn", "cpu_milli", "memory_mib", "gpu"}, optional: []string{modelColumn}, maxRows: MaxNodes,
+		aliases: map[string][]string{modelColumn: {"gpu_model", "gpu_type", "gpu_name", "gpu_product", "card_model", "card_type", specColumn}},
+	}
+	// In a pod list, plain "model" may well be the one that is trained.
+	podTable = table{
+		required: []string{"name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"}, optional: []string{specColumn}, maxRows: MaxPods,
+		aliases: map[string][]string{specColumn: {"gpu_model", "gpu_models", "gpu_type", "gpu_types"}},
+	}
+)
+
 // LoadTrace reads two CSV files.
 func LoadTrace(nodesFile, podsFile string) (*Trace, error) {
 	trace := &Trace{}
-	data, err := input.ReadFile(nodesFile, maxTableBytes)
-	if err == nil {
-		trace.Nodes, err = parseNodes(nodesFile, data)
-	}
-	if err == nil {
-		data, err = input.ReadFile(podsFile, maxTableBytes)
-	}
+	data, err := input.ReadFile(podsFile, maxTableBytes)
 	if err == nil {
 		trace.Pods, err = parsePods(podsFile, data)
 	}
+	if err == nil {
+		err = trace.loadNodes(nodesFile)
+	}
 	return trace, err
+}
+
+// loadNodes reads the node list for the trace's pods.
+func (t *Trace) loadNodes(file string) error {
+	data, err := input.ReadFile(file, maxTableBytes)
+	if err == nil {
+		t.Nodes, err = parseNodes(file, data)
+	}
+	if err != nil || slices.ContainsFunc(t.Nodes, func(n TraceNode) bool { return n.Model != "" }) {
+		return err
+	}
+	for _, pod := range t.Pods {
+		if pod.Cards > 0 && pod.Spec != "" {
+			return fmt.Errorf("%s gives no node a model, but pod %.60q asks for %.40q; put the nodes' models in a column named model", file, pod.Name, pod.Spec)
+		}
+	}
+	return nil
 }
 
 var totalName = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum):?$`)
@@ -67,7 +97,7 @@ var totalName = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum):?$`)
 func uniqueNames(column string) func(*row) string {
 	lines := map[string]int{}
 	return func(r *row) string {
-		name := r.text(column)
+		name := r.written(column)
 		if name == "" {
 			r.fail("%s is empty; every row needs a name", column)
 		} else if totalName.MatchString(name) {
@@ -82,8 +112,8 @@ func uniqueNames(column string) func(*row) string {
 
 func parseNodes(file string, data []byte) (nodes []TraceNode, err error) {
 	name := uniqueNames("sn")
-	err = readTable(file, data, []string{"sn", "cpu_milli", "memory_mib", "gpu"}, []string{"model"}, MaxNodes, func(r *row) {
-		node := TraceNode{name(r), r.number("cpu_milli", maxCPUMilli), r.number("memory_mib", maxMemoryMiB), r.number("gpu", maxNodeCards), r.text("model")}
+	err = nodeTable.read(file, data, func(r *row) {
+		node := TraceNode{name(r), r.number("cpu_milli", maxCPUMilli), r.number("memory_mib", maxMemoryMiB), r.number("gpu", maxNodeCards), r.text(modelColumn)}
 		if strings.ContainsAny(node.Model, ",|[]") {
 			r.fail("model is %.40q, but a model has no comma, bar or square bracket", node.Model)
 		}
@@ -94,10 +124,10 @@ func parseNodes(file string, data []byte) (nodes []TraceNode, err error) {
 
 func parsePods(file string, data []byte) (pods []TracePod, err error) {
 	name := uniqueNames("name")
-	err = readTable(file, data, []string{"name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"}, []string{"gpu_spec"}, MaxPods, func(r *row) {
+	err = podTable.read(file, data, func(r *row) {
 		pod := TracePod{
 			name(r), r.number("cpu_milli", maxCPUMilli), r.number("memory_mib", maxMemoryMiB),
-			r.number("num_gpu", maxNodeCards), r.number("gpu_milli", math.MaxInt32), r.text("gpu_spec"),
+			r.number("num_gpu", maxNodeCards), r.number("gpu_milli", math.MaxInt32), r.text(specColumn),
 		}
 		switch {
 		case pod.Milli > WholeCard:
@@ -114,22 +144,21 @@ func parsePods(file string, data []byte) (pods []TracePod, err error) {
 	return pods, err
 }
 
-// exact makes a model match only itself, though pods match models as substrings: A10 must not match A100.
-func exact(model string) string { return "[" + strings.TrimSpace(model) + "]" }
-
 // Workload plays the trace with NVIDIA's resource names. Nodes and pods are renamed by position, so that any name
 // will do and the scheduler meets them in this order.
 func (t *Trace) Workload(name string) *Workload {
 	w := &Workload{Name: name, HandOver: hami.HandOverNone}
 	nvidia := hami.DefaultVendors().Find(string(hal.NVIDIA))
 	// A trace knows no slots, so there must be enough for its smallest share.
-	slots := int64(traceSlots)
+	slots, models := int64(traceSlots), indexModels(t.Nodes)
 	for i, p := range t.Pods {
 		pod := Pod{Name: "p" + numbered(i, len(t.Pods)), CPUMilli: p.CPUMilli, MemoryMiB: p.MemoryMiB, Cards: p.Cards}
 		if p.Cards > 0 {
 			pod.Vendor, slots = nvidia, max(slots, WholeCard/p.Milli)
 			for model := range strings.FieldsFuncSeq(p.Spec, func(r rune) bool { return r == '|' }) {
-				pod.Models = append(pod.Models, exact(model))
+				for _, match := range models.find(model) {
+					pod.Models = append(pod.Models, exact(match))
+				}
 			}
 		}
 		if p.Milli < WholeCard {

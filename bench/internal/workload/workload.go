@@ -50,6 +50,8 @@ type Workload struct {
 	// Pods is in the order of arrival, which is that of their names.
 	Pods []Pod
 	QoS  QoS
+
+	unknownModels []unknownModel
 }
 
 // A Pod has one container.

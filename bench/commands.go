@@ -21,6 +21,7 @@ import (
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/pluginfile"
+	"github.com/inlay-scheduler/inlay/internal/sandbox"
 )
 
 // Commands returns the commands. They must be added to the program's root command, because some run the program
@@ -36,18 +37,21 @@ func addPluginFlag(flags *pflag.FlagSet, options *scheduler.Options) {
 	flags.StringArrayVar(&options.Plugins, "plugin", nil, "a Wasm module for Inlay to load, as "+pluginfile.Syntax+"; repeatable")
 }
 
-// withScratch runs a command with a folder for compiled modules that is removed afterwards. Schedulers in this
-// process log nothing: what goes wrong reaches the user as the command's error.
+// withScratch runs a command with a folder for compiled modules: the user's cache, or else one that is removed
+// afterwards. Schedulers in this process log nothing: what goes wrong reaches the user as the command's error.
 func withScratch(ctx context.Context, options *scheduler.Options, run func() error) (err error) {
 	klog.SetLogger(logr.Discard())
-	if options.CacheDir, err = os.MkdirTemp("", "inlay-modules-"); err != nil {
-		return err
+	if options.CacheDir = sandbox.UserCacheDir(ctx); options.CacheDir == "" {
+		if options.CacheDir, err = os.MkdirTemp("", "inlay-modules-"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(options.CacheDir)
 	}
 	err = run()
 	if err != nil && ctx.Err() != nil {
 		err = errInterrupted
 	}
-	return errors.Join(err, os.RemoveAll(options.CacheDir))
+	return err
 }
 
 // showMisfits tells the user of pods that fit no node, before a run counts them as waiting.

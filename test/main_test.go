@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/inlay-scheduler/inlay/internal/wasmtest"
 )
 
 // bin holds the binaries: INLAY_BIN, or else fresh ones.
@@ -37,17 +39,17 @@ func withBinaries(run func()) (err error) {
 	return nil
 }
 
-// command gives a program a home and a temporary folder of its own, both in scratch.
+// command gives a program scratch as its temporary folder. All share a home, and so the modules that they compile.
 func command(t testing.TB, scratch, program string, args ...string) *exec.Cmd {
 	t.Helper()
 	path := filepath.Join(bin, program)
 	require.FileExists(t, path) // This also tells Go's test cache about the binary.
 	c := exec.CommandContext(t.Context(), path, args...)
-	c.Env = []string{"TMPDIR=" + scratch, "HOME=" + scratch}
+	c.Env = []string{"TMPDIR=" + scratch, "HOME=" + filepath.Join(wasmtest.CacheDir(t), "home")}
 	return c
 }
 
-// inlayctl runs to the end, and must leave no file behind.
+// inlayctl runs to the end, and must leave no temporary file behind.
 func inlayctl(t *testing.T, args ...string) (stdout, stderr string, err error) {
 	t.Helper()
 	scratch := t.TempDir()

@@ -150,7 +150,7 @@ func withModule(ctx context.Context, path string, use func(*sandbox.Runtime, []b
 	if err != nil {
 		return err
 	}
-	runtime, err := sandbox.NewRuntime(ctx, sandbox.Options{})
+	runtime, err := sandbox.NewRuntime(ctx, sandbox.Options{CacheDir: sandbox.UserCacheDir(ctx)})
 	if err != nil {
 		return err
 	}

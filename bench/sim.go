@@ -104,6 +104,8 @@ func (s *simulation) startScheduler(cluster *controlplane.Cluster, w *workload.W
 	// The lease tells when the scheduler is ready, so neither a flag nor a configuration file may move it.
 	args = slices.Concat(args, s.schedulerFlags, []string{
 		"--leader-elect", "--leader-elect-resource-name=" + scheduler.DefaultName, "--leader-elect-resource-namespace=" + metav1.NamespaceSystem,
+		// A scheduler that loses its lease exits, and the simulation with it, so the lease must outlast a laptop's sleep.
+		"--leader-elect-lease-duration=10000h", "--leader-elect-renew-deadline=9000h",
 	})
 	s.inlay.Aliases, s.inlay.NoEvents = append(s.inlay.Aliases, corev1.DefaultSchedulerName), !w.Events
 	return contest.StartInlay(cluster, s.inlay, args...)

@@ -47,6 +47,8 @@ type config struct {
 	spec   spec
 	status status
 	id     string
+	// moduleName is empty if KMM would accept none in the namespace.
+	moduleName string
 
 	// invalid keeps everything of the config as it is. With only a failure, it still lets go of nodes.
 	invalid, failure error
@@ -69,6 +71,7 @@ func parse(object *unstructured.Unstructured) *config {
 		Status status `json:"status"`
 	}
 	c := &config{Unstructured: object, id: idOf(object.GetNamespace(), object.GetName())}
+	c.moduleName = moduleNameFor(object.GetNamespace(), object.GetName())
 	c.invalid = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &content)
 	c.spec, c.status = content.Spec, content.Status
 	if c.spec.Selector == nil {
@@ -100,9 +103,6 @@ func (c *config) check() error {
 		if key == holderLabel || key == runLabel {
 			return fmt.Errorf("the selector has %s, which the manager sets on the nodes that are selected; use another label", key)
 		}
-	}
-	if !c.spec.UseInTreeDrivers && len(validation.IsQualifiedName(c.loadedLabel())) > 0 {
-		return fmt.Errorf("the namespace and name are too long for KMM's node label, %s; use a shorter name, or set useInTreeDrivers", c.loadedLabel())
 	}
 	return nil
 }

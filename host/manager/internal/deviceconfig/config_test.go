@@ -55,10 +55,52 @@ func TestBadSpecsAreNamed(t *testing.T) {
 	} {
 		require.ErrorContains(t, configOf(t, "lab", spec).invalid, cause)
 	}
-	// A label's name has 63 characters, of which "gpu." and ".ready" take 10.
-	require.NoError(t, configOf(t, strings.Repeat("x", 53), "{}").invalid)
-	require.ErrorContains(t, configOf(t, strings.Repeat("x", 54), "{}").invalid, "use a shorter name")
-	require.NoError(t, configOf(t, strings.Repeat("x", 253), "{useInTreeDrivers: true}").invalid)
+}
+
+func configIn(t *testing.T, namespace, name, spec string) *config {
+	c := configOf(t, name, spec)
+	c.SetNamespace(namespace)
+	return parse(c.Unstructured)
+}
+
+func TestAModulesNameFitsKMMsLimit(t *testing.T) {
+	for _, namespace := range []string{"gpu", strings.Repeat("n", 32), strings.Repeat("n", 33), strings.Repeat("n", 34)} {
+		seen := map[string]bool{}
+		for _, part := range []string{"x", "x.", "x-"} {
+			for count := 1; count < 126; count++ {
+				c := configIn(t, namespace, strings.Repeat(part, count)+"x", "{}")
+				require.NoError(t, new(pass).findModule(c))
+				require.NoError(t, c.invalid)
+				name := c.wantedModule().GetName()
+				require.LessOrEqual(t, len(namespace+name), 40)
+				require.Equal(t, len(namespace+c.GetName()) <= 40, name == c.GetName())
+				require.Empty(t, validation.IsDNS1123Subdomain(name), name)
+				require.Equal(t, "kmm.node.kubernetes.io/"+namespace+"."+name+".ready", c.loadedLabel())
+				require.False(t, seen[name], name)
+				seen[name] = true
+			}
+		}
+	}
+	for spec, valid := range map[string]bool{"{}": false, "{useInTreeDrivers: true}": true} {
+		c := configIn(t, strings.Repeat("n", 35), "instinct", spec)
+		require.NoError(t, new(pass).findModule(c))
+		require.Equal(t, valid, c.invalid == nil, c.invalid)
+	}
+}
+
+func TestAModuleThatExistsKeepsItsLongName(t *testing.T) {
+	const name = "instinct-mi300x-row-7"
+	for _, namespace := range []string{strings.Repeat("n", 25), strings.Repeat("n", 35)} {
+		c := configIn(t, namespace, name, "{}")
+		stored := c.wantedModule()
+		stored.SetName(name)
+		p := &pass{modules: []unstructured.Unstructured{*stored}}
+		require.NoError(t, p.findModule(c))
+		require.NoError(t, c.invalid)
+		require.Equal(t, stored, c.module)
+		require.Equal(t, stored, c.wantedModule())
+		require.Equal(t, "kmm.node.kubernetes.io/"+namespace+"."+name+".ready", c.loadedLabel())
+	}
 }
 
 func TestEveryNameHasItsOwnUsableID(t *testing.T) {
@@ -87,6 +129,7 @@ metadata:
   ownerReferences: [{apiVersion: amd.io/v1alpha1, kind: DeviceConfig, name: lab, uid: uid-lab, controller: true, blockOwnerDeletion: true}]
 spec:
   selector: {inlay.dev/device-config: gpu.lab, %s}
+  tolerations: [{operator: Exists}]
   moduleLoader:
     serviceAccountName: amd-gpu-operator-kmm-module-loader
     container:

@@ -3,9 +3,11 @@ package deviceconfig
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	_ "embed"
 	"errors"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,6 +26,8 @@ const (
 	defaultDriversImage = "image-registry.openshift-image-registry.svc:5000/$MOD_NAMESPACE/amd_gpu_kmm_modules:%s-$KERNEL_VERSION"
 	loaderAccount       = "amd-gpu-operator-kmm-module-loader"
 	kernelModule        = "amdgpu"
+	// moduleNameLimit is what KMM's webhook allows for a Module's namespace and name together.
+	moduleNameLimit = 40
 )
 
 var (
@@ -39,7 +43,21 @@ var (
 
 // loadedLabel is on the nodes where KMM has loaded the config's driver.
 func (c *config) loadedLabel() string {
-	return kmmPrefix + c.GetNamespace() + "." + c.GetName() + ".ready"
+	return kmmPrefix + c.GetNamespace() + "." + c.moduleName + ".ready"
+}
+
+// moduleNameFor returns the config's own name, or if that is too long for KMM, its start and a digest.
+func moduleNameFor(namespace, name string) string {
+	const digestLength = 6
+	room := moduleNameLimit - len(namespace)
+	switch {
+	case len(name) <= room:
+		return name
+	case room < digestLength:
+		return ""
+	}
+	start := strings.TrimRight(name[:max(0, room-digestLength-1)], ".-")
+	return strings.TrimPrefix(fmt.Sprintf("%s-%.*x", start, digestLength/2, sha256.Sum256([]byte(name))), "-")
 }
 
 func (c *config) recipeName() string { return "dockerfile-" + c.GetName() }
@@ -61,7 +79,9 @@ func (c *config) wantedModule() *unstructured.Unstructured {
 	for key, value := range labels.Merge(c.spec.Selector, labels.Set{holderLabel: c.id}) {
 		selector[key] = value
 	}
-	spec := object{"selector": selector, "moduleLoader": object{
+	// KMM keeps the driver off a node with a taint that the Module does not tolerate, and unloads it on a cordon.
+	tolerations := []any{object{"operator": string(corev1.TolerationOpExists)}}
+	spec := object{"selector": selector, "tolerations": tolerations, "moduleLoader": object{
 		"serviceAccountName": loaderAccount,
 		"container": object{
 			"modprobe": object{"moduleName": kernelModule, "firmwarePath": "firmwareDir/updates"},
@@ -79,7 +99,7 @@ func (c *config) wantedModule() *unstructured.Unstructured {
 	if name := c.spec.ImageRepoSecret.Name; name != "" {
 		spec["imageRepoSecret"] = object{"name": name}
 	}
-	module := untyped(&metav1.PartialObjectMetadata{ObjectMeta: c.own(c.GetNamespace(), c.GetName())}, moduleKind)
+	module := untyped(&metav1.PartialObjectMetadata{ObjectMeta: c.own(c.GetNamespace(), c.moduleName)}, moduleKind)
 	module.Object["spec"] = spec
 	return module
 }
@@ -89,17 +109,26 @@ func notOwn(object *unstructured.Unstructured) error {
 		object.GetKind(), client.ObjectKeyFromObject(object))
 }
 
-// findModule returns an error if the Module's name is taken.
-func (p *pass) findModule(c *config) error {
+// findModule returns an error if the Module's name is taken. A Module that has the config's own name keeps it even
+// if that is too long, since a new one would mean unloading the driver.
+func (p *pass) findModule(c *config) (taken error) {
 	for i := range p.modules {
-		if module := &p.modules[i]; client.ObjectKeyFromObject(module) == client.ObjectKeyFromObject(c) {
-			if !c.owns(module) {
-				return notOwn(module)
-			}
+		switch module := &p.modules[i]; {
+		case module.GetNamespace() != c.GetNamespace():
+		case module.GetName() == c.GetName() && c.owns(module):
+			c.module, c.moduleName = module, c.GetName()
+			return nil
+		case module.GetName() != c.moduleName:
+		case c.owns(module):
 			c.module = module
+		default:
+			taken = notOwn(module)
 		}
 	}
-	return nil
+	if c.moduleName == "" && !c.spec.UseInTreeDrivers && c.invalid == nil {
+		c.invalid = fmt.Errorf("KMM allows %d characters for a Module's namespace and name together; use a shorter namespace, or set useInTreeDrivers", moduleNameLimit)
+	}
+	return taken
 }
 
 // storedRecipe returns nil if there is none.

@@ -105,7 +105,7 @@ func (c *config) verdict(s status) (reason, message string) {
 	case ds == nil || len(c.obsolete) > 0:
 		return reasonProgress, "the device plugin is being replaced"
 	case !c.spec.UseInTreeDrivers && s.Driver.Available < c.selected:
-		return reasonProgress, fmt.Sprintf("Module %s has loaded the driver on %d of %d nodes", c.GetName(), s.Driver.Available, c.selected)
+		return reasonProgress, fmt.Sprintf("Module %s has loaded the driver on %d of %d nodes", c.moduleName, s.Driver.Available, c.selected)
 	case ds.Status.ObservedGeneration < ds.Generation || min(ds.Status.NumberAvailable, ds.Status.UpdatedNumberScheduled) < c.selected:
 		return reasonProgress, fmt.Sprintf("DaemonSet %s/%s is not yet ready and up to date on all %d nodes", ds.Namespace, ds.Name, c.selected)
 	}

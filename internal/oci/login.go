@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -19,7 +20,8 @@ func savedLogin(ctx context.Context, host string) (auth.Credential, error) {
 	return credentials.Credential(store)(ctx, host)
 }
 
-// secretLogins returns the secrets' logins for a registry, or else the anonymous one. It runs no credential helper.
+// secretLogins returns the secrets' logins for a registry, and then the anonymous one: a registry refuses a login that
+// has expired even where it needs none. It runs no credential helper.
 func secretLogins(ctx context.Context, reference registry.Reference, configs [][]byte) ([]auth.CredentialFunc, error) {
 	// The store's keys are bare hosts, while Docker Hub's login goes by a URL on another host than its images do.
 	alias, _, _ := strings.Cut(strings.TrimPrefix(credentials.ServerAddressFromRegistry(reference.Registry), "https://"), "/")
@@ -37,18 +39,17 @@ func secretLogins(ctx context.Context, reference registry.Reference, configs [][
 			}
 		}
 	}
-	if logins == nil {
-		return []auth.CredentialFunc{nil}, nil
-	}
-	return logins, nil
+	return append(logins, nil), nil
 }
 
-// withEach tries logins until one is not denied.
-func withEach(logins []auth.CredentialFunc, try func(auth.CredentialFunc) error) (err error) {
+// withEach tries logins until one is not denied, and otherwise returns the first denial.
+func withEach(logins []auth.CredentialFunc, try func(auth.CredentialFunc) error) (denied error) {
 	for _, login := range logins {
-		if err = try(login); !isDenied(err) {
-			break
+		err := try(login)
+		if !isDenied(err) {
+			return err
 		}
+		denied = cmp.Or(denied, err)
 	}
-	return err
+	return denied
 }

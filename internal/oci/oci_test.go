@@ -80,6 +80,24 @@ func TestTheCacheOutlastsTheRegistry(t *testing.T) {
 	pulls(puller)
 }
 
+func TestAnExpiredLoginStopsOnlyAPullThatNeedsOne(t *testing.T) {
+	for _, public := range []bool{true, false} {
+		r := ocitest.Start(t, ocitest.Options{User: "robot", Password: "right", Tokens: true, Public: public})
+		request := oci.Request{Reference: r.Push(t, "policy", module), PlainHTTP: true, DockerConfigs: [][]byte{r.DockerConfig()}}
+		wasm, err := oci.Puller{}.Pull(t.Context(), request)
+		require.NoError(t, err, "a bearer token that expires during a pull is renewed")
+		require.Equal(t, module, wasm)
+
+		r.Expire()
+		_, err = oci.Puller{}.Pull(t.Context(), request)
+		if public {
+			require.NoError(t, err)
+		} else {
+			require.ErrorContains(t, err, "renew a login that has expired")
+		}
+	}
+}
+
 func TestPullSecrets(t *testing.T) {
 	r := ocitest.Start(t, ocitest.Options{User: "robot", Password: "right"})
 	pinned := r.Push(t, "policy", module)

@@ -46,7 +46,7 @@ func (p Puller) Pull(ctx context.Context, request Request) ([]byte, error) {
 	}
 	manifest, wasm, err := fetch(ctx, reference, request)
 	if err != nil {
-		return nil, fmt.Errorf("pulling %s: %w", reference, advise(err, "check pullSecrets", "set plainHTTP"))
+		return nil, fmt.Errorf("pulling %s: %w", reference, advise(err, "check pullSecrets, and renew a login that has expired", "set plainHTTP"))
 	}
 	if err := errors.Join(kept.put(wasm), kept.put(manifest)); err != nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "The module is not cached, so the next start will need its registry", "image", reference.String())

@@ -2,6 +2,7 @@
 package ocitest
 
 import (
+	"crypto/rand"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -21,6 +23,9 @@ import (
 // Options configures a Registry. With a User, every request needs basic authentication.
 type Options struct {
 	User, Password string
+	// Tokens has clients exchange their login for bearer tokens instead, each of which expires after one download.
+	// Public also gives tokens to clients without a login.
+	Tokens, Public bool
 }
 
 // A Registry runs until its test ends.
@@ -32,14 +37,17 @@ type Registry struct {
 	// Requests counts all requests.
 	Requests atomic.Int64
 
-	options Options
-	store   http.Handler
+	options  Options
+	password atomic.Pointer[string]
+	tokens   sync.Map
+	store    http.Handler
 }
 
 // Start returns an empty registry.
 func Start(t testing.TB, options Options) *Registry {
 	t.Helper()
 	r := &Registry{options: options, store: registry.New(registry.Logger(log.New(io.Discard, "", 0)))}
+	r.password.Store(&options.Password)
 	server := httptest.NewServer(http.HandlerFunc(r.serve))
 	t.Cleanup(server.Close)
 	r.Host = server.Listener.Addr().String()
@@ -48,9 +56,12 @@ func Start(t testing.TB, options Options) *Registry {
 
 // DockerConfig returns the .dockerconfigjson of a pull secret for the registry.
 func (r *Registry) DockerConfig() []byte {
-	login := base64.StdEncoding.EncodeToString([]byte(r.options.User + ":" + r.options.Password))
+	login := base64.StdEncoding.EncodeToString([]byte(r.options.User + ":" + *r.password.Load()))
 	return fmt.Appendf(nil, `{"auths":{%q:{"auth":%q}}}`, r.Host, login)
 }
+
+// Expire ends the login that DockerConfig has returned so far, and starts another.
+func (r *Registry) Expire() { r.password.Store(new(rand.Text())) }
 
 // Push stores a module in a repository and returns the name that pins it.
 func (r *Registry) Push(t testing.TB, repository string, wasm []byte) string {
@@ -65,11 +76,23 @@ func (r *Registry) Push(t testing.TB, repository string, wasm []byte) string {
 
 func (r *Registry) serve(w http.ResponseWriter, request *http.Request) {
 	r.Requests.Add(1)
-	user, password, _ := request.BasicAuth()
+	user, password, hasLogin := request.BasicAuth()
+	loggedIn := user == r.options.User && password == *r.password.Load()
+	_, hasToken := r.tokens.Load(request.Header.Get("Authorization"))
+	if request.Method == http.MethodGet {
+		r.tokens.Delete(request.Header.Get("Authorization"))
+	}
 	switch {
 	case r.Down.Load():
 		http.Error(w, "the registry is down", http.StatusServiceUnavailable)
-	case r.options.User != "" && r.options != Options{user, password}:
+	case request.URL.Path == "/token" && (loggedIn || r.options.Public && !hasLogin):
+		token := rand.Text()
+		r.tokens.Store("Bearer "+token, true)
+		fmt.Fprintf(w, `{"token":%q}`, token)
+	case r.options.Tokens && !hasToken:
+		w.Header().Set("WWW-Authenticate", fmt.Sprintf(`Bearer realm="http://%s/token",service="test"`, r.Host))
+		http.Error(w, "get a token first", http.StatusUnauthorized)
+	case !r.options.Tokens && r.options.User != "" && !loggedIn:
 		w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
 		http.Error(w, "log in first", http.StatusUnauthorized)
 	case r.Corrupt.Load() && request.Method == http.MethodGet && strings.Contains(request.URL.Path, "/blobs/"):

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,16 +19,13 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
-	"github.com/inlay-scheduler/inlay/internal/oci"
 	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 )
 
 const (
-	// startPatience is how long the first pod waits for the resources' modules.
-	startPatience = time.Minute
-	// A pull is tried again for as long as the resource asks for it.
-	firstRetry, longestRetry = time.Second, time.Minute
-	statusInterval           = 2 * time.Second
+	// startPatience is how long the first pod waits for the modules of resources that were not in force.
+	startPatience  = time.Minute
+	statusInterval = 2 * time.Second
 )
 
 // Resource is where the API serves Plugins.
@@ -58,8 +54,8 @@ func (s Spec) String() string {
 	return string(text)
 }
 
-// Follow loads the modules that Plugins name. Its result is true once each that exists has had one try, so that no
-// pod is scheduled without a policy that was in force before a restart.
+// Follow loads the modules that Plugins name. Its result is true once each that exists has had one try and none is
+// Missing, so that no pod is scheduled without a policy that was in force before a restart.
 func (r *Roster) Follow(client custom.Client, secrets typedcore.SecretsGetter) cache.InformerSynced {
 	listed := custom.Follow(r.ctx, client, Resource, custom.Handler[Plugin]{
 		Set:    func(p *Plugin, malformed error) { r.setResource(p, malformed, secrets) },
@@ -67,13 +63,38 @@ func (r *Roster) Follow(client custom.Client, secrets typedcore.SecretsGetter) c
 	})
 	started := time.Now()
 	return func() bool {
-		if !listed() {
+		if !listed() || r.Missing() != nil {
 			return false
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		return time.Since(started) > startPatience || !slices.ContainsFunc(r.entries, func(e *entry) bool { return e.loading })
 	}
+}
+
+// Missing names a Plugin that another scheduler has run, that pods may not go without, and that this one has yet to load.
+func (r *Roster) Missing() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if i := slices.IndexFunc(r.entries, (*entry).missing); i >= 0 {
+		return fmt.Errorf("the Plugin %s was in force, and is not loaded yet", r.entries[i].name)
+	}
+	return nil
+}
+
+func (e *entry) missing() bool {
+	lastGood := e.lastGood()
+	return lastGood != nil && !lastGood.Shadow && !e.resource.Spec.Shadow && e.resource.Spec.FailurePolicy != pluginfile.Ignore
+}
+
+// lastGood returns the spec that a resource's status records, unless this scheduler runs a version of it or has
+// dismissed one.
+func (e *entry) lastGood() *Spec {
+	var spec Spec
+	if e.origin != fromResource || e.current != nil || e.displaced || json.Unmarshal([]byte(e.resource.Status.LastGood), &spec) != nil {
+		return nil
+	}
+	return &spec
 }
 
 func (r *Roster) resource(name string) int {
@@ -83,14 +104,9 @@ func (r *Roster) resource(name string) int {
 func (r *Roster) setResource(p *Plugin, malformed error, secrets typedcore.SecretsGetter) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	specs := []Spec{p.Spec}
 	i := r.resource(p.Name)
 	if i < 0 {
 		i, r.entries = len(r.entries), append(r.entries, newEntry(fromResource, p.Name))
-		var lastGood Spec
-		if json.Unmarshal([]byte(p.Status.LastGood), &lastGood) == nil && lastGood.String() != p.Spec.String() {
-			specs = []Spec{lastGood, p.Spec}
-		}
 	}
 	e := r.entries[i]
 	old := e.resource
@@ -103,18 +119,13 @@ func (r *Roster) setResource(p *Plugin, malformed error, secrets typedcore.Secre
 	}
 	var ctx context.Context
 	ctx, e.cancel = context.WithCancel(r.ctx)
-	if err := errors.Join(malformed, p.Spec.Validate()); err != nil {
-		e.loading = false
-		r.complain(e, err)
-		return
-	}
 	e.loading = true
 	r.changed.Ring()
-	go func() {
-		for i, spec := range specs {
-			r.fetch(ctx, e, spec, secrets, i == len(specs)-1)
-		}
-	}()
+	f := fetcher{roster: r, entry: e, secrets: secrets, spec: p.Spec, invalid: errors.Join(malformed, p.Spec.Validate())}
+	if lastGood := e.lastGood(); lastGood != nil && lastGood.String() != p.Spec.String() {
+		f.lastGood = lastGood
+	}
+	go f.run(ctx)
 }
 
 func (r *Roster) removeResource(name string) {
@@ -125,52 +136,6 @@ func (r *Roster) removeResource(name string) {
 		r.entries = slices.Delete(r.entries, i, i+1)
 		r.settle()
 	}
-}
-
-// fetch offers an entry the version that a spec asks for. It gives up on an earlier spec at the first failure.
-func (r *Roster) fetch(ctx context.Context, e *entry, spec Spec, secrets typedcore.SecretsGetter, latest bool) {
-	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
-		wasm, err := r.pull(ctx, spec, secrets)
-		if err == nil {
-			_, digest, _ := strings.Cut(spec.Image, "@")
-			v := &version{read: func() ([]byte, error) { return wasm, nil }, settings: spec.Settings, spec: spec.String(), digest: digest}
-			if spec.Config != nil {
-				v.config = spec.Config.Raw
-			}
-			r.offer(ctx, e, v, r.load(v), latest)
-			return
-		}
-		if r.offer(ctx, e, nil, err, latest); !latest {
-			return
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
-	}
-}
-
-// pull does not mind a secret that cannot be read as long as the module is in the cache, or public.
-func (r *Roster) pull(ctx context.Context, spec Spec, secrets typedcore.SecretsGetter) ([]byte, error) {
-	request := oci.Request{Reference: spec.Image, PlainHTTP: spec.PlainHTTP}
-	var unread error
-	for _, name := range spec.PullSecrets {
-		secret, err := secrets.Secrets(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-		if err == nil && secret.Data[corev1.DockerConfigJsonKey] == nil {
-			err = fmt.Errorf("it has no key %s", corev1.DockerConfigJsonKey)
-		}
-		if err != nil {
-			unread = fmt.Errorf("pull secret %s/%s: %w", name.Namespace, name.Name, err)
-			continue
-		}
-		request.DockerConfigs = append(request.DockerConfigs, secret.Data[corev1.DockerConfigJsonKey])
-	}
-	wasm, err := oci.Puller{CacheDir: r.options.CacheDir}.Pull(ctx, request)
-	if err != nil && unread != nil {
-		err = fmt.Errorf("%w; %w", unread, err)
-	}
-	return wasm, err
 }
 
 // Publish keeps the resources' status true until ctx ends. It is for the leader.

@@ -74,13 +74,33 @@ type Device struct {
 	// Architecture is the instruction set, such as "gfx942" or "sm_90", or empty if unknown.
 	Architecture string
 	// SIMDs is known for AMD and DCU only.
-	SIMDs     Reading[int]
+	SIMDs Reading[int]
+	// KFDNode is the number of an AMD or DCU device in KFD's topology. ROCm numbers a process's devices in that order.
+	KFDNode Reading[int]
+	// Dies counts the compute dies (AMD's XCCs) that make up the device.
+	Dies      Reading[int]
 	Partition Partition
 	// Files are the device files of this device alone, such as /dev/dri/renderD128 or /dev/nvidia0. Those that all
 	// of a vendor's devices share, such as /dev/kfd, are not listed. A MIG instance has its card's too.
 	Files  []string
 	Driver Driver
 }
+
+// MaskGroup returns how many consecutive compute units a mask must switch on together. The kernel deals a mask's
+// bits out to the dies in turn, and every die must get some; RDNA, gfx1000 and up, also works in pairs of units.
+func (d Device) MaskGroup() int {
+	dies := d.Dies.Value
+	if perDie := unitsPerDie[d.Product.Value]; !d.Dies.Known && d.Vendor == AMD && perDie > 0 {
+		dies = d.ComputeUnits.Value / perDie
+	}
+	if len(d.Architecture) >= len("gfx1000") {
+		return 2 * max(dies, 1)
+	}
+	return max(dies, 1)
+}
+
+// unitsPerDie is by PCI device id, for an MI300A, MI300X, MI308X or MI325X of which KFD says nothing.
+var unitsPerDie = map[uint16]int{0x74a0: 38, 0x74a1: 38, 0x74a2: 20, 0x74a5: 38}
 
 // Partition says which part of its card a device is. It is zero for a card that cannot be divided.
 type Partition struct {

@@ -43,7 +43,7 @@ func TestPartitionsHaveTheirOwnFilesMemoryAndProcesses(t *testing.T) {
 	require.Len(t, devices, 4)
 	require.Equal(t, hal.Device{
 		ID: "AMD-f000000000000000-p2", Vendor: hal.AMD, Model: "AMD Instinct MI300X", Index: 2, Healthy: true, Links: devices[2].Links,
-		Memory: hal.Known[hal.MiB](49148), ComputeUnits: hal.Known(76), SIMDs: hal.Known(304), NUMA: hal.Known(0),
+		Memory: hal.Known[hal.MiB](49148), ComputeUnits: hal.Known(76), SIMDs: hal.Known(304), NUMA: hal.Known(0), KFDNode: hal.Known(4),
 		Address: "0000:a0:00.0", Product: hal.Known[uint16](0x74a1), Architecture: "gfx942",
 		Partition: hal.Partition{Index: 2, Compute: "QPX", Memory: "NPS1"}, Files: []string{"/dev/dri/card3", "/dev/dri/renderD130"},
 		Driver: hal.Driver{Version: "6.10.5", SourceVersion: "ABC", Source: "sysfs"},
@@ -53,6 +53,19 @@ func TestPartitionsHaveTheirOwnFilesMemoryAndProcesses(t *testing.T) {
 
 	r.sysfs.Partition(0, "MI300X", 1)
 	require.Equal(t, []string{"AMD-f000000000000000"}, ids(s.devices()))
+}
+
+func TestMaskGroupsFollowTheDies(t *testing.T) {
+	r := sysfsRig(t, "amd", "MI300X", 1)
+	s := r.open()
+	for partitions, dies := range map[int]int{1: 8, 2: 4, 4: 2, 8: 1} {
+		r.sysfs.Partition(0, "MI300X", partitions)
+		require.Equal(t, dies, s.devices()[0].MaskGroup(), "%d partitions", partitions)
+	}
+
+	unknown := newRig(t, "amd", "MI300X")
+	unknown.sysfs.Write(hwtest.Nodes, "1/properties", node(0x100)+"\nnum_xcc 6", "2/properties", node(0x200))
+	require.Equal(t, []int{6, 1}, each(unknown.open().devices(), hal.Device.MaskGroup))
 }
 
 func node(location int) string {

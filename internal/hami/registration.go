@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
@@ -19,6 +21,8 @@ const (
 	ModeMIG = "mig"
 	// ModeWhole marks a card on a node that could not enforce a share of it.
 	ModeWhole = "whole"
+	// ModeUnenforced marks a DCU whose agent serves even the shares that no vDCU can limit.
+	ModeUnenforced = "unenforced"
 
 	defaultMode = "hami-core"
 )
@@ -34,6 +38,34 @@ type Card struct {
 	NUMA      int32  `json:"numa,omitempty"`
 	Mode      string `json:"mode,omitempty"`
 	Healthy   bool   `json:"health,omitempty"`
+
+	// These are Inlay's own, and mean what they do in abi.Card. HAMi skips them.
+	MinCores   int32 `json:"mincores,omitempty"`
+	ShareAlone bool  `json:"sharealone,omitempty"`
+}
+
+// asVDCU returns a DCU with the limits of its shares: a container has one vDCU, whose mask must not be empty.
+func (c Card) asVDCU() Card {
+	c.MinCores, c.ShareAlone = 1, true
+	return c
+}
+
+// CardsOn reads a node's registration, and adds the limits that hold wherever Inlay's agent serves the cards. The
+// DCU format has no room for them.
+func (v *Vendor) CardsOn(node *corev1.Node) ([]Card, error) {
+	cards, err := DecodeCards(node.Annotations[v.RegisterKey])
+	if HandOverOf(node) != HandOverAgent {
+		return cards, err
+	}
+	for i, card := range cards {
+		switch {
+		case v.Word == string(hal.DCU) && card.Mode != ModeUnenforced:
+			cards[i] = card.asVDCU()
+		case v.ComputeUnits:
+			cards[i].MinCores = max(card.MinCores, 1)
+		}
+	}
+	return cards, err
 }
 
 // Describe returns a registered card as plugins see it when it is idle.
@@ -41,6 +73,7 @@ func (v *Vendor) Describe(c Card) *abi.Card {
 	card := &abi.Card{
 		Id: c.ID, Vendor: v.Word, Model: c.Type, Mode: c.Mode, Numa: c.NUMA,
 		Slots: c.Slots, MemoryMib: int64(c.MemoryMiB), Cores: c.Cores, FullCores: 100, WholeOnly: c.Mode == ModeWhole,
+		MinCores: c.MinCores, ShareAlone: c.ShareAlone,
 	}
 	if v.ComputeUnits {
 		card.FullCores = c.Cores
@@ -71,7 +104,7 @@ func DecodeCards(value string) ([]Card, error) {
 			return nil, fmt.Errorf("card id %.80q is empty or has a comma, colon or semicolon", card.ID)
 		case seen[card.ID]:
 			return nil, fmt.Errorf("card %.80q is listed twice", card.ID)
-		case min(card.Index, card.Slots, card.MemoryMiB, card.Cores) < 0:
+		case min(card.Index, card.Slots, card.MemoryMiB, card.Cores, card.MinCores) < 0:
 			return nil, fmt.Errorf("card %.80q has a negative index or amount", card.ID)
 		}
 		seen[card.ID] = true
@@ -173,6 +206,12 @@ func (v *Vendor) Card(device hal.Device, slots int32) Card {
 	}
 	if v.ComputeUnits {
 		card.Cores = int32(device.ComputeUnits.Value)
+		if group := device.MaskGroup(); group > 1 {
+			card.MinCores = int32(group)
+		}
+	}
+	if device.Vendor == hal.DCU {
+		card = card.asVDCU()
 	}
 	// HAMi's scheduler recognises a card by the vendor's word in its type.
 	if !strings.Contains(strings.ToUpper(card.Type), strings.ToUpper(v.Word)) {

@@ -10,6 +10,10 @@ func (x *Request) Objection(card *Card) string {
 		return "is unhealthy, cordoned or in MIG mode"
 	case card.WholeOnly && !x.Whole():
 		return "cannot be shared"
+	case x.SharesSeveral(card):
+		return "cannot be shared by a container with several cards"
+	case x.TooSmallFor(card):
+		return "has no share with so few cores"
 	case card.UsedSlots >= card.Slots:
 		return "has no free slot"
 	case card.UsedMemoryMib+x.MemoryOn(card) > card.MemoryMib:
@@ -22,6 +26,20 @@ func (x *Request) Objection(card *Card) string {
 		return "the pod's annotations rule out"
 	}
 	return ""
+}
+
+// SharesSeveral reports whether the request is for shares of several cards, although this one is share_alone.
+func (x *Request) SharesSeveral(card *Card) bool {
+	return card.ShareAlone && x.Count > 1 && x.isShareOf(card)
+}
+
+// TooSmallFor reports whether the request is for a share with less than the card's min_cores.
+func (x *Request) TooSmallFor(card *Card) bool {
+	return card.MinCores > 0 && x.CoresOn(card) < card.MinCores && x.isShareOf(card)
+}
+
+func (x *Request) isShareOf(card *Card) bool {
+	return x.MemoryOn(card) < card.MemoryMib || x.CorePercent%100 != 0
 }
 
 // With returns a copy of the card that also holds the request.

@@ -830,6 +830,10 @@ type Card struct {
 	WholeOnly bool `protobuf:"varint,14,opt,name=whole_only,json=wholeOnly,proto3" json:"wholeOnly,omitempty"`
 	// The Link to each card of the node, by position. Empty if the node reports none; NUMA ids then tell.
 	Links []byte `protobuf:"bytes,15,opt,name=links,proto3" json:"links,omitempty"`
+	// The fewest cores of which the node can make a share. A request for all the memory and no cores is no share.
+	MinCores int32 `protobuf:"varint,16,opt,name=min_cores,json=minCores,proto3" json:"minCores,omitempty"`
+	// A container that has a share of this card can have no other card of its vendor, as with Hygon's vDCU.
+	ShareAlone bool `protobuf:"varint,17,opt,name=share_alone,json=shareAlone,proto3" json:"shareAlone,omitempty"`
 }
 
 func (x *Card) Reset() {
@@ -941,6 +945,20 @@ func (x *Card) GetLinks() []byte {
 		return x.Links
 	}
 	return nil
+}
+
+func (x *Card) GetMinCores() int32 {
+	if x != nil {
+		return x.MinCores
+	}
+	return 0
+}
+
+func (x *Card) GetShareAlone() bool {
+	if x != nil {
+		return x.ShareAlone
+	}
+	return false
 }
 
 // Query asks about one pod on the nodes in some slots.
@@ -2781,6 +2799,8 @@ func (m *Card) CloneVT() *Card {
 	r.UsedCores = m.UsedCores
 	r.Mode = m.Mode
 	r.WholeOnly = m.WholeOnly
+	r.MinCores = m.MinCores
+	r.ShareAlone = m.ShareAlone
 	r.Links = protobuf_go_lite.CloneBytes(m.Links)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
@@ -3943,6 +3963,20 @@ func (m *Card) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.ShareAlone {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.ShareAlone)
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x88
+	}
+	if m.MinCores != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.MinCores))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x80
 	}
 	if len(m.Links) > 0 {
 		i = protobuf_go_lite.EncodeBytes(dAtA, i, m.Links)
@@ -6304,6 +6338,8 @@ func (m *Card) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Mode)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.WholeOnly)
 	n += protobuf_go_lite.SizeBytesNonEmpty(1, m.Links)
+	n += protobuf_go_lite.SizeVarintNonZero(2, m.MinCores)
+	n += protobuf_go_lite.SizeBoolNonZero(2, m.ShareAlone)
 	n += len(m.unknownFields)
 	return n
 }
@@ -7898,6 +7934,25 @@ func (m *Card) UnmarshalVT(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MinCores", wireType)
+			}
+			m.MinCores = 0
+			m.MinCores, iNdEx, err = protobuf_go_lite.DecodeVarintInt32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 17:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ShareAlone", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.ShareAlone = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -12063,6 +12118,25 @@ func (m *Card) UnmarshalVTUnsafe(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MinCores", wireType)
+			}
+			m.MinCores = 0
+			m.MinCores, iNdEx, err = protobuf_go_lite.DecodeVarintInt32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 17:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ShareAlone", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.ShareAlone = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])

@@ -15,6 +15,8 @@ const (
 	accepted refusal = iota
 	otherVendor
 	notShareable
+	sharesSeveral
+	shareTooSmall
 	typeMismatch
 	idMismatch
 	noSlot
@@ -31,6 +33,8 @@ const (
 // HAMi's names, which users' alerts and habits rely on.
 var refusalNames = [refusals]string{
 	notShareable:      "CardNotShareable",
+	sharesSeveral:     "CardShareNeedsSingleCard",
+	shareTooSmall:     "CardShareTooFewCores",
 	typeMismatch:      "CardTypeMismatch",
 	idMismatch:        "CardUuidMismatch",
 	noSlot:            "CardTimeSlicingExhausted",
@@ -61,6 +65,10 @@ func demandOn(r *sdk.Request, c *sdk.Card) *demand {
 		d.refusal = typeMismatch
 	case c.WholeOnly && !r.Whole():
 		d.refusal = notShareable
+	case r.SharesSeveral(c):
+		d.refusal = sharesSeveral
+	case r.TooSmallFor(c):
+		d.refusal = shareTooSmall
 	}
 	d.milli = max(1, fraction(d.memory, c.MemoryMib), fraction(int64(d.cores), int64(c.Cores)))
 	return d

@@ -18,10 +18,10 @@ type kind struct {
 }
 
 type kindKey struct {
-	vendor, model, mode string
-	memory              int64
-	cores, fullCores    int32
-	wholeOnly           bool
+	vendor, model, mode        string
+	memory                     int64
+	cores, fullCores, minCores int32
+	wholeOnly, shareAlone      bool
 }
 
 // A card is a card's free amounts, which change as containers are placed on it.
@@ -137,11 +137,11 @@ func (n *nodeInfo) linksOf(i int) []uint8 {
 func (k *kind) covers(c *sdk.Card) bool {
 	e := k.example
 	return e.MemoryMib == c.MemoryMib && e.Cores == c.Cores && e.FullCores == c.FullCores && e.WholeOnly == c.WholeOnly &&
-		e.Model == c.Model && e.Vendor == c.Vendor && e.Mode == c.Mode
+		e.MinCores == c.MinCores && e.ShareAlone == c.ShareAlone && e.Model == c.Model && e.Vendor == c.Vendor && e.Mode == c.Mode
 }
 
 func (p *plugin) kindOf(c *sdk.Card) *kind {
-	key := kindKey{c.Vendor, c.Model, c.Mode, c.MemoryMib, c.Cores, c.FullCores, c.WholeOnly}
+	key := kindKey{c.Vendor, c.Model, c.Mode, c.MemoryMib, c.Cores, c.FullCores, c.MinCores, c.WholeOnly, c.ShareAlone}
 	k := p.kinds[key]
 	if k == nil {
 		k = &kind{id: len(p.kinds), example: c}

@@ -72,6 +72,24 @@ func TestFGDKeepsTheShapesThatCover95Percent(t *testing.T) {
 	require.Equal(t, []*sdk.Shape{shape(92, 3, 0), shape(4, 2, 0)}, kept)
 }
 
+func TestAShareThatTheNodeWouldRefuseGoesElsewhere(t *testing.T) {
+	for _, policy := range []string{"pack", "fgd", "binpack"} {
+		p, limited, mixed := configured(t, fmt.Sprintf(`{"policy":%q}`, policy)), nodeWith(1000, 1000), nodeWith(1000, 500, 1000)
+		for _, card := range append(limited.Cards[:2:2], mixed.Cards[1]) {
+			card.MinCores, card.ShareAlone = 8, true
+		}
+		asking := func(count, cores int32) *sdk.Pod {
+			return podWith(&sdk.Request{Vendor: "NVIDIA", Count: count, MemoryMib: 500, CorePercent: cores})
+		}
+		require.Equal(t, sdk.Refuse("2/2 CardShareTooFewCores"), p.Score(asking(1, 7), limited))
+		require.Equal(t, sdk.Refuse("2/2 CardShareNeedsSingleCard"), p.Score(asking(2, 8), limited))
+		require.Len(t, p.Assign(asking(1, 8), limited), 1)
+		require.Len(t, p.Assign(podWith(whole(2)), limited), 2)
+		require.ElementsMatch(t, []int{0, 2}, p.Assign(asking(2, 8), mixed))
+		require.NotContains(t, p.Assign(asking(1, 7), mixed), 1)
+	}
+}
+
 func TestBestFit(t *testing.T) {
 	p, node := configured(t, `{"policy":"bestfit"}`), nodeWith(1000, 600, 400, 100)
 	pod := podWith(share(300))

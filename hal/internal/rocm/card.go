@@ -128,7 +128,7 @@ func (c *card) divide(m machine, t *topology) []member {
 		device := hal.Device{
 			ID: c.id, Vendor: m.Vendor, Model: m.model(whole), Address: c.address, Product: whole.Product, NUMA: whole.NUMA,
 			Memory: library.Memory.Or(own.Memory).Or(kfd.Memory), ComputeUnits: kfd.ComputeUnits.Or(library.ComputeUnits),
-			Architecture: whole.Architecture, SIMDs: kfd.SIMDs,
+			Architecture: whole.Architecture, SIMDs: kfd.SIMDs, Dies: kfd.dies, KFDNode: units.If(len(c.nodes) > 0, kfd.number),
 			Partition: hal.Partition{Index: at.partition, Compute: modes.Compute, Memory: modes.Memory},
 		}
 		partial := count > 1 || at.partition > 0 || slices.Contains([]string{"DPX", "TPX", "QPX", "CPX"}, modes.Compute)

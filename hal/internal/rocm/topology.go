@@ -34,6 +34,7 @@ type node struct {
 	Facts
 	place
 	number      int
+	dies        hal.Reading[int]
 	gpuID, hive uint64
 	// xgmi has the numbers of the nodes that it has a link to.
 	xgmi []int
@@ -93,6 +94,7 @@ func (m machine) readNodes() []node {
 			continue
 		}
 		n := node{Facts: nodeFacts(dir, p), place: at, number: number, gpuID: dir.Decimal("gpu_id").Value, hive: p["hive_id"].Value}
+		n.dies = units.As[int](units.Unless(p["num_xcc"], 0))
 		for _, name := range dir.In("io_links").List("") {
 			link := dir.In("io_links").In(name).Table("properties")
 			switch to := units.As[int](link["node_to"]); {

@@ -1,6 +1,7 @@
 package equip
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,9 +10,11 @@ import (
 )
 
 // limitAMD leaves ROCR_VISIBLE_DEVICES unset: the container can open only its own cards, and ROCm numbers those
-// from 0 in the host's order.
+// from 0 in KFD's order.
 func limitAMD(equipment *Equipment, order Order) error {
-	inOrder := slices.SortedFunc(slices.Values(order.Cards), func(a, b *inventory.Card) int { return a.Index - b.Index })
+	inOrder := slices.SortedFunc(slices.Values(order.Cards), func(a, b *inventory.Card) int {
+		return cmp.Or(a.KFDNode.Value-b.KFDNode.Value, a.Index-b.Index)
+	})
 	var masks []string
 	var limitMiB int64
 	for position, card := range inOrder {
@@ -22,7 +25,8 @@ func limitAMD(equipment *Equipment, order Order) error {
 		if part.Cores >= card.Entry.Cores {
 			continue
 		}
-		group := unitGroup(card)
+		// Only another scheduler assigns less than a group.
+		group := card.MaskGroup()
 		var err error
 		part.Units, err = order.Held.PickUnits(order.Grant, part.CardID, max(int(part.Cores)/group, 1)*group, int(card.Entry.Cores), group, nil)
 		if err != nil {
@@ -37,12 +41,4 @@ func limitAMD(equipment *Equipment, order Order) error {
 		equipment.Envs["HIP_DEVICE_MEMORY_LIMIT"] = fmt.Sprintf("%dm", limitMiB)
 	}
 	return nil
-}
-
-// unitGroup is 2 for RDNA, gfx1000 and up, whose compute units work in adjacent pairs.
-func unitGroup(card *inventory.Card) int {
-	if len(card.Architecture) >= len("gfx1000") {
-		return 2
-	}
-	return 1
 }

@@ -8,19 +8,67 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
+	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
-// A node has this many vDCU ids, and a card this many pipes.
-const vdcuIDs, pipes = 200, 20
+// A node has this many vDCU ids, and a card this many pipes and running vDCUs.
+const vdcuIDs, pipes, sharesPerCard = 200, 20, 4
 
 const fileName = "vdev%d.conf"
 
 func (h *Host) vdcuDir() string        { return filepath.Join(h.vgpuDir(), "dcu") }
 func (h *Host) hostCopy(id int) string { return filepath.Join(h.VDevDir, fmt.Sprintf(fileName, id)) }
+
+// fewestUnits is the least on which unitsFor can keep its promise.
+const fewestUnits = 51
+
+func takesVDCUs(card *inventory.Card) bool {
+	total := card.ComputeUnits
+	return total.Known && total.Value >= fewestUnits && total.Value <= maskBits && card.Address != ""
+}
+
+// unitsFor returns the size of a share's mask: its percentage rounded down, but at least one unit. Shares that add up
+// to 100 percent always fit, because a large one leaves a unit for each that can join it.
+func unitsFor(percent int32, total int) int {
+	others := min(sharesPerCard-1, 100-int(percent))
+	return max(1, min(int(percent)*total/100, total-others))
+}
+
+func (v *vdcu) isOn(card *inventory.Card) bool {
+	return v.address == card.Address || v.address == "" && v.card == card.Index
+}
+
+// LimitDCUs changes the entries of cards that are yet to be offered, so that the scheduler places no share which
+// limitDCU would refuse.
+func (h *Host) LimitDCUs(cards inventory.Inventory) {
+	// An error is reported when a share is served.
+	existing := sync.OnceValue(func() []vdcu { all, _ := h.vdcus(); return all })
+	for _, card := range cards {
+		switch {
+		case card.Vendor != hal.DCU:
+			continue
+		case h.Unenforced:
+			card.Entry.Mode = hami.ModeUnenforced
+		case !takesVDCUs(card):
+			card.Entry.Mode = hami.ModeWhole
+		}
+		taken := 0
+		for _, v := range existing() {
+			if v.folder == "" && v.isOn(card) {
+				taken += len(v.mask.units())
+			}
+		}
+		// Hygon's tools have given these units away. Each share may be rounded up by less than one more.
+		if total := card.ComputeUnits.Value; taken > 0 && takesVDCUs(card) {
+			card.Entry.Cores = int32(100 * max(0, total-taken-sharesPerCard) / total)
+		}
+	}
+}
 
 func (h *Host) limitDCU(equipment *Equipment, order Order) error {
 	switch {
@@ -30,8 +78,12 @@ func (h *Host) limitDCU(equipment *Equipment, order Order) error {
 		return h.unenforced("a container can have only one vDCU, so nothing would limit its shares of several cards")
 	}
 	card, part := order.Cards[0], &order.Grant.Parts[0]
-	if total := card.ComputeUnits; !total.Known || total.Value > maskBits || card.Address == "" {
-		return h.unenforced(fmt.Sprintf("a vDCU needs a PCI address and at most %d compute units, but card %s has %q and %s", maskBits, part.CardID, card.Address, total))
+	switch {
+	case !takesVDCUs(card):
+		return h.unenforced(fmt.Sprintf("a vDCU needs a PCI address and %d to %d compute units, but card %s has %q and %s",
+			fewestUnits, maskBits, part.CardID, card.Address, card.ComputeUnits))
+	case part.Cores == 0:
+		return h.unenforced("a vDCU needs some of the card's cores, and it asks for none")
 	}
 	existing, err := h.vdcus()
 	if err != nil {
@@ -42,7 +94,7 @@ func (h *Host) limitDCU(equipment *Equipment, order Order) error {
 	for _, other := range existing {
 		usedIDs = append(usedIDs, other.id)
 		owner := slices.IndexFunc(order.Known, func(g *grant.Grant) bool { return g.VDCU != "" && g.VDCU == other.folder })
-		named := other.address == card.Address || other.address == "" && other.card == card.Index
+		named := other.isOn(card)
 		if named || owner >= 0 && order.Known[owner].On(part.CardID).CardID != "" {
 			usedPipes = append(usedPipes, other.pipe)
 		}
@@ -55,7 +107,7 @@ func (h *Host) limitDCU(equipment *Equipment, order Order) error {
 		return fmt.Errorf("card %s has no vDCU id or pipe left; see the files in %s", part.CardID, h.VDevDir)
 	}
 	total := card.ComputeUnits.Value
-	if part.Units, err = order.Held.PickUnits(order.Grant, part.CardID, int(part.Cores)*total/100, total, 1, reserved); err != nil {
+	if part.Units, err = order.Held.PickUnits(order.Grant, part.CardID, unitsFor(part.Cores, total), total, 1, reserved); err != nil {
 		return err
 	}
 	v.mask = maskOf(part.Units)
@@ -131,7 +183,7 @@ func (h *Host) Adopt(grants grant.Grants, cards inventory.Inventory) error {
 			if part.MemoryMiB == v.memoryMiB {
 				score += 4
 			}
-			if card := cards.Find(part.CardID); card != nil && int(part.Cores)*card.ComputeUnits.Value/100 == len(v.mask.units()) {
+			if card := cards.Find(part.CardID); card != nil && unitsFor(part.Cores, card.ComputeUnits.Value) == len(v.mask.units()) {
 				score += 2
 			}
 			if card := cards.Find(part.CardID); card != nil && card.Index == v.card {

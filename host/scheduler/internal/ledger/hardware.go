@@ -37,7 +37,7 @@ type hardware struct {
 
 // hardwareInputs lists all that readHardware reads, so that a node is parsed again only when that changes.
 func hardwareInputs(vendors hami.Vendors, node *corev1.Node, selected bool) []string {
-	inputs := []string{strconv.FormatBool(selected), node.Annotations[hami.CordonKey], node.Annotations[hami.TopologyKey]}
+	inputs := []string{strconv.FormatBool(selected), node.Annotations[hami.CordonKey], node.Annotations[hami.TopologyKey], string(hami.HandOverOf(node))}
 	for _, v := range vendors {
 		inputs = append(inputs, node.Annotations[v.RegisterKey], node.Labels[v.ModelLabel], node.Labels[v.MemoryLabel],
 			strconv.FormatInt(v.Allocatable(node), 10))
@@ -60,7 +60,7 @@ func readHardware(vendors hami.Vendors, node *corev1.Node, selected bool) *hardw
 		case registration == "":
 			h.addWhole(vendor, node, min(count, hami.MaxCards))
 		default:
-			h.addRegistered(vendor, node, registration)
+			h.addRegistered(vendor, node)
 		}
 	}
 	if !selected {
@@ -90,8 +90,8 @@ func (h *hardware) addWhole(vendor *hami.Vendor, node *corev1.Node, count int64)
 	}
 }
 
-func (h *hardware) addRegistered(vendor *hami.Vendor, node *corev1.Node, registration string) {
-	registered, err := hami.DecodeCards(registration)
+func (h *hardware) addRegistered(vendor *hami.Vendor, node *corev1.Node) {
+	registered, err := vendor.CardsOn(node)
 	if err != nil {
 		h.problems = append(h.problems, fmt.Sprintf("annotation %s: %v; its cards take no new pods", vendor.RegisterKey, err))
 	}

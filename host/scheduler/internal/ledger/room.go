@@ -37,7 +37,7 @@ func RoomOf(cards []*abi.Card) Room {
 			percent = min(percent, 99)
 		}
 		f := free{c.MemoryMib - c.UsedMemoryMib, c.MemoryMib, int32(max(percent, -1))}
-		plain = plain && !c.WholeOnly && (room.frees == nil || c.Vendor == room.vendor)
+		plain = plain && !c.WholeOnly && !c.ShareAlone && c.MinCores == 0 && (room.frees == nil || c.Vendor == room.vendor)
 		room.vendor, room.frees = c.Vendor, append(room.frees, f)
 		room.most.memoryMiB, room.most.corePercent = max(room.most.memoryMiB, f.memoryMiB), max(room.most.corePercent, f.corePercent)
 	}

@@ -18,7 +18,7 @@ func TestRoomRulesOutOnlyWhatCannotFitAndNearlyAllOfThat(t *testing.T) {
 		for range random.IntN(5) {
 			full := []int32{0, 100, 104, 304}[random.IntN(4)]
 			cards = append(cards, &abi.Card{
-				Vendor: map[bool]string{true: "AMD", false: "DCU"}[seldom()], WholeOnly: seldom(), Model: "k100",
+				Vendor: map[bool]string{true: "AMD", false: "DCU"}[seldom()], WholeOnly: seldom(), ShareAlone: seldom(), MinCores: map[bool]int32{true: 8}[seldom()], Model: "k100",
 				Slots: 3, UsedSlots: random.Int32N(4), MemoryMib: 10, UsedMemoryMib: random.Int64N(12) * random.Int64N(2),
 				FullCores: full, Cores: full * random.Int32N(3), UsedCores: random.Int32N(full+1) * random.Int32N(2),
 			})

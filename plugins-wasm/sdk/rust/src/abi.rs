@@ -225,6 +225,10 @@ message! {
         14 => whole_only: bool,
         /// The Link to each card of the node, by position. Empty if the node reports none; NUMA ids then tell.
         15 => links: Vec<u8>,
+        /// The fewest cores of which the node can make a share. A request for all the memory and no cores is no share.
+        16 => min_cores: i32,
+        /// A container that has a share of this card can have no other card of its vendor, as with Hygon's vDCU.
+        17 => share_alone: bool,
     }
 }
 

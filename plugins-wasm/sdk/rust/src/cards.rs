@@ -22,9 +22,12 @@ impl Request {
     /// Whether a card can take the request. Naming one that cannot is a fault.
     pub fn fits(&self, card: &Card) -> bool {
         let exclusive = self.core_percent == 100 && card.cores == card.full_cores;
+        let share = self.memory_on(card) < card.memory_mib || self.core_percent % 100 != 0;
         card.vendor == self.vendor
             && card.unavailable.is_empty()
             && (!card.whole_only || self.whole())
+            && !(share && card.share_alone && self.count > 1)
+            && !(share && self.cores_on(card) < card.min_cores)
             && card.used_slots < card.slots
             && card.used_memory_mib + self.memory_on(card) <= card.memory_mib
             && card.used_cores + self.cores_on(card) <= card.cores

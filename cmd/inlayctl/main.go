@@ -8,6 +8,7 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/author"
 	"github.com/inlay-scheduler/inlay/internal/cli"
 	"github.com/inlay-scheduler/inlay/internal/dashboard"
+	"github.com/inlay-scheduler/inlay/internal/doctor"
 	"github.com/inlay-scheduler/inlay/internal/explanation"
 	"github.com/inlay-scheduler/inlay/internal/quotatree"
 )
@@ -16,6 +17,6 @@ func main() {
 	root := &cobra.Command{Use: "inlayctl", Short: "Simulate and benchmark shared GPU clusters"}
 	root.AddCommand(bench.Commands()...)
 	root.AddCommand(author.Command())
-	root.AddCommand(quotatree.NewCommand(), explanation.NewCommand(), dashboard.NewCommand())
+	root.AddCommand(quotatree.NewCommand(), explanation.NewCommand(), dashboard.NewCommand(), doctor.NewCommand())
 	cli.Main(root)
 }

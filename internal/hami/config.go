@@ -25,6 +25,11 @@ func (vs Vendors) WithConfigFile(path string) (Vendors, error) {
 	if err != nil {
 		return nil, err
 	}
+	return vs.WithConfig(path, data)
+}
+
+// WithConfig is WithConfigFile for a file that has been read. The path is for errors.
+func (vs Vendors) WithConfig(path string, data []byte) (Vendors, error) {
 	root, err := input.ParseYAML(path, data)
 	if err != nil {
 		return nil, err

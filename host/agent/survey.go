@@ -119,6 +119,7 @@ func (s *survey) adopt(ctx context.Context, devices []hal.Device) error {
 		}
 	}
 	s.devices, s.node = devices, node
+	s.host.LimitDCUs(cards)
 	s.inventory.Store(&cards)
 	s.status.Store(status)
 	s.plugins.Offer(cards.Offers())

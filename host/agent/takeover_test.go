@@ -27,7 +27,7 @@ func TestHAMisRunningDCUPodsAreAdopted(t *testing.T) {
 	foreign := []string{hostCopy(2, 2, "0000000000000003"), r.write("vgpu/dcu/notes_of_mine/x", "")}
 
 	r.start()
-	require.Equal(t, "DCU-0,4,65520,100,DCU-K100,0,true,0,hami:DCU-1,4,65520,100,DCU-K100,0,true,1,hami:", r.node().Annotations[r.vendor.RegisterKey])
+	require.Equal(t, "DCU-0,4,65520,100,DCU-K100,0,true,0,hami:DCU-1,4,65520,95,DCU-K100,0,true,1,hami:", r.node().Annotations[r.vendor.RegisterKey])
 	require.Contains(t, r.kubelet.healthy("hygon.com/dcunum"), "DCU-1-fake-3")
 	gone := func(paths []string) func() bool {
 		return func() bool {

@@ -107,7 +107,7 @@ tasks:
         runq host/agent/internal/runq/runq.c -- -Wall -Werror
 
   manifests:
-    desc: Copy the CRDs into the chart and render deploy/inlay.yaml, which needs Helm
+    desc: Copy the CRDs and policies into the chart and render deploy/inlay.yaml, which needs Helm
     cmds:
       - go run ./deploy/internal/render
 
@@ -115,8 +115,8 @@ tasks:
     desc: Fail if go.mod, generated code, a manifest or a built-in module differs from what is committed
     deps: [generate, manifests]
     cmds:
-      - git status --short deploy/inlay.yaml deploy/chart/definitions
-      - test -z "$(git status --short deploy/inlay.yaml deploy/chart/definitions)"
+      - git status --short deploy/inlay.yaml deploy/chart/definitions deploy/chart/policies
+      - test -z "$(git status --short deploy/inlay.yaml deploy/chart/definitions deploy/chart/policies)"
       - go mod tidy -diff
       - git diff --exit-code --stat HEAD -- plugins-wasm/abi/inlay.pb.go plugins-wasm/sdk/rust/src/abi.rs internal/builtin/*.gz
 

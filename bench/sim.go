@@ -32,6 +32,9 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/qos"
 )
 
+// systemNamespaces is what the chart gives both daemons when it is installed as the guide says.
+const systemNamespaces = "--system-namespaces=inlay-system"
+
 type simulation struct {
 	profile, kubeconfig    string
 	dashboard              string
@@ -97,7 +100,7 @@ func (s *simulation) managerGates() (string, error) {
 }
 
 func (s *simulation) startScheduler(cluster *controlplane.Cluster, w *workload.Workload) (*process.Child, error) {
-	var args []string
+	args := []string{systemNamespaces}
 	if len(s.gates) > 0 {
 		args = append(args, "--feature-gates="+strings.Join(s.gates, ","))
 	}
@@ -183,13 +186,16 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	if err == nil {
 		_, err = start.Restore(ctx, cluster.Client, cluster.Dynamic, display.Step)
 	}
-	// The profile has been checked already, so its objects are spared the webhooks.
+	// The profile has been checked already, so its objects are spared the policies and the webhooks.
+	if err == nil {
+		err = cluster.InstallPolicies(ctx)
+	}
 	var manager *process.Child
 	if err == nil && !s.noManager {
 		display.Begin("starting the manager", 0)
 		// The scheduler that a user brings may be the default one.
 		overwrite := fmt.Sprint("--force-overwrite-default-scheduler=", !s.noScheduler)
-		if manager, err = contest.StartManager(cluster, "--feature-gates="+gates, "--scheduler-alias="+strings.Join(s.inlay.Aliases, ","), overwrite); err == nil {
+		if manager, err = contest.StartManager(cluster, systemNamespaces, "--feature-gates="+gates, "--scheduler-alias="+strings.Join(s.inlay.Aliases, ","), overwrite); err == nil {
 			defer manager.Stop()
 			manager.Watch(cancel)
 		}
@@ -223,6 +229,9 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 			return err
 		}
 		manager.Follow(log)
+	}
+	if err := cluster.AwaitPolicies(ctx); err != nil {
+		return err
 	}
 
 	if err := publish(cluster.Kubeconfig, s.kubeconfig); err != nil {

@@ -119,6 +119,25 @@ rules:
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas], verbs: [get, list, watch]}
+  # The webhook for resizes adds up a quota's pods.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+---
+# Each component asks the API server who is calling its metrics port.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: inlay-metrics-server
+rules:
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+# Bind this to a scraper that may not get /metrics yet.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: inlay-metrics-reader
+rules:
+  - {nonResourceURLs: [/metrics], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -140,13 +159,12 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [update, patch]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
-  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # HAMi's lock, handshake and pod label.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [patch]}
   # Quotas. Evictions take back loans, and revoke over-use where the configuration says so.
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # Groups of pods.
   - {apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io], resources: [podgroups], verbs: [list, watch]}
   # Plugins, and the questions of `inlayctl explain`.
@@ -176,6 +194,16 @@ roleRef:
   name: inlay-manager
 subjects:
   - {kind: ServiceAccount, name: inlay-manager, namespace: "inlay-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: inlay-metrics-server
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: inlay-metrics-server}
+subjects:
+  - {kind: ServiceAccount, name: inlay-scheduler, namespace: "inlay-system"}
+  - {kind: ServiceAccount, name: inlay-manager, namespace: "inlay-system"}
+  - {kind: ServiceAccount, name: inlay-agent, namespace: "inlay-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -380,11 +408,11 @@ spec:
           ports:
             - {name: metrics, containerPort: 9394}
           startupProbe:
-            httpGet: {port: metrics, path: /healthz}
+            httpGet: {scheme: HTTPS, port: metrics, path: /healthz}
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
-            httpGet: {port: metrics, path: /healthz}
+            httpGet: {scheme: HTTPS, port: metrics, path: /healthz}
             timeoutSeconds: 10
           volumeMounts:
             - {name: config, mountPath: /etc/inlay/config, readOnly: true}
@@ -471,6 +499,7 @@ spec:
             - manager
             - --leader-elect-resource-namespace=inlay-system
             - --scheduler-name=inlay
+            - --system-namespaces=inlay-system
             - --no-quota-profiles=true
             - --webhook-service=inlay-system/inlay-manager
             - --disable-webhooks=pods
@@ -566,10 +595,11 @@ spec:
             - --config=/etc/inlay/config/scheduler.yaml
             - --leader-elect-resource-namespace=inlay-system
             - --scheduler-name=inlay
+            - --system-namespaces=inlay-system
             - --leader-elect-resource-name=inlay
             - --leader-elect-retry-period=1s
             - "--node-label-selector=inlay.dev/enabled=true"
-            - --quota-reclaim=preview
+            - --quota-reclaim=on
             - --no-quota-status=true
             - --plugin-cache-dir=/var/cache/inlay
           ports:
@@ -651,10 +681,79 @@ spec:
       message: an agent may change only its own node and the pods on it
       reason: Forbidden
 ---
+# Copied by "make manifests" from internal/crds/policies/pods.yaml. Do not edit.
+# The scheduler and the nodes act on a pod's allocation, and quotas on its labels, so its owner may not write them.
+# Writers are known by their rights in the whole cluster and not by name, which lets HAMi's components go on working.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: inlay-pods
+spec:
+  matchConstraints:
+    resourceRules:
+      # A status update and a Binding can carry annotations too.
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, pods/status, pods/binding, bindings]}
+  matchConditions:
+    # Nearly every request ends here.
+    - name: touches-metadata
+      expression: >-
+        request.operation == 'UPDATE'
+        ? object.metadata.?annotations != oldObject.metadata.?annotations || object.metadata.?labels != oldObject.metadata.?labels
+        : has(object.metadata.annotations)
+        && object.metadata.annotations.exists(k, k.startsWith('hami.io/') || k in ["inlay.dev/group-next"])
+        && !(request.kind.kind == 'Binding' && authorizer.group('').resource('pods').subresource('binding').check('create').allowed())
+  variables:
+    - name: before
+      expression: "request.operation == 'UPDATE' ? oldObject.metadata.?annotations.orValue({}) : {}"
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+    - name: written
+      expression: >-
+        (variables.after.filter(k, !(k in variables.before) || variables.before[k] != variables.after[k])
+        + variables.before.filter(k, !(k in variables.after))).filter(k,
+        k.matches('^hami[.]io/(vgpu-node|vgpu-time|bind-phase|bind-time|.+-devices-allocated|.+-devices-to-allocate)$')
+        || k in ["inlay.dev/group-next"])
+    - name: byScheduler
+      expression: authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
+    - name: byDevicePlugin
+      expression: authorizer.group('').resource('nodes').check('patch').allowed()
+  validations:
+    # A controller may have a scheduler's rights, as that of DaemonSets does, but it only copies a user's template.
+    - expression: >-
+        size(variables.written) == 0 || (request.operation == 'CREATE'
+        ? !has(object.metadata.ownerReferences) && variables.byScheduler
+        : variables.written.all(k, k in ["hami.io/bind-phase"] || k.endsWith('-to-allocate')) && variables.byDevicePlugin || variables.byScheduler)
+      messageExpression: >-
+        'only a scheduler may write a pod\'s allocation, such as annotation ' + variables.written[0]
+        + (request.operation == 'CREATE' ? '; remove it' : '; leave it as it is')
+      reason: Forbidden
+    - expression: >-
+        request.operation != 'UPDATE' || !has(oldObject.spec.nodeName)
+        || object.metadata.?labels[?'quota.scheduling.koordinator.sh/name'].orValue('')
+        == oldObject.metadata.?labels[?'quota.scheduling.koordinator.sh/name'].orValue('')
+        || variables.byScheduler
+      message: label quota.scheduling.koordinator.sh/name cannot change once the pod has a node; create a new pod instead
+      reason: Forbidden
+    - expression: >-
+        request.operation != 'UPDATE'
+        || (object.metadata.?labels[?'quota.scheduling.koordinator.sh/preemptible'].orValue('') == 'false')
+        == (oldObject.metadata.?labels[?'quota.scheduling.koordinator.sh/preemptible'].orValue('') == 'false')
+        || variables.byScheduler
+      message: label quota.scheduling.koordinator.sh/preemptible cannot change; create a new pod instead
+      reason: Forbidden
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: inlay-agent
 spec:
   policyName: inlay-agent
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: inlay-pods
+spec:
+  policyName: inlay-pods
   validationActions: [Deny]

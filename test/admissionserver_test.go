@@ -182,13 +182,14 @@ func families(r *admissionRig) {
 	members := map[string][]string{
 		"quota":     {"pod-quota", "quota", "quota-defaults"},
 		"pods":      {"pod"},
+		"resize":    {"pod-resize"},
 		"qos":       {"avoidanceaction", "nodeqos", "podqos"},
 		"workloads": {"deployment", "deployment-defaults", "job", "job-defaults", "rayjob", "rayjob-defaults", "rayservice", "rayservice-defaults"},
 	}
 	for _, test := range []struct{ off, on []string }{
-		{[]string{"workloads"}, []string{"quota", "pods", "qos"}},
-		{[]string{"quota", "pods", "qos"}, []string{"workloads"}},
-		{[]string{"quota", "pods", "workloads", "qos"}, nil},
+		{[]string{"workloads"}, []string{"quota", "pods", "qos", "resize"}},
+		{[]string{"quota", "pods", "qos"}, []string{"workloads", "resize"}},
+		{[]string{"quota", "pods", "workloads", "qos", "resize"}, nil},
 	} {
 		var want []string
 		for _, family := range test.on {

@@ -118,7 +118,7 @@ func workloadWarnings(r *admissionRig, kind string) {
 		"no present node could hold this pod, even if idle: 3 with too few suitable cards": of(GPU(9, 0, -1)),
 		"2 with too few suitable cards, 1 with too little cpu":                             of(oneCard.CPU(65_000)),
 		"1 with other labels":                                       edited(of(oneCard), "WORKER/spec/nodeSelector", "{pool: none}"),
-		`there is no quota "later"`:                                 of(oneCard, managed, inQueue+"later"),
+		`names quota later, which does not exist`:                   of(oneCard, managed, inQueue+"later"),
 		"reaches the pods only with the label " + kaiwo + "managed": of(Want{}, inQuota+"vision"),
 		`names the scheduler "volcano"`:                             edited(of(oneCard, managed), "WORKER/spec/schedulerName", "volcano"),
 	} {

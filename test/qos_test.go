@@ -51,7 +51,8 @@ func (s *qosSim) webhooks(t *testing.T) {
 	rule := func(metric, action string) string {
 		return "nodeQualityProbe: {nodeLocalGet: {}}, rules: [{name: a, actionName: " + action + ", metricRule: {name: " + metric + ", value: 9000}}]"
 	}
-	require.ErrorContains(t, ApplyQoS(t, s.custom, ensurance.NodeKind, "n", rule("gpu_power", "taint")), "there is no such AvoidanceAction; create it first")
+	require.NoError(t, ApplyQoS(t, s.custom, ensurance.NodeKind, "n", rule("gpu_power", "taint")))
+	require.Contains(t, s.warnings.String(), "there is no such AvoidanceAction yet")
 	require.NoError(t, ApplyQoS(t, s.custom, ensurance.ActionKind, "taint", ""))
 	require.NoError(t, ApplyQoS(t, s.custom, ensurance.NodeKind, "n", rule("gpu_power", "taint")+", memLimit: {memPageCacheLimit: {pageCacheLimitRatio: 10}}"))
 	require.Contains(t, s.warnings.String(), "spec.memLimit is ignored by Inlay")

@@ -1,4 +1,4 @@
-# With these defaults Inlay touches only labelled nodes, and pods that name it. docs/migrating.md has the order in
+# With these defaults Inlay uses only labelled nodes, for pods that name it. docs/migrating.md has the order in
 # which to turn the rest on, and ../whole-cluster.yaml turns it on at once.
 
 image:
@@ -20,11 +20,19 @@ schedulerAliases: []
 # The text of HAMi's device configuration, for all three components: --set-file hamiConfig=device-config.yaml
 hamiConfig: ""
 
+# Namespaces that may use the system quota, and in which an outage of the manager refuses nothing. Kubernetes' own and
+# the release's always count.
+systemNamespaces: []
+
+# Let only schedulers write a pod's allocation, or move a running pod to another quota. This holds for every pod.
+protectAllocations: true
+
 quota:
   # Write the status of ElasticQuotas, and the quotas of profiles. Leave it off while Koordinator does.
   status: false
-  # Whether a quota under its min takes back what it has lent: "off", "preview" or "on".
-  reclaim: preview
+  # Whether a quota under its min takes back what it has lent: "off", "preview" or "on". Use preview while
+  # Koordinator's scheduler enforces the same quotas.
+  reclaim: "on"
   # Koordinator's gates, such as {MultiQuotaTree: true}.
   featureGates: {}
 
@@ -37,6 +45,8 @@ webhooks:
   workloads: false
   # Check NodeQOS, PodQOS and AvoidanceAction objects, as Crane's does.
   qos: false
+  # Hold a resize of one of Inlay's pods to its quota. With quota above, that of any pod.
+  resize: true
 
 qos:
   # Throttle, evict and taint by Crane's rules. Leave it off while Crane's agent runs.

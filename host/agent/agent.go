@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -117,7 +118,8 @@ func (a *agent) run(ctx context.Context) error {
 	group.Go(func() error { defer stopServing(); a.report(ctx); return nil })
 	group.Go(func() error { return a.backend.Await(ctx) })
 	group.Go(func() error { survey.repeat(ctx); return nil })
-	group.Go(func() error { a.serveMetrics(ctx); return nil })
+	a.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	group.Go(func() error { a.options.Metrics.Serve(ctx, a.client, a.registry); return nil })
 	group.Go(func() error { return a.protector.Run(ctx, a.cluster) })
 	return group.Wait()
 }

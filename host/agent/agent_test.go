@@ -148,13 +148,13 @@ func TestMetricsLeaveOutWhatIsUnknown(t *testing.T) {
 	r := newRig(t, "MI210")
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	r.options.MetricsAddress = listener.Addr().String()
+	r.options.Metrics.Address, r.options.Metrics.Insecure = listener.Addr().String(), true
 	require.NoError(t, listener.Close())
 	r.script("{cards: 0, utilization: 40, watts: 250}, {cards: 1, fault: lost}")
 	r.start().admit(Pod("p", AMD(1, 1024, 25)), "$0,MI210,1024,26:;")
 	var text []byte
 	r.eventually("metrics are served", func() bool {
-		response, err := http.Get("http://" + r.options.MetricsAddress + "/metrics")
+		response, err := http.Get("http://" + r.options.Metrics.Address + "/metrics")
 		if err != nil {
 			return false
 		}

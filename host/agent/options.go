@@ -22,6 +22,7 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/backends"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	"github.com/inlay-scheduler/inlay/internal/hostfs"
+	"github.com/inlay-scheduler/inlay/internal/metricsport"
 )
 
 const (
@@ -32,7 +33,7 @@ const (
 	single, mixed = "single", "mixed"
 )
 
-// Options configures an agent. A zero field means its flag's default, but for MetricsAddress.
+// Options configures an agent. A zero field means its flag's default, but for Metrics.
 type Options struct {
 	NodeName string
 	// Hardware chooses the backend.
@@ -60,8 +61,8 @@ type Options struct {
 	ResourceNaming string
 	// NoLabels leaves AMD's node labels alone.
 	NoLabels bool
-	// MetricsAddress, if set, serves /metrics and /healthz.
-	MetricsAddress string
+	// Metrics says where /metrics and /healthz are served.
+	Metrics metricsport.Options
 
 	// QoS reads Crane's objects through CustomResources, and is off without.
 	QoS             QoSOptions
@@ -88,7 +89,7 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.DeviceListStrategy, "device-list-strategy", string(devicelist.Auto), fmt.Sprint("how containers get NVIDIA's cards: one of ", devicelist.Strategies))
 	flags.StringVar(&o.ResourceNaming, "resource-naming-strategy", single, "single, or mixed to name AMD's resources after partition modes")
 	flags.BoolVar(&o.NoLabels, "no-labels", false, "leave AMD's node labels to AMD's labeller")
-	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", ":9394", "the `address` of /metrics and /healthz, unauthenticated; empty for none")
+	o.Metrics.AddFlags(flags, ":9394")
 }
 
 func (o *Options) complete() error {

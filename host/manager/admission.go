@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
@@ -25,6 +23,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/qoshook"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotahook"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/workloadhook"
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
 // The families of webhooks.
@@ -33,13 +32,16 @@ const (
 	podsFamily      = "pods"
 	workloadsFamily = "workloads"
 	qosFamily       = "qos"
+	resizeFamily    = "resize"
 )
+
+var families = []string{quotaFamily, podsFamily, workloadsFamily, qosFamily, resizeFamily}
 
 const defaultSchedulerName = "inlay"
 
 // Admission configures the webhooks. The zero value has them all, with HAMi's and Kaiwo's defaults.
 type Admission struct {
-	// Disabled lists the families that are neither served nor registered: quota, pods, workloads and qos.
+	// Disabled lists the families that are neither served nor registered: quota, pods, workloads, qos and resize.
 	Disabled []string
 
 	// SchedulerName is given to pods, and defaults to inlay. Those that name one of SchedulerAliases keep it.
@@ -52,27 +54,28 @@ type Admission struct {
 
 	// PodFailurePolicy is Ignore, the default, or Fail: what an outage does to pods that want cards.
 	PodFailurePolicy string
-	// SystemNamespaces are never refused anything by an outage. Kubernetes' own and the Service's always count.
+	// SystemNamespaces may use the system quota, and are never refused anything by an outage.
+	// Kubernetes' own and the Service's always count.
 	SystemNamespaces []string
 }
 
 // addFlags returns what completes the options once the flags are parsed.
 func (a *Admission) addFlags(flags *pflag.FlagSet) (complete func()) {
-	flags.StringSliceVar(&a.Disabled, "disable-webhooks", nil, "Families of webhooks to leave out: quota, pods, workloads, qos.")
+	flags.StringSliceVar(&a.Disabled, "disable-webhooks", nil, "Families of webhooks to leave out: "+strings.Join(families, ", ")+".")
 	flags.StringVar(&a.SchedulerName, "scheduler-name", defaultSchedulerName, "The schedulerName to give pods.")
 	flags.StringSliceVar(&a.SchedulerAliases, "scheduler-alias", nil, "Further schedulerNames that are Inlay's, the same as the scheduler's.")
 	overwrite := flags.Bool("force-overwrite-default-scheduler", true, "Take pods that want cards from default-scheduler.")
 	flags.BoolVar(&a.TakeOverQuotaPods, "take-over-quota-pods", false, "Also take from default-scheduler every pod of an ElasticQuota, with or without cards.")
 	flags.BoolVar(&a.EnforceGPUWorkloads, "enforce-gpu-workloads", false, "Manage every Job, Deployment, RayJob and RayService that reserves GPUs, not only those labelled so.")
 	flags.StringVar(&a.PodFailurePolicy, "pod-failure-policy", "Ignore", "What happens to a pod that wants cards while no manager answers: Ignore lets it in as it is, Fail refuses it.")
-	flags.StringSliceVar(&a.SystemNamespaces, "system-namespaces", nil, "Namespaces in which an outage refuses no pod or workload, besides Kubernetes' own and that of --webhook-service.")
+	flags.StringSliceVar(&a.SystemNamespaces, "system-namespaces", nil, "Namespaces that may use the system quota, and in which an outage refuses no pod or workload, besides Kubernetes' own and that of --webhook-service.")
 	return func() { a.KeepDefaultScheduler = !*overwrite }
 }
 
 func (a *Admission) check() error {
 	for _, family := range a.Disabled {
-		if !slices.Contains([]string{quotaFamily, podsFamily, workloadsFamily, qosFamily}, family) {
-			return fmt.Errorf("--disable-webhooks has %.40q; write any of %s, %s, %s and %s", family, quotaFamily, podsFamily, workloadsFamily, qosFamily)
+		if !slices.Contains(families, family) {
+			return fmt.Errorf("--disable-webhooks has %.40q; write any of %s", family, strings.Join(families, ", "))
 		}
 	}
 	for _, name := range append([]string{cmp.Or(a.SchedulerName, defaultSchedulerName)}, a.SchedulerAliases...) {
@@ -80,10 +83,8 @@ func (a *Admission) check() error {
 			return fmt.Errorf("--scheduler-name or --scheduler-alias has %.80q; write a name like hami-scheduler", name)
 		}
 	}
-	for _, name := range a.SystemNamespaces {
-		if len(validation.IsDNS1123Label(name)) > 0 {
-			return fmt.Errorf("--system-namespaces has %.80q; write names like monitoring, with commas between them", name)
-		}
+	if err := elasticquota.CheckSystemNamespaces(a.SystemNamespaces); err != nil {
+		return err
 	}
 	switch {
 	case !slices.Contains([]string{"", "Ignore", "Fail"}, a.PodFailurePolicy):
@@ -98,16 +99,27 @@ func (a *Admission) check() error {
 
 func (a *Admission) has(family string) bool { return !slices.Contains(a.Disabled, family) }
 
+// systemNamespaces leaves out Kubernetes' own.
+func (o *Options) systemNamespaces() []string {
+	if own, _, found := strings.Cut(o.WebhookService, "/"); found {
+		return append([]string{own}, o.Admission.SystemNamespaces...)
+	}
+	return o.Admission.SystemNamespaces
+}
+
 // webhooks returns those of the families that are on. All read what the quotas' checker does.
-func webhooks(ctx context.Context, m manager.Manager, options Options, quotas *quotahook.Checker) (all []hooks.Hook, err error) {
+func webhooks(ctx context.Context, m manager.Manager, live kubernetes.Interface, options Options, quotas *quotahook.Checker) (all []hooks.Hook, err error) {
 	a := &options.Admission
 	rules := &podhook.Rules{
 		Vendors: quotas.Vendors, Scheduler: cmp.Or(a.SchedulerName, defaultSchedulerName), Aliases: a.SchedulerAliases,
 		KeepDefault: a.KeepDefaultScheduler || !a.has(podsFamily), QuotaPods: a.TakeOverQuotaPods,
-		System: append([]string{metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}, a.SystemNamespaces...),
+		System: slices.Concat(elasticquota.KubernetesNamespaces, options.systemNamespaces()),
 	}
-	if own, _, found := strings.Cut(options.WebhookService, "/"); found {
-		rules.System = append(rules.System, own)
+	if a.has(resizeFamily) {
+		// Another scheduler's pods are Koordinator's to check, until Inlay has its webhooks.
+		resize := quotas.ResizeHook(hooks.Any(fmt.Sprint(a.has(quotaFamily)), rules.Names("object")))
+		resize.Strict = rules.OutsideSystem()
+		all = append(all, resize)
 	}
 	if a.has(quotaFamily) {
 		for _, hook := range quotas.Hooks() {
@@ -129,10 +141,6 @@ func webhooks(ctx context.Context, m manager.Manager, options Options, quotas *q
 	}
 	if a.has(podsFamily) {
 		pods := &podhook.Checker{Rules: rules, Quotas: quotas.Store.Cached, FailClosed: a.PodFailurePolicy == "Fail"}
-		live, err := kubernetes.NewForConfig(m.GetConfig())
-		if err != nil {
-			return nil, err
-		}
 		if pods.ResourceQuotas, err = podhook.NewResourceQuotas(ctx, rules.Vendors, m.GetCache(), live, nodes); err != nil {
 			return nil, err
 		}

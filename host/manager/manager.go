@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -76,7 +77,7 @@ func run(ctx context.Context, fail context.CancelCauseFunc, connection *rest.Con
 	if err != nil {
 		return err
 	}
-	store, err := quotas.NewStore(ctx, m.GetCache(), m.GetAPIReader(), gates, server.Refresh)
+	store, err := quotas.NewStore(ctx, m.GetCache(), m.GetAPIReader(), gates, options.systemNamespaces(), server.Refresh)
 	if err != nil {
 		return err
 	}
@@ -84,6 +85,11 @@ func run(ctx context.Context, fail context.CancelCauseFunc, connection *rest.Con
 		return err
 	}
 	defer metrics.Registry.Unregister(store)
+	live, err := kubernetes.NewForConfig(connection)
+	if err != nil {
+		return err
+	}
+	go options.Metrics.Serve(ctx, live, metrics.Registry)
 
 	if !options.NoDeviceConfigs {
 		if err := deviceconfig.AddTo(m, options.DevicePlugins, vendors.Find(string(hal.AMD))); err != nil {
@@ -91,8 +97,10 @@ func run(ctx context.Context, fail context.CancelCauseFunc, connection *rest.Con
 		}
 	}
 
-	checker := &quotahook.Checker{Store: store, Live: m.GetAPIReader(), Writer: m.GetClient(), Gates: gates, Vendors: vendors}
-	all, err := webhooks(ctx, m, options, checker)
+	checker := &quotahook.Checker{
+		Store: store, Live: m.GetAPIReader(), Writer: m.GetClient(), Gates: gates, Vendors: vendors, SystemNamespaces: options.systemNamespaces(),
+	}
+	all, err := webhooks(ctx, m, live, options, checker)
 	if err != nil {
 		return err
 	}
@@ -130,7 +138,7 @@ func newManager(connection *rest.Config, options Options) (manager.Manager, erro
 		},
 		LeaderElection: options.LeaderElect, LeaderElectionID: name, LeaderElectionReleaseOnCancel: true,
 		LeaderElectionNamespace: cmp.Or(options.LeaseNamespace, defaultLeaseNamespace),
-		Metrics:                 metricsserver.Options{BindAddress: cmp.Or(options.MetricsAddress, "0")},
+		Metrics:                 metricsserver.Options{BindAddress: "0"}, // All three daemons serve theirs one way.
 		HealthProbeBindAddress:  options.ProbeAddress,
 		// Names are checked across the process, which would refuse a second Run after the first has ended.
 		Controller: config.Controller{SkipNameValidation: new(true)},

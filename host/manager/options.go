@@ -14,6 +14,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/deviceconfig"
 	"github.com/inlay-scheduler/inlay/internal/cli"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/metricsport"
 )
 
 // Options configures a manager. The zero value runs the controllers and serves nothing.
@@ -44,8 +45,9 @@ type Options struct {
 	LeaderElect    bool
 	LeaseNamespace string
 
-	// MetricsAddress serves /metrics, and ProbeAddress /healthz and /readyz.
-	MetricsAddress, ProbeAddress string
+	// Metrics says where /metrics is served. ProbeAddress serves /healthz and /readyz.
+	Metrics      metricsport.Options
+	ProbeAddress string
 }
 
 // NewCommand returns "manager". It runs until its context ends.
@@ -89,7 +91,7 @@ func NewCommand() *cobra.Command {
 	flags.StringVar(&options.WebhookService, "webhook-service", "", "Register the webhooks at port 443 of this Service, as NAMESPACE/NAME.")
 	flags.BoolVar(&options.LeaderElect, "leader-elect", true, "Run the controllers only while holding the lease "+name+".")
 	flags.StringVar(&options.LeaseNamespace, "leader-elect-resource-namespace", defaultLeaseNamespace, "The namespace of that lease.")
-	flags.StringVar(&options.MetricsAddress, "metrics-bind-address", ":8080", "Where to serve /metrics, unauthenticated; empty for nowhere.")
+	options.Metrics.AddFlags(flags, ":8080")
 	flags.StringVar(&options.ProbeAddress, "health-probe-bind-address", ":8081", "Where to serve /healthz and /readyz; empty for nowhere.")
 	flags.BoolVar(&deviceConfigs, "device-configs", true, "Run the drivers and device plugins that AMD's DeviceConfigs (amd.io) ask for.")
 	options.DevicePlugins.AddFlags(flags)

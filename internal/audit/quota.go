@@ -13,14 +13,19 @@ import (
 const (
 	quotaPrefix = "quota.scheduling.koordinator.sh/"
 	gpuMilli    = "inlay.dev/gpu-milli"
+
+	defaultQuota, systemQuota = "koordinator-default-quota", "koordinator-system-quota"
 )
 
 type quota struct {
 	name, parent string
 	max, used    amounts
+	// takes is nil for a quota that takes every namespace.
+	takes []string
 }
 
-// AddQuotas has the auditor check, for the pods that it observes later, that no ElasticQuota passes its max.
+// AddQuotas has the auditor check, for the pods that it observes later, that no ElasticQuota passes its max or
+// takes a pod that may not use it.
 func (a *Auditor) AddQuotas(objects []*unstructured.Unstructured) {
 	for _, object := range objects {
 		var read struct {
@@ -43,7 +48,10 @@ func (a *Auditor) AddQuotas(objects []*unstructured.Unstructured) {
 		a.quotas[q.name] = q
 
 		var namespaces []string
-		_ = json.Unmarshal([]byte(meta.Annotations[quotaPrefix+"namespaces"]), &namespaces) // Absent or malformed means none.
+		if list := meta.Annotations[quotaPrefix+"namespaces"]; list != "" && list != "null" {
+			_ = json.Unmarshal([]byte(list), &namespaces) // A malformed list has none.
+			q.takes = append([]string{meta.Namespace}, namespaces...)
+		}
 		for _, namespace := range namespaces {
 			if a.namespaces[namespace] == nil {
 				a.namespaces[namespace] = q
@@ -55,10 +63,26 @@ func (a *Auditor) AddQuotas(objects []*unstructured.Unstructured) {
 	}
 }
 
+// mayName reports whether a namespace's pods may name a quota. It knows only the usual system namespaces.
+func (a *Auditor) mayName(namespace, name string) bool {
+	switch q, own := a.quotas[name], a.namespaces[namespace]; {
+	case q != nil && slices.Contains(q.takes, namespace):
+		return true
+	case name == systemQuota:
+		return slices.Contains([]string{"kube-system", "kube-public", "kube-node-lease", "koordinator-system", "inlay-system"}, namespace)
+	case q != nil && q.takes != nil:
+		return false
+	case name == defaultQuota:
+		return own == nil || own.name == systemQuota
+	default:
+		return q != nil
+	}
+}
+
 // quotasOf returns a pod's quota and those above it.
 func (a *Auditor) quotasOf(pod *corev1.Pod) (path []*quota) {
 	q := a.namespaces[pod.Namespace]
-	if name := pod.Labels[quotaPrefix+"name"]; name != "" {
+	if name := pod.Labels[quotaPrefix+"name"]; name != "" && a.mayName(pod.Namespace, name) {
 		q = a.quotas[name]
 	}
 	for ; q != nil && !slices.Contains(path, q); q = a.quotas[q.parent] {
@@ -69,6 +93,9 @@ func (a *Auditor) quotasOf(pod *corev1.Pod) (path []*quota) {
 
 // charge counts of a pod only the resources that its own quota limits.
 func (a *Auditor) charge(pod *corev1.Pod, p *placement, takes amounts) {
+	if name := pod.Labels[quotaPrefix+"name"]; name != "" && len(a.quotas) > 0 && !a.mayName(pod.Namespace, name) {
+		a.report("pod %s of namespace %s is placed, though it may not use quota %s", pod.Name, pod.Namespace, name)
+	}
 	p.quotas, p.charged = a.quotasOf(pod), amounts{}
 	for _, q := range p.quotas {
 		for thing := range p.quotas[0].max {

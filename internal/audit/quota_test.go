@@ -64,3 +64,23 @@ func TestAnEndedPodLeavesItsQuota(t *testing.T) {
 	a.Observe(full("q"), false)
 	require.Empty(t, a.Violations)
 }
+
+func TestAPodOnAQuotaThatItMayNotUseIsFound(t *testing.T) {
+	for _, test := range []struct {
+		namespace, quota string
+		allowed          bool
+	}{
+		{"listed", "listing", true}, {"default", "listing", true}, {"other", "listing", false}, {"other", "x", true}, {"other", "unknown", false},
+		{"kube-system", elasticquota.System, true}, {"other", elasticquota.System, false},
+		{"other", elasticquota.Default, true}, {"listed", elasticquota.Default, false},
+	} {
+		a, pod := quotaAuditor(t), inQuota(test.quota, placed("p", testkit.Want{}.CPU(1), ""))
+		pod.Namespace = test.namespace
+		a.Observe(pod, false)
+		if test.allowed {
+			require.Empty(t, a.Violations, test)
+		} else {
+			require.Equal(t, []string{"pod p of namespace " + test.namespace + " is placed, though it may not use quota " + test.quota}, a.Violations)
+		}
+	}
+}

@@ -1,5 +1,5 @@
-// Package crds holds, as YAML files that kubectl can apply too, the CustomResourceDefinitions and whatever else a
-// cluster needs before Inlay runs in it.
+// Package crds holds, as YAML files that kubectl can apply too, the CustomResourceDefinitions and the admission
+// policies that a cluster needs before Inlay runs in it. The chart has copies.
 package crds
 
 import (
@@ -26,7 +26,7 @@ import (
 	"k8s.io/client-go/restmapper"
 )
 
-//go:embed *.yaml
+//go:embed *.yaml policies/*.yaml
 var files embed.FS
 
 const (
@@ -34,9 +34,11 @@ const (
 	servedWithin = 2 * time.Minute
 )
 
-// Objects returns every document of every file, in order.
-func Objects() ([]*unstructured.Unstructured, error) {
-	names, _ := fs.Glob(files, "*.yaml") // The pattern is well formed.
+// Objects returns every document of the definitions' files, in order.
+func Objects() ([]*unstructured.Unstructured, error) { return read("*.yaml") }
+
+func read(pattern string) ([]*unstructured.Unstructured, error) {
+	names, _ := fs.Glob(files, pattern) // The patterns are well formed.
 	var objects []*unstructured.Unstructured
 	for _, name := range names {
 		data, err := files.ReadFile(name)
@@ -54,8 +56,15 @@ func Objects() ([]*unstructured.Unstructured, error) {
 }
 
 // Install applies the CustomResourceDefinitions, waits until they are served, and applies the other objects in order.
-func Install(ctx context.Context, config *rest.Config) error {
-	objects, err := Objects()
+func Install(ctx context.Context, config *rest.Config) error { return install(ctx, config, "*.yaml") }
+
+// InstallPolicies applies the admission policies.
+func InstallPolicies(ctx context.Context, config *rest.Config) error {
+	return install(ctx, config, "policies/*.yaml")
+}
+
+func install(ctx context.Context, config *rest.Config, pattern string) error {
+	objects, err := read(pattern)
 	if err != nil {
 		return err
 	}

@@ -40,7 +40,9 @@ var Resources = map[string]schema.GroupVersionResource{
 type Findings struct {
 	// Warnings name what is valid but probably not what its author expects.
 	Warnings []string
-	problems []string
+	// IdleRules repeats the warnings about rules whose action is unknown.
+	IdleRules []string
+	problems  []string
 }
 
 // Err says why the object cannot be used.
@@ -66,21 +68,22 @@ func (f *Findings) warn(path *field.Path, format string, args ...any) {
 	}
 }
 
-// Check reads an object of any of the kinds, in a cluster that has these actions. A rule's unknown action is a
-// problem, since the rule would do nothing. A PodQOS may well allow one that is yet to come.
+// Check reads an object of any of the kinds, in a cluster that has these actions. An unknown action is only a warning,
+// since a folder of manifests may bring it later.
 func Check(kind string, text []byte, actions []string) *Findings {
 	missing := func(name string) string {
 		if nearest := input.Nearest(name, actions); nearest != "" {
 			return fmt.Sprintf("is %.70q, but there is no such %s; did you mean %q?", name, ActionKind, nearest)
 		}
-		return fmt.Sprintf("is %.70q, but there is no such %s; create it first", name, ActionKind)
+		return fmt.Sprintf("is %.70q, but there is no such %s yet; until there is, this has no effect", name, ActionKind)
 	}
 	switch kind {
 	case NodeKind:
 		policy, f := ReadNodeQOS(text)
 		for i, rule := range policy.Rules {
 			if rule.ActionName != "" && !slices.Contains(actions, rule.ActionName) {
-				f.fail(specPath.Child("rules").Index(i).Child("actionName"), "%s", missing(rule.ActionName))
+				f.warn(specPath.Child("rules").Index(i).Child("actionName"), "%s", missing(rule.ActionName))
+				f.IdleRules = append(f.IdleRules, f.Warnings[len(f.Warnings)-1])
 			}
 		}
 		return f

@@ -45,8 +45,6 @@ func TestRefusalsNameTheCause(t *testing.T) {
 			ruleOn("name: gpu_power, value: 1, selector: {matchExpressions: [{key: CardID, operator: NotIn, values: [a]}]}"): `did you mean "CardId"?`,
 			ruleOn("name: cpu_total_usage, value: 1, selector: {matchLabels: {a: b}}"):                                       "has no labels",
 
-			ruleWith("name: a, actionName: evcit"):                        `spec.rules[0].actionName is "evcit", but there is no such AvoidanceAction; did you mean "evict"?`,
-			ruleWith("name: a, actionName: other"):                        "create it first",
 			ruleWith("name: a"):                                           "write the name of an AvoidanceAction",
 			ruleWith("name: A_b, actionName: evict"):                      "lower-case letters",
 			ruleWith("name: a, actionName: evict, strategy: preview"):     `did you mean "Preview"?`,
@@ -92,6 +90,8 @@ func TestWarnings(t *testing.T) {
 		{NodeKind, ruleOn("name: cpu_total_usage, value: 6000m"), "spec.rules[0].metricRule.value is 6000m, which counts as 6 in the metric's own unit"},
 		{NodeKind, ruleOn("name: cpu_load_1_min, value: '1.5'"), "spec.rules[0].metricRule.value is 1.5, which counts as 2 in the metric's own unit"},
 		{NodeKind, strings.Replace(valid, "nodeLocalGet", "httpGet", 1), "spec.nodeQualityProbe.httpGet is ignored by Inlay; these rules run only on nodes where another NodeQOS has nodeLocalGet"},
+		{NodeKind, ruleWith("name: a, actionName: evcit"), `spec.rules[0].actionName is "evcit", but there is no such AvoidanceAction; did you mean "evict"?`},
+		{NodeKind, ruleWith("name: a, actionName: later"), `spec.rules[0].actionName is "later", but there is no such AvoidanceAction yet; until there is, this has no effect`},
 		{PodKind, "labelSelector: {}, allowedActions: [evict]", "spec has neither labelSelector nor scopeSelector, so it matches no pod"},
 		{PodKind, "labelSelector: {matchLabels: {a: b}}, resourceQOS: {cpuQOS: {cpuPriority: 7}}", "spec.resourceQOS is ignored by Inlay"},
 		{PodKind, "labelSelector: {matchLabels: {a: b}}, allowedActions: [Evict]", `spec.allowedActions[0] is "Evict", but there is no such AvoidanceAction; did you mean "evict"?`},

@@ -48,7 +48,7 @@ func describe(q *elasticquota.ElasticQuota) *node {
 	if waiting, err := strconv.ParseUint(q.Annotations[elasticquota.WaitingKey], 10, 31); err == nil {
 		n.Waiting = int(waiting)
 	}
-	for _, problem := range append(q.Malformed(), err) {
+	for _, problem := range append(q.Malformed(), q.CheckResources(), err) {
 		if problem != nil {
 			n.Warnings = append(n.Warnings, problem.Error())
 		}

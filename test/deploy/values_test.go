@@ -30,14 +30,17 @@ func TestAWrongValueIsRefusedByName(t *testing.T) {
 func TestEachRightComesWithItsSwitch(t *testing.T) {
 	plain, err := render(t)
 	require.NoError(t, err, plain)
-	require.Contains(t, plain, "--quota-reclaim=preview")
+	require.Contains(t, plain, "--quota-reclaim=on")
+	require.Contains(t, plain, "pods/eviction")
 	for _, test := range []struct{ value, gives string }{
-		{"quota.reclaim=on", "pods/eviction"},
-		{"quota.reclaim=true", "--quota-reclaim=on"},
+		{"quota.reclaim=false", "--quota-reclaim=off"},
+		{"systemNamespaces={monitoring}", "--system-namespaces=inlay-system,monitoring"},
+		{"hamiConfig=inlay: {vendors: {allocatedAnnotation: acme.example/held}}", `k in ["inlay.dev/group-next","acme.example/held"]`},
+		{"hamiConfig=inlay: {vendors: [{toAllocateAnnotation: acme.example/due}]}", `k in ["inlay.dev/group-next","acme.example/due"]`},
 		{"quota.status=true", "[elasticquotas], verbs: [create, patch]"},
 		{"scheduler.pluginPullSecrets={registry}", `resourceNames: ["registry"]`},
 		{"deviceConfig.enabled=true", "resources: [daemonsets]"},
-		{"qos.enabled=true", "pods/eviction"},
+		{"qos.enabled=true", "nodeqoss, podqoss], verbs"},
 		{"qos.undo=true", "nodes/status], verbs"},
 		{"monitoring.serviceMonitor=true", "kind: ServiceMonitor"},
 		{"monitoring.alerts=true", "{{ $labels.plugin }}"},
@@ -47,9 +50,13 @@ func TestEachRightComesWithItsSwitch(t *testing.T) {
 		require.NoError(t, err, output)
 		require.True(t, strings.Contains(output, test.gives) && !strings.Contains(plain, test.gives), test.value)
 	}
-	output, err := render(t, "--set=crds.skip={scheduling.sigs.k8s.io}")
-	require.NoError(t, err, output)
-	require.True(t, strings.Contains(plain, "name: elasticquotas.") && !strings.Contains(output, "name: elasticquotas."))
+	for value, takes := range map[string]string{
+		"crds.skip={scheduling.sigs.k8s.io}": "name: elasticquotas.", "quota.reclaim=preview": "pods/eviction", "protectAllocations=false": "name: inlay-pods",
+	} {
+		output, err := render(t, "--set="+value)
+		require.NoError(t, err, output)
+		require.True(t, strings.Contains(plain, takes) && !strings.Contains(output, takes), value)
+	}
 }
 
 func TestTheAPIServerTakesEveryBackendAndTheBinaryEveryFlag(t *testing.T) {

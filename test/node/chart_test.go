@@ -158,7 +158,7 @@ func TestTheChartInstallsUpgradesAndUninstalls(t *testing.T) {
 	r.apply()
 	first := r.deploy("named", "inlay", nil)
 	names, configurations := r.webhooks()
-	require.Empty(t, names)
+	require.Subset(t, []string{"pod-resize.inlay.dev", "lenient.pod-resize.inlay.dev"}, names)
 	require.Equal(t, 2, configurations)
 	r.requireHealthy()
 

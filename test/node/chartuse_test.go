@@ -111,15 +111,16 @@ func (r *release) requireMetrics() {
 	var all strings.Builder
 	for _, pod := range r.own() {
 		for _, port := range pod.Spec.Containers[0].Ports {
-			scheme := map[string]string{"metrics": "http", "secure": "https"}[port.Name]
-			if scheme == "" {
+			if port.Name != "metrics" && port.Name != "secure" {
 				continue
 			}
-			request, err := http.NewRequestWithContext(r.t.Context(), http.MethodGet, fmt.Sprintf("%s://%s:%d/metrics", scheme, pod.Status.PodIP, port.ContainerPort), nil)
+			request, err := http.NewRequestWithContext(r.t.Context(), http.MethodGet, fmt.Sprintf("https://%s:%d/metrics", pod.Status.PodIP, port.ContainerPort), nil)
 			require.NoError(r.t, err)
-			if port.Name == "secure" {
-				request.Header.Set("Authorization", "Bearer "+r.Config.BearerToken)
-			}
+			anonymous, err := client.Do(request)
+			require.NoError(r.t, err)
+			_ = anonymous.Body.Close()
+			require.Contains(r.t, []int{http.StatusUnauthorized, http.StatusForbidden}, anonymous.StatusCode, pod.Name)
+			request.Header.Set("Authorization", "Bearer "+r.Config.BearerToken)
 			response, err := client.Do(request)
 			require.NoError(r.t, err)
 			_, err = io.Copy(&all, response.Body)

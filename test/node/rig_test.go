@@ -115,7 +115,7 @@ func (n *rig) node(t testing.TB) *corev1.Node {
 // startAgent runs an agent with fake cards until the test ends. Its state is in /var/lib/inlay.
 func (n *rig) startAgent(t testing.TB, flags ...string) *daemon {
 	t.Helper()
-	agent := start(t, binary("inlay"), append([]string{"agent", "--backend", "fake", "--kubeconfig", n.Kubeconfig, "--node-name", nodeName}, flags...)...)
+	agent := start(t, binary("inlay"), append([]string{"agent", "--backend", "fake", "--kubeconfig", n.Kubeconfig, "--node-name", nodeName, "--metrics-insecure"}, flags...)...)
 	t.Cleanup(func() { agent.kill(); n.awaitNoCards(t) })
 	return agent
 }

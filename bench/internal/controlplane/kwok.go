@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -71,7 +72,10 @@ func loadStages(runPods bool) (map[internalversion.StageResourceRef][]*internalv
 	}
 	sources := []string{nodestages.DefaultNodeInit}
 	if runPods {
-		sources = append(sources, podstages.DefaultPodDelete, podstages.DefaultPodReady, podstages.DefaultPodComplete, string(finish))
+		// The API server lets a running pod be resized only if its containers report resources. With none listed, the
+		// spec counts at once.
+		ready := strings.Replace(podstages.DefaultPodReady, "restartCount: 0", "restartCount: 0\n        resources: {}", 1)
+		sources = append(sources, podstages.DefaultPodDelete, ready, podstages.DefaultPodComplete, string(finish))
 	}
 	stages := map[internalversion.StageResourceRef][]*internalversion.Stage{}
 	for _, source := range sources {

@@ -32,9 +32,31 @@ func readQoS(section input.Value) QoS {
 				v.Fail("for is %v; write 1m to 24h", q.For)
 			}
 		},
-		"objects": func(list input.Value) { list.OneOrMore(q.readObject) },
+		"objects": q.readObjects,
 	})
 	return q
+}
+
+// readObjects takes them in any order. Unlike a cluster, a profile cannot get a rule's action later.
+func (q *QoS) readObjects(list input.Value) {
+	list.OneOrMore(q.readObject)
+	var actions []string
+	for _, object := range q.Objects {
+		if object.GetKind() == ensurance.ActionKind {
+			actions = append(actions, object.GetName())
+		}
+	}
+	read := 0
+	list.OneOrMore(func(v input.Value) {
+		if v.Err() != nil {
+			return
+		}
+		object := q.Objects[read]
+		read++
+		if idle := ensurance.Check(object.GetKind(), v.JSON(), actions).IdleRules; len(idle) > 0 {
+			v.Fail("%s %s: %s", object.GetKind(), object.GetName(), idle[0])
+		}
+	})
 }
 
 func (q *QoS) readObject(v input.Value) {
@@ -47,14 +69,8 @@ func (q *QoS) readObject(v input.Value) {
 		v.Fail("an object needs a kind: %s, %s or %s", ensurance.ActionKind, ensurance.NodeKind, ensurance.PodKind)
 		return
 	}
-	var actions []string
-	for _, earlier := range q.Objects {
-		if earlier.GetKind() == ensurance.ActionKind {
-			actions = append(actions, earlier.GetName())
-		}
-	}
 	kind, name := object.GetKind(), object.GetName()
-	switch err := ensurance.Check(kind, text, actions).Err(); {
+	switch err := ensurance.Check(kind, text, nil).Err(); {
 	case len(validation.IsDNS1123Subdomain(name)) > 0:
 		v.Fail("this %s's metadata.name is %.70q; write lower-case letters, digits and dashes", kind, name)
 	case slices.ContainsFunc(q.Objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == kind && o.GetName() == name }):

@@ -54,3 +54,11 @@ func TestTheQoSProfileIsWhatItSays(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []int{1000, 6000, 4}, []int{len(w.Nodes), len(w.Pods), len(w.QoS.Objects)})
 }
+
+func TestARuleMayComeBeforeItsAction(t *testing.T) {
+	_, err := parseProfile("p", []byte(`qos:
+  objects:
+    - {kind: NodeQOS, metadata: {name: n}, spec: {nodeQualityProbe: {nodeLocalGet: {}}, rules: [{name: r, actionName: a, metricRule: {name: gpu_power, value: 1}}]}}
+    - {kind: AvoidanceAction, metadata: {name: a}}`))
+	require.NoError(t, err)
+}

@@ -70,6 +70,8 @@ func readResources(mapping input.Value) corev1.ResourceList {
 		switch {
 		case !plain && !strings.Contains(value.Key, "/") || len(validation.IsQualifiedName(value.Key)) > 0:
 			key.Fail("%.80q is not a resource; write one such as cpu, memory or %s", value.Key, elasticquota.GPUMilli)
+		case elasticquota.CheckResource(name) != nil:
+			key.Fail("%v", elasticquota.CheckResource(name))
 		case err != nil || quantity.Sign() < 0 || name != corev1.ResourceCPU && !isWeight && looksFractional.MatchString(value.Text()):
 			value.Fail("%s is %.40q; write an amount such as 8000 or 64Gi", name, value.Text())
 		case name == corev1.ResourceMemory && !isWeight && !quantity.IsZero() && quantity.CmpInt64(1<<20) < 0:

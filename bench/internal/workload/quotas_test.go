@@ -73,6 +73,7 @@ func TestBadQuotas(t *testing.T) {
 		"{" + a + ", min: {memory: 1Gi}}":                "a min or weight of memory but no max",
 		"[{" + a + "}, {" + a + ", count: 2}]":           "two quotas or groups of quotas are named a",
 		"{" + a + "}\npods: {quota: []}":                 "quota is an empty list",
+		"{name: web, max: {inlay.dev/gpu-mili: 1000}}":   `did you mean inlay.dev/gpu-milli?`,
 		"{name: web, max: {cpu: 1}}\npods: {quota: wbe}": `line 2: there is no quota "wbe"; did you mean "web"?`,
 		nested(33): "more than 32 levels deep",
 

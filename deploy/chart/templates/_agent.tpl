@@ -5,6 +5,7 @@
 {{- $self := list . "agent" }}
 {{- $agent := .Values.agent }}
 {{- $qos := or .Values.qos.enabled .Values.qos.undo }}
+{{- $scheme := has "--metrics-insecure" ($agent.args | default list) | ternary "HTTP" "HTTPS" }}
 {{- $real := ne $backend "fake" }}
 {{- $nvidia := has $backend (list "auto" "nvidia") }}
 {{- $dcu := has $backend (list "auto" "dcu") }}
@@ -64,11 +65,11 @@
       ports:
         - {name: metrics, containerPort: 9394}
       startupProbe:
-        httpGet: {port: metrics, path: /healthz}
+        httpGet: {scheme: {{ $scheme }}, port: metrics, path: /healthz}
         periodSeconds: 2
         failureThreshold: 150
       livenessProbe:
-        httpGet: {port: metrics, path: /healthz}
+        httpGet: {scheme: {{ $scheme }}, port: metrics, path: /healthz}
         timeoutSeconds: 10
       volumeMounts:
         - {name: config, mountPath: /etc/inlay/config, readOnly: true}

@@ -148,6 +148,7 @@ seccompProfile: {type: RuntimeDefault}
 {{- range .Values.schedulerAliases }}
 - --scheduler-alias={{ . }}
 {{- end }}
+- --system-namespaces={{ prepend (.Values.systemNamespaces | default list) .Release.Namespace | join "," }}
 {{- with .Values.quota.featureGates }}
 {{- $gates := list }}
 {{- range $gate, $on := . }}{{ $gates = append $gates (printf "%s=%t" $gate $on) }}{{ end }}

@@ -19,6 +19,10 @@ rules:
   - {apiGroups: [quota.koordinator.sh], resources: [elasticquotaprofiles], verbs: [list, watch, patch]}
   - {apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas], verbs: [create, patch]}
   {{- end }}
+  {{- if ne (toString $hooks.resize) "false" }}
+  # The webhook for resizes adds up a quota's pods.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- end }}
   {{- if $hooks.quota }}
   # The quotas' webhooks. With EnableQuotaAdmission they count a new pod in its quota.
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}

@@ -10,17 +10,21 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: inlay}
   endpoints:
-    # The gauges' own namespace and pod labels are the users'.
-    - port: metrics
-      honorLabels: true
-    - port: secure
+    {{- range list "metrics" "secure" }}
+    - port: {{ . }}
       scheme: https
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
-      # The scheduler makes a new certificate at each start.
+      # Each component makes a new certificate at each start.
       tlsConfig: {insecureSkipVerify: true}
+      {{- if eq . "metrics" }}
+      # The gauges' own namespace and pod labels are the users'.
+      honorLabels: true
+      {{- else }}
       # The other port serves these too.
       metricRelabelings:
         - {action: drop, sourceLabels: [__name__], regex: "inlay_.*|scheduler_.*elastic_quota_.*"}
+      {{- end }}
+    {{- end }}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

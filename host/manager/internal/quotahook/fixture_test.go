@@ -100,7 +100,7 @@ func call[T any](t *testing.T, c *cluster, path string, old, changed *T) admissi
 		request.Object.Raw = encode(t, changed)
 	}
 	checker := &Checker{Store: c, Live: c, Writer: c, Gates: c.gates, Vendors: hami.DefaultVendors()}
-	for _, hook := range checker.Hooks() {
+	for _, hook := range append(checker.Hooks(), checker.ResizeHook("true")) {
 		if strings.HasPrefix(hook.Path, path) {
 			return hook.Handler(t.Context(), request)
 		}

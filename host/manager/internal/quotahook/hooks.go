@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"sync"
@@ -34,9 +35,18 @@ type Checker struct {
 	Writer  client.Writer
 	Gates   elasticquota.Gates
 	Vendors hami.Vendors
+	// SystemNamespaces may use the system quota, as Kubernetes' own may.
+	SystemNamespaces []string
 
 	// admitting holds a mutex for each of a few groups of quotas, so that a burst of pods does not race for one annotation.
 	admitting [64]sync.Mutex
+}
+
+// lock takes a quota's mutex, and returns what gives it back.
+func (c *Checker) lock(name string) (unlock func()) {
+	turn := &c.admitting[crc32.ChecksumIEEE([]byte(name))%uint32(len(c.admitting))]
+	turn.Lock()
+	return turn.Unlock
 }
 
 // Hooks returns the webhooks, at Koordinator's paths.
@@ -72,6 +82,8 @@ func (c *Checker) Hooks() []hooks.Hook {
 type change[T any] struct {
 	old, new *T
 	dryRun   bool
+	// warn adds a warning to the answer.
+	warn func(string)
 }
 
 func decode[T any](raw []byte) (object *T, err error) {
@@ -83,7 +95,8 @@ func decode[T any](raw []byte) (object *T, err error) {
 
 func validating[T any](check func(context.Context, change[T]) error) admission.HandlerFunc {
 	return func(ctx context.Context, request admission.Request) admission.Response {
-		c := change[T]{dryRun: request.DryRun != nil && *request.DryRun}
+		var warnings []string
+		c := change[T]{dryRun: request.DryRun != nil && *request.DryRun, warn: func(text string) { warnings = append(warnings, text) }}
 		var err error
 		if c.new, err = decode[T](request.Object.Raw); err == nil {
 			c.old, err = decode[T](request.OldObject.Raw)
@@ -91,7 +104,8 @@ func validating[T any](check func(context.Context, change[T]) error) admission.H
 		if err != nil || c.old == nil && c.new == nil {
 			return hooks.Unreadable(err)
 		}
-		return hooks.Answer(check(ctx, c))
+		response := hooks.Answer(check(ctx, c))
+		return response.WithWarnings(warnings...)
 	}
 }
 
@@ -137,8 +151,8 @@ func (c *Checker) podMayBeIn(ctx context.Context, matters func(*quota) bool) (st
 	}
 	namespaces := map[string]bool{}
 	for _, q := range index.ByName {
-		for _, namespace := range append(q.Namespaces(), q.Namespace) {
-			if matters(q) && !elasticquota.IsBuiltIn(q.Name) && index.Find(namespace, "") == q.Name && len(validation.IsDNS1123Label(namespace)) == 0 {
+		if matters(q) && !elasticquota.IsBuiltIn(q.Name) {
+			for _, namespace := range boundNamespaces(index, q) {
 				namespaces[namespace] = true
 			}
 		}
@@ -148,4 +162,11 @@ func (c *Checker) podMayBeIn(ctx context.Context, matters func(*quota) bool) (st
 		bound = "request.namespace != 'kube-system'"
 	}
 	return fmt.Sprintf("object.metadata.?labels[?%q].orValue('') != '' || %s", elasticquota.NameLabel, bound), nil
+}
+
+// boundNamespaces returns those whose pods are in a quota without naming it.
+func boundNamespaces(index *elasticquota.Index, q *quota) []string {
+	return slices.DeleteFunc(append(q.Namespaces(), q.Namespace), func(namespace string) bool {
+		return index.Find(namespace, "") != q.Name || len(validation.IsDNS1123Label(namespace)) > 0
+	})
 }

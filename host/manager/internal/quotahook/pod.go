@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"slices"
 
@@ -51,18 +50,27 @@ func (c *Checker) checkPod(ctx context.Context, change change[corev1.Pod]) error
 	case old != nil && old.Labels[elasticquota.NameLabel] == pod.Labels[elasticquota.NameLabel]:
 		return nil
 	}
+	index, err := c.Store.Cached(ctx)
+	if err != nil {
+		return hooks.Failed(err)
+	}
+	stored, counted := quotas.Read(ctx, c.Live), c.Gates.Admission && (old == nil || c.Gates.AdmissionOnUpdate)
+	switch refusal := stored.CheckPod(index, pod); {
+	case stored.Err() != nil:
+		return hooks.Failed(stored.Err())
+	case refusal != nil && counted:
+		return refusal
+	case refusal != nil:
+		change.warn("Inlay will not place this pod yet: " + refusal.Error())
+		return nil
+	}
 	q, err := c.quotaOf(ctx, pod)
-	label := pod.Labels[elasticquota.NameLabel]
 	switch {
 	case err != nil:
 		return err
 	case q != nil && c.takesNoPods(q):
 		return fmt.Errorf("the pod would be in quota %s, which holds quotas rather than pods; name one of its children in label %s", q.Name, elasticquota.NameLabel)
-	case !c.Gates.Admission || old != nil && !c.Gates.AdmissionOnUpdate:
-		return nil
-	case q == nil && label != "" && !elasticquota.IsBuiltIn(label):
-		return fmt.Errorf("label %s names quota %s, which does not exist", elasticquota.NameLabel, label)
-	case q == nil || elasticquota.IsBuiltIn(q.Name):
+	case !counted || q == nil || elasticquota.IsBuiltIn(q.Name):
 		return nil
 	}
 	if old != nil {
@@ -75,9 +83,7 @@ func (c *Checker) checkPod(ctx context.Context, change change[corev1.Pod]) error
 
 // admit counts a pod in its quota's child-request at once, since the scheduler takes up to a second to.
 func (c *Checker) admit(ctx context.Context, key client.ObjectKey, request corev1.ResourceList, dryRun bool) error {
-	turn := &c.admitting[crc32.ChecksumIEEE([]byte(key.Name))%uint32(len(c.admitting))]
-	turn.Lock()
-	defer turn.Unlock()
+	defer c.lock(key.Name)()
 	for {
 		q := &quota{}
 		if err := c.Live.Get(ctx, key, q); err != nil {

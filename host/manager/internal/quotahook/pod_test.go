@@ -56,7 +56,7 @@ func TestTheAdmissionGateCountsEachPodAtOnce(t *testing.T) {
 
 	create("ask for 1 cpu in all", "b", Want{}.CPU(2000))
 	create("names quota gone, which does not exist", "gone", Want{})
-	create("", elasticquota.System, Want{}.CPU(2000))
+	create("", elasticquota.Default, Want{}.CPU(2000))
 	for onUpdate, refusal := range map[bool]string{false: "", true: "ask for 1 cpu in all"} {
 		stored.gates.AdmissionOnUpdate = onUpdate
 		requireVerdict(t, refusal, call(t, stored, validatePod, PodOfQuota("a", "p", Want{}.CPU(2000)), PodOfQuota("b", "p", Want{}.CPU(2000))))
@@ -91,4 +91,18 @@ func TestAPodOfAProfilesTreeIsKeptOnItsNodes(t *testing.T) {
 	pod.Spec.Affinity = affinity(requirements{east}, requirements{west})
 	require.Equal(t, affinity(requirements{east, pool, noSpot}, requirements{west, pool, noSpot}), mutated(t, stored, mutatePod, pod).Spec.Affinity)
 	require.Nil(t, mutated(t, stored, mutatePod, PodOfQuota("team", "p")).Spec.Affinity)
+}
+
+func TestAPodThatMayNotUseItsQuotaIsWarnedAndNotCounted(t *testing.T) {
+	stored, pod := &cluster{quotas: []*quota{eq("vision", "", "cpu=6", `namespaces: ["cv"]`)}}, running("nlp", "vision", "p", 1)
+	response := call(t, stored, validatePod, nil, pod)
+	requireVerdict(t, "", response)
+	require.Len(t, response.Warnings, 1)
+	require.Contains(t, response.Warnings[0], "quota vision does not take pods of namespace nlp")
+	stored.gates.Admission = true
+	requireVerdict(t, "does not take pods of namespace nlp", call(t, stored, validatePod, nil, pod))
+	require.Empty(t, stored.named("vision").Annotations[elasticquota.ChildRequestKey])
+
+	stored.stale, stored.quotas = stored.quotas, []*quota{eq("vision", "", "cpu=6", `namespaces: ["cv", "nlp"]`)}
+	requireVerdict(t, "", call(t, stored, validatePod, nil, pod))
 }

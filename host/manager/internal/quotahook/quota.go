@@ -27,6 +27,8 @@ var (
 	stringAnnotations   = []string{elasticquota.NamespacesKey, elasticquota.StrictKeysKey}
 )
 
+var unfinished = client.MatchingFieldsSelector{Selector: fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase!=Failed")}
+
 // defaultQuota leaves a missing parent or a malformed weight for checkQuota to refuse.
 func (c *Checker) defaultQuota(ctx context.Context, q *quota) error {
 	if q.Name == elasticquota.Root {
@@ -74,7 +76,7 @@ func (c *Checker) checkQuota(ctx context.Context, change change[quota]) error {
 	case r.old != nil && !r.reshaped():
 		err = r.edits()
 	default:
-		err = first(r.changeable, r.amounts, r.annotations, r.strictKeys, r.claims, r.place, r.relatives)
+		err = first(r.changeable, r.q.CheckResources, r.amounts, r.annotations, r.strictKeys, r.claims, r.place, r.relatives)
 	}
 	// A verdict on a part of the tree is worth nothing.
 	return cmp.Or(hooks.Failed(r.stored.Err()), err)
@@ -215,7 +217,6 @@ func (r *review) withoutPods(action string, namespaces ...string) error {
 			searches = append(searches, client.InNamespace(namespace))
 		}
 	}
-	unfinished := client.MatchingFieldsSelector{Selector: fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase!=Failed")}
 	for _, search := range searches {
 		var pods corev1.PodList
 		// A page may be empty and yet not be the last.

@@ -180,3 +180,9 @@ func TestDefaults(t *testing.T) {
 		require.Equal(t, []string{c.parent, c.tree, c.weight}, []string{q.Labels[elasticquota.ParentLabel], q.Tree(), q.Annotations[elasticquota.WeightKey]})
 	}
 }
+
+func TestAQuotaWithAMistypedLimitIsRefused(t *testing.T) {
+	const path = "/validate-scheduling"
+	requireVerdict(t, "did you mean inlay.dev/gpu-milli?", call(t, &cluster{}, path, nil, eq("q", "", "inlay.dev/gpu-mili=1k")))
+	requireVerdict(t, "which is not supported", call(t, &cluster{}, path, nil, eq("q", "", "inlay.dev/gpu-milli.H100=1k")))
+}

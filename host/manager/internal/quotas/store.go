@@ -20,6 +20,7 @@ import (
 type Store struct {
 	cached, live client.Reader
 	gates        elasticquota.Gates
+	system       []string
 
 	mu sync.Mutex
 	// index is nil when it must be built again.
@@ -27,8 +28,8 @@ type Store struct {
 }
 
 // NewStore calls changed after each change that could put a pod in another quota or tree.
-func NewStore(ctx context.Context, cached cache.Cache, live client.Reader, gates elasticquota.Gates, changed func()) (*Store, error) {
-	s := &Store{cached: cached, live: live, gates: gates}
+func NewStore(ctx context.Context, cached cache.Cache, live client.Reader, gates elasticquota.Gates, systemNamespaces []string, changed func()) (*Store, error) {
+	s := &Store{cached: cached, live: live, gates: gates, system: systemNamespaces}
 	informer, err := cached.GetInformer(ctx, &elasticquota.ElasticQuota{})
 	if err != nil {
 		return nil, err
@@ -62,6 +63,7 @@ func (s *Store) Cached(ctx context.Context) (*elasticquota.Index, error) {
 			return nil, err
 		}
 		s.index = elasticquota.NewIndex(all, s.gates)
+		s.index.SystemNamespaces = s.system
 	}
 	return s.index, nil
 }

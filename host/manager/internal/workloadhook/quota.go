@@ -17,17 +17,17 @@ type quota = elasticquota.ElasticQuota
 
 // pathOf returns a pod's quota and its ancestors, as they were a moment ago, or nothing if it has no stored one.
 func (r *review) pathOf(pod *corev1.Pod) ([]*quota, error) {
-	q, label := r.index.ByName[r.index.Of(pod)], pod.Labels[quotaLabel]
-	// One "kubectl apply" may bring both a quota and a workload.
-	if label != "" && r.index.ByName[label] == nil && !elasticquota.IsBuiltIn(label) {
-		stored := quotas.Read(r.ctx, r.Live)
-		if fresh := stored.One(label); stored.Err() != nil {
-			return nil, hooks.Failed(stored.Err())
-		} else if fresh != nil {
-			q = fresh
-		} else {
-			r.warn("there is no quota %q; until there is, the pods are in none but the default", label)
-		}
+	q, label, stored := r.index.ByName[r.index.Of(pod)], pod.Labels[quotaLabel], quotas.Read(r.ctx, r.Live)
+	refusal := stored.CheckPod(r.index, pod)
+	if refusal == nil && label != "" && label != r.index.Of(pod) {
+		q = stored.One(label) // The index is behind.
+	}
+	if stored.Err() != nil {
+		return nil, hooks.Failed(stored.Err())
+	}
+	if refusal != nil {
+		r.warn("the pods will wait: %v", refusal)
+		return nil, nil
 	}
 	if q == nil {
 		return nil, nil

@@ -6,17 +6,17 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go/settings"
 )
 
-// ReadFile returns a text file of at most limit bytes as UTF-8 with plain line ends. It understands byte-order
-// marks, and takes other text that is not UTF-8 for Windows-1252.
+// ReadFile returns a text file of at most limit bytes as UTF-8 with plain line ends. The file is UTF-8, or UTF-16
+// with a byte-order mark. Other bytes do no harm in a comment, so CheckText is for the values that are read.
 func ReadFile(path string, limit int64) ([]byte, error) {
 	file := os.Stdin // Its name cannot be opened if it is a socket, as under ssh or Node.js.
 	if path != file.Name() {
@@ -37,11 +37,7 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 	if int64(len(data)) > limit {
 		return nil, tooLarge
 	}
-	fallback := unicode.UTF8.NewDecoder()
-	if !utf8.Valid(data) {
-		fallback = charmap.Windows1252.NewDecoder()
-	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(fallback), data); err != nil {
+	if data, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if bytes.IndexByte(data, 0) >= 0 {
@@ -52,6 +48,14 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 	}
 	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
 	return bytes.ReplaceAll(data, []byte("\r"), []byte("\n")), nil
+}
+
+// CheckText refuses a value of which ReadFile could not decode every byte.
+func CheckText(value string) error {
+	if strings.ContainsRune(value, utf8.RuneError) {
+		return fmt.Errorf("%.60q is in another encoding than UTF-8; save the file as UTF-8", value)
+	}
+	return nil
 }
 
 // Errorf returns an error about one line of a file.

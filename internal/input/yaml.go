@@ -41,7 +41,8 @@ func ParseYAML(name string, data []byte) (Value, error) {
 		case errors.Is(err, io.EOF) && root == nil:
 			return Value{}, fmt.Errorf("%s is empty", name)
 		case errors.Is(err, io.EOF):
-			return Value{Key: "the file", node: root, file: &yamlFile{name: name}}, nil
+			top := Value{Key: "the file", node: root, file: &yamlFile{name: name}}
+			return top, top.checkText()
 		case err != nil:
 			return Value{}, syntaxError(name, data, err)
 		case document.Content[0].Tag == "!!null":

@@ -42,10 +42,14 @@ func (r *row) endsFile(column string) bool {
 
 // written returns a cell as it stands, even if it is a word for no value.
 func (r *row) written(column string) string {
-	if i, present := r.columns[column]; present && i < len(r.cells) {
-		return strings.TrimSpace(r.cells[i])
+	i, present := r.columns[column]
+	if !present || i >= len(r.cells) {
+		return ""
 	}
-	return ""
+	if err := input.CheckText(r.cells[i]); err != nil {
+		r.fail("%s: %w", column, err)
+	}
+	return strings.TrimSpace(r.cells[i])
 }
 
 // noValue has what R, pandas, databases, spreadsheets and people write in an empty cell.

@@ -34,6 +34,21 @@ func TestRsRoundNumbersAreExact(t *testing.T) {
 	require.ErrorContains(t, err, "may have rounded")
 }
 
+func TestAnotherEncodingMattersOnlyInWhatIsRead(t *testing.T) {
+	const gbk = "\xd1\xb5\xc1\xb7"
+	nodes := write(t, "nodes.csv", gbk+"\n"+nodesCSV)
+	_, err := LoadTrace(nodes, write(t, "pods.csv", podsCSV))
+	require.NoError(t, err)
+	_, err = LoadTrace(nodes, write(t, "pods.csv", podsCSV+gbk+",1,1,0,0,\n"))
+	require.ErrorContains(t, err, "pods.csv line 4: name: ")
+	require.ErrorContains(t, err, "save the file as UTF-8")
+	_, err = LoadProfile(write(t, "p.yaml", "seed: 1 # "+gbk))
+	require.NoError(t, err)
+	_, err = LoadProfile(write(t, "p.yaml", "pods:\n  models: "+gbk))
+	require.ErrorContains(t, err, "p.yaml line 2: ")
+	require.ErrorContains(t, err, "save the file as UTF-8")
+}
+
 func TestCommentedRowsDoNotCount(t *testing.T) {
 	header, rows, _ := strings.Cut(podsCSV, "\n")
 	for name, text := range map[string]string{

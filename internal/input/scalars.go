@@ -8,21 +8,30 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// unquoted visits the keys and values below v that have neither quotes nor a tag.
-func (v Value) unquoted(visit func(scalar Value, isKey bool)) {
+// scalars visits the keys and the single values below v.
+func (v Value) scalars(visit func(scalar Value, isKey bool)) {
 	for i, node := range v.node.Content {
 		inner := Value{node: node, file: v.file}
 		if node.Kind != yaml.ScalarNode {
-			inner.unquoted(visit)
-		} else if node.Style == 0 {
+			inner.scalars(visit)
+		} else {
 			visit(inner, v.node.Kind == yaml.MappingNode && i%2 == 0)
 		}
 	}
 }
 
+func (v Value) checkText() error {
+	v.scalars(func(scalar Value, _ bool) {
+		if err := CheckText(scalar.node.Value); err != nil {
+			scalar.Fail("%w", err)
+		}
+	})
+	return v.Err()
+}
+
 // CheckNumbers refuses a leading zero that would change a number once YAML is turned into JSON.
 func (v Value) CheckNumbers() error {
-	v.unquoted(func(scalar Value, _ bool) {
+	v.scalars(func(scalar Value, _ bool) {
 		digits := strings.ReplaceAll(scalar.node.Value, "_", "")
 		read, notWhole := strconv.ParseInt(digits, 0, 64)
 		meant, notDecimal := strconv.ParseInt(digits, 10, 64)
@@ -41,9 +50,9 @@ var (
 
 // CheckKeys refuses a key that Kubernetes' YAML reader would spell differently, as it makes "false" of no.
 func (v Value) CheckKeys() error {
-	v.unquoted(func(scalar Value, isKey bool) {
+	v.scalars(func(scalar Value, isKey bool) {
 		text, isNumber := scalar.node.Value, scalar.node.Tag == "!!int" || scalar.node.Tag == "!!float"
-		if isKey && (oldBool.MatchString(text) || isNumber && !plainNumber.MatchString(text)) {
+		if isKey && scalar.node.Style == 0 && (oldBool.MatchString(text) || isNumber && !plainNumber.MatchString(text)) {
 			scalar.Fail("YAML does not keep the key %.40s as it is written; put it in quotes", text)
 		}
 	})

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/inlay-scheduler/inlay/internal/pluginfile"
@@ -81,13 +82,13 @@ func resolve(path string) string {
 // writeWhole makes a file appear complete or not at all. A link to it stays a link.
 func writeWhole(path string, mode os.FileMode, write func(io.Writer) error) error {
 	target := resolve(path)
-	file, err := os.CreateTemp(filepath.Dir(target), ".inlay-")
+	file, err := renameio.NewPendingFile(target, renameio.WithTempDir(filepath.Dir(target)), renameio.WithStaticPermissions(mode))
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
 	}
-	defer os.Remove(file.Name())
-	if err := errors.Join(write(file), file.Chmod(mode), file.Close()); err != nil {
+	defer func() { _ = file.Cleanup() }() // It only removes what is left after an error.
+	if err := write(file); err != nil {
 		return err
 	}
-	return os.Rename(file.Name(), target)
+	return file.CloseAtomicallyReplace()
 }

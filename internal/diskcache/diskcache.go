@@ -2,11 +2,12 @@
 package diskcache
 
 import (
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/google/renameio/v2"
 )
 
 // Put makes a file appear whole or not at all, and then trims its folder to so many bytes.
@@ -14,17 +15,8 @@ func Put(dir, name string, data []byte, limit int64) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(dir, "partial-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Close()); err != nil {
-		return err
-	}
 	defer Trim(dir, "*", limit)
-	return os.Rename(file.Name(), filepath.Join(dir, name))
+	return renameio.WriteFile(filepath.Join(dir, name), data, 0o600, renameio.WithTempDir(dir))
 }
 
 // Trim removes the oldest of a folder's files that match a pattern, until the rest are within so many bytes. It

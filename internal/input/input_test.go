@@ -47,6 +47,7 @@ func TestDecodeNamesThePlaceAndTheCause(t *testing.T) {
 		`{"spec": {"overhead": {"cpu": "1e-999999999"}, "overhead": {"cpu": 1}}}`:                              "",
 		`{"spec": {"nodeSelecter": {}}}`:                              `unknown key "spec.nodeSelecter"; did you mean "nodeSelector"?`,
 		`{"spec": {"nodeName": "a", "NodeName": "b"}}`:                `spec.nodeName is given twice, as "NodeName" and "nodeName"; keep one`,
+		`{"name": "only in metadata"}`:                                `unknown key "name"`,
 		`{"kind": "Pod", "colour": 1}`:                                `unknown key "colour"`,
 		`{"spec": {"OVERHEAD": {"cpu": 1e999}}}`:                      `spec.overhead["cpu"]: 1e999 is not a usable amount; an exponent has at most two digits`,
 		`{"spec": {"volumes": [{"emptyDir": {"sizeLimit": "8GB"}}]}}`: `spec.volumes[0].emptyDir.sizeLimit: "8GB" is not a usable amount; write one such as 2, "500m" or "8Gi"`,

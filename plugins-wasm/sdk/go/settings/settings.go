@@ -7,9 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
-	"slices"
 	"strings"
 )
 
@@ -18,7 +16,7 @@ func Read[T any](text []byte, into *T) error {
 	if len(text) == 0 {
 		return nil
 	}
-	if err := checkKeys(text, reflect.TypeFor[T](), ""); err != nil {
+	if err := checkKeys[T](text); err != nil {
 		return err
 	}
 	err := json.Unmarshal(text, into)
@@ -31,58 +29,19 @@ func Read[T any](text []byte, into *T) error {
 	return nil
 }
 
-// checkKeys passes over a value of the wrong kind, which decoding reports.
-func checkKeys(text json.RawMessage, t reflect.Type, path string) error {
-	if reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]()) {
-		return nil
-	}
-	var list []json.RawMessage
-	var object map[string]json.RawMessage
-	switch t.Kind() {
-	case reflect.Pointer:
-		return checkKeys(text, t.Elem(), path)
-	case reflect.Slice, reflect.Array:
-		_ = json.Unmarshal(text, &list)
-	case reflect.Map, reflect.Struct:
-		_ = json.Unmarshal(text, &object)
-	}
-	for _, item := range list {
-		if err := checkKeys(item, t.Elem(), path); err != nil {
-			return err
-		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(object)) {
-		inner, err := typeOf(t, key, path)
-		if err == nil {
-			err = checkKeys(object[key], inner, path+key+".")
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// typeOf returns the type that a key of a map or struct is read into.
-func typeOf(t reflect.Type, key, path string) (reflect.Type, error) {
-	if t.Kind() == reflect.Map {
-		return t.Elem(), nil
-	}
-	var keys []string
-	for _, field := range reflect.VisibleFields(t) {
-		tag := field.Tag.Get("json")
-		name, _, _ := strings.Cut(tag, ",")
-		if !field.IsExported() || tag == "-" || field.Anonymous && name == "" {
+func checkKeys[T any](text []byte) error {
+	var tree any
+	_ = json.Unmarshal(text, &tree) // Decoding reports what is wrong.
+	for at := range Walk[T](tree, "") {
+		if at.Type != nil {
 			continue
 		}
-		if keys = append(keys, cmp.Or(name, field.Name)); strings.EqualFold(keys[len(keys)-1], key) {
-			return field.Type, nil
+		if nearest := Nearest(at.Key, at.Fields); nearest != "" {
+			return fmt.Errorf("unknown field %.120q; did you mean %q?", at.Path, nearest)
 		}
+		return fmt.Errorf("unknown field %.120q; the fields are %s", at.Path, strings.Join(at.Fields, ", "))
 	}
-	if nearest := Nearest(key, keys); nearest != "" {
-		return nil, fmt.Errorf("unknown field %.60q; did you mean %q?", path+key, nearest)
-	}
-	return nil, fmt.Errorf("unknown field %.60q; the fields are %s", path+key, strings.Join(keys, ", "))
+	return nil
 }
 
 func given(value string) string {

@@ -33,8 +33,8 @@ func TestReadKeepsDefaultsAndTakesKeysInAnyCase(t *testing.T) {
 func TestMistakesNameTheWayOut(t *testing.T) {
 	for text, want := range map[string]string{
 		`{"crads":1}`:                   `unknown field "crads"; did you mean "cards"?`,
-		`{"tiers":[{},{"prise":1}]}`:    `unknown field "tiers.prise"; did you mean "Price"?`,
-		`{"zones":{"a":{"prise":1}}}`:   `unknown field "zones.a.prise"; did you mean "Price"?`,
+		`{"tiers":[{},{"prise":1}]}`:    `unknown field "tiers[1].prise"; did you mean "Price"?`,
+		`{"zones":{"a":{"prise":1}}}`:   `unknown field "zones[\"a\"].prise"; did you mean "Price"?`,
 		`{"Hidden":1}`:                  `unknown field "Hidden"; the fields are label, cards, on, tiers, zones, raw`,
 		`{"on":"yes"}`:                  "on is text; write true or false",
 		`{"cards":1.5}`:                 "cards is 1.5; write a whole number from 0 up that fits 8 bits",

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -32,6 +33,10 @@ func loadConfig(logger klog.Logger, file string, o *Options) (*config.KubeSchedu
 		var data []byte
 		if data, err = input.ReadFile(file, maxConfigBytes); err != nil {
 			return nil, err
+		}
+		// A plugin's settings may stand in the file. Upstream reports one that does not parse.
+		if root, err := input.ParseYAML(file, data); err == nil && cmp.Or(root.CheckKeys(), root.CheckNumbers()) != nil {
+			return nil, root.Err()
 		}
 		if cfg, err = appoptions.LoadConfigFromFile(logger, file); err == nil {
 			err = yaml.Unmarshal(data, &stated)

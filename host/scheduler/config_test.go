@@ -65,10 +65,12 @@ func TestBadOptions(t *testing.T) {
 	require.ErrorContains(t, err, "config.yaml: it must start with apiVersion: kubescheduler.config.k8s.io/v1 and kind:")
 }
 
-func TestAnArgumentThatIsGivenTwiceIsRefused(t *testing.T) {
+func TestAnArgumentThatWouldBeMisreadIsRefused(t *testing.T) {
 	for args, want := range map[string]string{
 		"{plugins: [{path: a, path: b}]}": `key "path" already set`,
 		"{plugins: [{path: a, Path: b}]}": `plugins[0].path is given twice, as "Path" and "path"`,
+		"{plugins: [{config: {n: 1}}]}":   "YAML does not keep the key n",
+		"{plugins: [{weight: 010}]}":      "YAML takes 010 for octal",
 	} {
 		_, err := prepare(t.Context(), Options{}, configFile(t, "profiles: [{pluginConfig: [{name: Inlay, args: "+args+"}]}]"), false)
 		require.ErrorContains(t, err, want)

@@ -4,15 +4,16 @@ import (
 	"encoding/json"
 	"maps"
 	"math"
-	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/inlay-scheduler/inlay/internal/input"
 )
 
 const maxRules = 100
@@ -137,15 +138,9 @@ func (f *Findings) rule(path *field.Path, policy string, given ruleSpec) Rule {
 	return rule
 }
 
-// A long exponent would take minutes to compare.
-var plainQuantity = regexp.MustCompile(`^\+?[0-9.]{1,24}([a-zA-Z]{0,2}|[eE][-+]?[0-9]{1,2})$`)
-
 func (f *Findings) watermark(path *field.Path, text string) int64 {
-	var quantity resource.Quantity
-	if plainQuantity.MatchString(text) {
-		quantity, _ = resource.ParseQuantity(text) // It is zero after an error.
-	}
-	if quantity.Sign() <= 0 || quantity.CmpInt64(1<<62) > 0 {
+	quantity, err := input.Quantity([]byte(strconv.Quote(text)))
+	if err != nil || quantity.Sign() <= 0 || quantity.CmpInt64(1<<62) > 0 {
 		f.fail(path, "is %.40q; write a quantity above zero, such as 6000 or 48Gi", text)
 		return 0
 	}

@@ -3,18 +3,20 @@ package roster
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/inlay-scheduler/inlay/internal/oci"
 )
 
-const firstRetry, longestRetry = time.Second, time.Minute
+var pullBackoff = wait.Backoff{Duration: time.Second, Factor: 2, Cap: time.Minute, Steps: math.MaxInt}
 
 // A fetcher gets an entry the module that its resource asks for.
 type fetcher struct {
@@ -29,7 +31,7 @@ type fetcher struct {
 
 // run tries a failed pull again until ctx ends, and reads the pull secrets anew each time.
 func (f *fetcher) run(ctx context.Context) {
-	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
+	for backoff := pullBackoff; ; {
 		lastGoodErr := f.restore(ctx)
 		v, pulled, err := f.load(ctx)
 		done := pulled && (err == nil || f.lastGood == nil)
@@ -43,7 +45,7 @@ func (f *fetcher) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pause):
+		case <-time.After(backoff.Step()):
 		}
 	}
 }

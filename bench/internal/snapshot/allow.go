@@ -61,8 +61,8 @@ func (a allowList) node(live *corev1.Node) *corev1.Node {
 	}
 	// A registration may carry further fields of any content.
 	for _, v := range a.vendors {
-		if value := node.Annotations[v.RegisterKey]; value != "" {
-			cards, _ := hami.DecodeCards(value)                       // The scheduler too takes a bad one for no cards.
+		if node.Annotations[v.RegisterKey] != "" {
+			cards, _ := v.CardsOn(live)                               // The scheduler too takes a bad one for no cards.
 			known, _ := json.Marshal(append([]hami.Card{}, cards...)) // Cards always encode.
 			node.Annotations[v.RegisterKey] = string(known)
 		}

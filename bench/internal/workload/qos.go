@@ -19,7 +19,7 @@ import (
 type QoS struct {
 	// For is the simulated time for which bench runs them.
 	For time.Duration
-	// Objects are Crane's, each action before the rules that name it.
+	// Objects are Crane's.
 	Objects []*unstructured.Unstructured
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/go-logr/logr"
@@ -78,7 +79,7 @@ type conformanceCase struct {
 }
 
 // laterCases is for the roles and fields that the kept modules predate.
-var laterCases = qosCases
+var laterCases = slices.Concat(qosCases, shareCases)
 
 func conformFile(t *testing.T, path string) {
 	wasm, err := os.ReadFile(path)

@@ -40,7 +40,7 @@ func fullNode() *abi.Node {
 		Slot: 128, Name: "n", CpuMilli: 1, MemoryBytes: 1 << 40, UsedCpuMilli: 2, UsedMemoryBytes: 3, Labels: somePairs, Annotations: somePairs[:1],
 		Cards: []*abi.Card{{
 			Id: "a", Vendor: "b", Model: "c", Numa: -1, Unavailable: "d", Slots: 1, MemoryMib: 2, Cores: 3, FullCores: 4, UsedSlots: 5,
-			UsedMemoryMib: 6, UsedCores: 7, Mode: "e", WholeOnly: true, Links: []byte{0, 255}, MinCores: 8, ShareAlone: true,
+			UsedMemoryMib: 6, UsedCores: 7, Mode: "e", WholeOnly: true, Links: []byte{0, 255},
 		}, {}},
 	}
 }

@@ -173,6 +173,7 @@ func outage(r *admissionRig, kill func()) {
 		r.quiet(r.patch(m, "metadata: {finalizers: null}"))
 	}
 	require.Equal(r, notTaken, r.schedulerOf(podOf("p", oneCard)))
+	require.ErrorContains(r, r.try(edited(podOf("p", Want{}), ownVariables, allCards)).err, `failed calling webhook "nvidia.inlay.dev"`)
 	require.ErrorContains(r, r.try(podOf("p", oneCard, inQuota+"vision")).err, `failed calling webhook "pod-quota.inlay.dev"`)
 	r.quiet(r.try(podOf("p", Want{}.CPU(500), inQuota+"vision")))
 	r.quiet(r.try(within("kube-system", podOf("p", oneCard, inQuota+"vision"))))
@@ -183,13 +184,14 @@ func families(r *admissionRig) {
 		"quota":     {"pod-quota", "quota", "quota-defaults"},
 		"pods":      {"pod"},
 		"resize":    {"pod-resize"},
+		"nvidia":    {"nvidia", "ephemeral.nvidia"},
 		"qos":       {"avoidanceaction", "nodeqos", "podqos"},
 		"workloads": {"deployment", "deployment-defaults", "job", "job-defaults", "rayjob", "rayjob-defaults", "rayservice", "rayservice-defaults"},
 	}
 	for _, test := range []struct{ off, on []string }{
-		{[]string{"workloads"}, []string{"quota", "pods", "qos", "resize"}},
-		{[]string{"quota", "pods", "qos"}, []string{"workloads", "resize"}},
-		{[]string{"quota", "pods", "workloads", "qos", "resize"}, nil},
+		{[]string{"workloads"}, []string{"quota", "pods", "qos", "resize", "nvidia"}},
+		{[]string{"quota", "pods", "qos"}, []string{"workloads", "resize", "nvidia"}},
+		{[]string{"quota", "pods", "workloads", "qos", "resize", "nvidia"}, nil},
 	} {
 		var want []string
 		for _, family := range test.on {
@@ -217,6 +219,7 @@ func badAdmissionFlags(r *admissionRig) {
 	const named = "--webhook-url=https://localhost:0 "
 	for cause, flags := range map[string]string{
 		`--disable-webhooks has "jobs"; write any of`:     "--disable-webhooks=jobs",
+		"--nvidia-runtime-class needs the nvidia webhook": "--disable-webhooks=nvidia --nvidia-runtime-class=nvidia",
 		"--take-over-quota-pods needs the pods' webhook":  "--disable-webhooks=pods --take-over-quota-pods",
 		"write Ignore or Fail":                            "--pod-failure-policy=fail",
 		"write NAMESPACE/NAME":                            named + "--cert-secret=webhooks",

@@ -19,6 +19,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/capacity"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/certs"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
+	"github.com/inlay-scheduler/inlay/host/manager/internal/nvidiahook"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/podhook"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/qoshook"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotahook"
@@ -32,16 +33,17 @@ const (
 	podsFamily      = "pods"
 	workloadsFamily = "workloads"
 	qosFamily       = "qos"
+	nvidiaFamily    = "nvidia"
 	resizeFamily    = "resize"
 )
 
-var families = []string{quotaFamily, podsFamily, workloadsFamily, qosFamily, resizeFamily}
+var families = []string{quotaFamily, podsFamily, workloadsFamily, qosFamily, resizeFamily, nvidiaFamily}
 
 const defaultSchedulerName = "inlay"
 
 // Admission configures the webhooks. The zero value has them all, with HAMi's and Kaiwo's defaults.
 type Admission struct {
-	// Disabled lists the families that are neither served nor registered: quota, pods, workloads, qos and resize.
+	// Disabled lists the families that are neither served nor registered: quota, pods, workloads, qos, resize and nvidia.
 	Disabled []string
 
 	// SchedulerName is given to pods, and defaults to inlay. Those that name one of SchedulerAliases keep it.
@@ -51,6 +53,8 @@ type Admission struct {
 	KeepDefaultScheduler, TakeOverQuotaPods bool
 	// EnforceGPUWorkloads manages every workload that reserves GPUs, whatever its labels.
 	EnforceGPUWorkloads bool
+	// NVIDIARuntimeClass is given to Inlay's pods that have NVIDIA cards and no class.
+	NVIDIARuntimeClass string
 
 	// PodFailurePolicy is Ignore, the default, or Fail: what an outage does to pods that want cards.
 	PodFailurePolicy string
@@ -67,6 +71,7 @@ func (a *Admission) addFlags(flags *pflag.FlagSet) (complete func()) {
 	overwrite := flags.Bool("force-overwrite-default-scheduler", true, "Take pods that want cards from default-scheduler.")
 	flags.BoolVar(&a.TakeOverQuotaPods, "take-over-quota-pods", false, "Also take from default-scheduler every pod of an ElasticQuota, with or without cards.")
 	flags.BoolVar(&a.EnforceGPUWorkloads, "enforce-gpu-workloads", false, "Manage every Job, Deployment, RayJob and RayService that reserves GPUs, not only those labelled so.")
+	flags.StringVar(&a.NVIDIARuntimeClass, "nvidia-runtime-class", "", "The RuntimeClass to give Inlay's pods that have NVIDIA cards and no class of their own.")
 	flags.StringVar(&a.PodFailurePolicy, "pod-failure-policy", "Ignore", "What happens to a pod that wants cards while no manager answers: Ignore lets it in as it is, Fail refuses it.")
 	flags.StringSliceVar(&a.SystemNamespaces, "system-namespaces", nil, "Namespaces that may use the system quota, and in which an outage refuses no pod or workload, besides Kubernetes' own and that of --webhook-service.")
 	return func() { a.KeepDefaultScheduler = !*overwrite }
@@ -89,6 +94,10 @@ func (a *Admission) check() error {
 	switch {
 	case !slices.Contains([]string{"", "Ignore", "Fail"}, a.PodFailurePolicy):
 		return fmt.Errorf("--pod-failure-policy is %.40q; write Ignore or Fail", a.PodFailurePolicy)
+	case a.NVIDIARuntimeClass != "" && len(validation.IsDNS1123Subdomain(a.NVIDIARuntimeClass)) > 0:
+		return fmt.Errorf("--nvidia-runtime-class is %.80q; write the name of a RuntimeClass, such as nvidia", a.NVIDIARuntimeClass)
+	case a.NVIDIARuntimeClass != "" && !a.has(nvidiaFamily):
+		return errors.New("--nvidia-runtime-class needs the nvidia webhook, which --disable-webhooks leaves out")
 	case a.TakeOverQuotaPods && !a.has(podsFamily):
 		return errors.New("--take-over-quota-pods needs the pods' webhook, which --disable-webhooks leaves out")
 	case a.EnforceGPUWorkloads && !a.has(workloadsFamily):
@@ -132,8 +141,13 @@ func webhooks(ctx context.Context, m manager.Manager, live kubernetes.Interface,
 	if a.has(qosFamily) {
 		all = append(all, qoshook.Hooks(m.GetAPIReader())...)
 	}
+	// The API server calls the hooks in this order, and these must see the counts that the pods' webhook adds.
+	var last []hooks.Hook
+	if a.has(nvidiaFamily) {
+		last = (&nvidiahook.Guard{Rules: rules, RuntimeClass: a.NVIDIARuntimeClass, Nodes: m.GetCache()}).Hooks()
+	}
 	if options.WebhookAddress == "" || !a.has(podsFamily) && !a.has(workloadsFamily) {
-		return all, nil
+		return append(all, last...), nil
 	}
 	nodes := capacity.New(rules.Vendors)
 	if err := nodes.Follow(ctx, m.GetCache()); err != nil {
@@ -153,7 +167,7 @@ func webhooks(ctx context.Context, m manager.Manager, live kubernetes.Interface,
 		}
 		all = append(all, workloads.Hooks()...)
 	}
-	return all, nil
+	return append(all, last...), nil
 }
 
 // keepCertificate returns once the folder holds a certificate from the Secret. If that later fails, it calls fail.

@@ -7,6 +7,18 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+# GKE admits the two critical priority classes only where a quota names them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: inlay-critical-pods
+  namespace: inlay-system
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -393,13 +405,11 @@ spec:
             - --backend=auto
             - "--kubelet-dir=/var/lib/kubelet"
             - "--state-dir=/var/lib/inlay"
-            - "--hook-path=/usr/local"
+            - --host-root=/host
+            - --device-list-strategy=auto
             - --qos=false
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
-            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
-            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
           securityContext:
             # The kubelet's sockets are root's.
             runAsUser: 0
@@ -426,21 +436,17 @@ spec:
             - name: libraries-0
               mountPath: "/opt"
               readOnly: true
-            - name: vgpu
-              mountPath: "/usr/local/vgpu"
-            - name: vgpu-locks
-              mountPath: "/tmp/vgpulock"
-            - name: vdev
-              mountPath: "/etc/vdev"
+            - name: host
+              mountPath: "/host"
+              # Otherwise the agent would keep other pods' volumes busy, and miss a driver that is mounted later.
+              mountPropagation: HostToContainer
       volumes:
         - {name: config, configMap: {name: inlay-config}}
         - {name: state, hostPath: {path: "/var/lib/inlay", type: DirectoryOrCreate}}
         - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}}
         - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}}
         - {name: libraries-0, hostPath: {path: "/opt", type: DirectoryOrCreate}}
-        - {name: vgpu, hostPath: {path: "/usr/local/vgpu", type: DirectoryOrCreate}}
-        - {name: vgpu-locks, hostPath: {path: "/tmp/vgpulock", type: DirectoryOrCreate}}
-        - {name: vdev, hostPath: {path: "/etc/vdev", type: DirectoryOrCreate}}
+        - {name: host, hostPath: {path: "/", type: Directory}}
       # Drivers report the host's process ids, and QoS reads its /proc.
       hostPID: true
       affinity:
@@ -502,6 +508,7 @@ spec:
             - --system-namespaces=inlay-system
             - --no-quota-profiles=true
             - --webhook-service=inlay-system/inlay-manager
+            - --webhook-bind-address=:10250
             - --disable-webhooks=pods
             - --disable-webhooks=qos
             - --disable-webhooks=quota
@@ -509,7 +516,7 @@ spec:
             - --cert-secret=inlay-system/inlay-manager
             - --device-configs=false
           ports:
-            - {name: webhooks, containerPort: 9443}
+            - {name: webhooks, containerPort: 10250}
             - {name: metrics, containerPort: 8080}
             - {name: probes, containerPort: 8081}
           startupProbe:

@@ -47,6 +47,8 @@ webhooks:
   qos: false
   # Hold a resize of one of Inlay's pods to its quota. With quota above, that of any pod.
   resize: true
+  # Hide NVIDIA cards from containers that did not ask for them. It sees every new pod outside the system namespaces.
+  nvidia: true
 
 qos:
   # Throttle, evict and taint by Crane's rules. Leave it off while Crane's agent runs.
@@ -88,6 +90,8 @@ manager:
   replicas: 2
   # A Secret with tls.crt, tls.key and ca.crt for inlay-manager.NAMESPACE.svc. Without one the manager makes its own.
   certificateSecret: ""
+  # The control plane of a private GKE cluster may call only 443 and this port.
+  webhookPort: 10250
   args: []
   env: []
   volumes: []
@@ -104,15 +108,19 @@ agent:
   enabled: true
   # auto, amd, dcu, nvidia or fake.
   backend: auto
-  # NVIDIA's library reaches the agent through NVIDIA's runtime. Name its class unless it is the nodes' default.
+  # How containers get NVIDIA cards: auto, cdi-cri, volume-mounts, envvar or driver-mount.
+  deviceListStrategy: auto
+  # For nodes without CDI where NVIDIA's runtime is not the default: its class, for the agent and for pods with NVIDIA cards.
   runtimeClassName: ""
+  # An image of HAMi's, such as projecthami/hami:v2.8.0, from which to copy the library that limits shares of NVIDIA cards.
+  libvgpuImage: ""
   # Refuse an agent's writes to other nodes and their pods.
   confine: true
   kubeletDir: /var/lib/kubelet
   stateDir: /var/lib/inlay
-  # The folder that holds HAMi's vgpu folder.
-  hookPath: /usr/local
-  # The host's folders to mount read-only at the same paths. Add the targets of any links that lead out of them.
+  # The folder that holds HAMi's vgpu folder. Empty means /usr/local, or stateDir on a node where that is read-only.
+  hookPath: ""
+  # The host's folders to mount read-only at the same paths, for libraries that load others by those paths.
   libraryDirs: [/opt]
   args: []
   env: []

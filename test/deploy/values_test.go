@@ -32,6 +32,7 @@ func TestEachRightComesWithItsSwitch(t *testing.T) {
 	require.NoError(t, err, plain)
 	require.Contains(t, plain, "--quota-reclaim=on")
 	require.Contains(t, plain, "pods/eviction")
+	require.Contains(t, plain, "{name: webhooks, containerPort: 10250}")
 	for _, test := range []struct{ value, gives string }{
 		{"quota.reclaim=false", "--quota-reclaim=off"},
 		{"systemNamespaces={monitoring}", "--system-namespaces=inlay-system,monitoring"},
@@ -41,6 +42,11 @@ func TestEachRightComesWithItsSwitch(t *testing.T) {
 		{"scheduler.pluginPullSecrets={registry}", `resourceNames: ["registry"]`},
 		{"deviceConfig.enabled=true", "resources: [daemonsets]"},
 		{"qos.enabled=true", "nodeqoss, podqoss], verbs"},
+		{"agent.runtimeClassName=gpu", "--nvidia-runtime-class=gpu"},
+		{"agent.deviceListStrategy=envvar", "--device-list-strategy=envvar"},
+		{"agent.hookPath=/data", "--hook-path=/data"},
+		{"manager.webhookPort=9443", "containerPort: 9443"},
+		{"webhooks.nvidia=false", "--disable-webhooks=nvidia"},
 		{"qos.undo=true", "nodes/status], verbs"},
 		{"monitoring.serviceMonitor=true", "kind: ServiceMonitor"},
 		{"monitoring.alerts=true", "{{ $labels.plugin }}"},

@@ -15,7 +15,7 @@
 {{- if $qos }}
 {{- $dirs = append $dirs (dict "name" "kubelet" "path" $agent.kubeletDir "readOnly" true "hasMounts" true) }}
 {{- $dirs = append $dirs (dict "name" "runtime" "path" (dir .Values.qos.runtimeSocket) "readOnly" true "hasMounts" true) }}
-{{- $dirs = append $dirs (dict "name" "cgroups" "path" "/sys/fs/cgroup" "at" "/host/cgroup" "readOnly" true) }}
+{{- $dirs = append $dirs (dict "name" "cgroups" "path" "/sys/fs/cgroup" "at" "/host-cgroup" "readOnly" true) }}
 {{- end }}
 {{- $dirs = append $dirs (dict "name" "device-plugins" "path" (print $agent.kubeletDir "/device-plugins")) }}
 {{- $dirs = append $dirs (dict "name" "pod-resources" "path" (print $agent.kubeletDir "/pod-resources") "readOnly" true) }}
@@ -24,9 +24,10 @@
 {{- $dirs = append $dirs (dict "name" (print "libraries-" $i) "path" $path "readOnly" true "create" true) }}
 {{- end }}
 {{- end }}
-{{- if or $nvidia $dcu }}{{ $dirs = append $dirs (dict "name" "vgpu" "path" (print $agent.hookPath "/vgpu") "create" true) }}{{ end }}
-{{- if $nvidia }}{{ $dirs = append $dirs (dict "name" "vgpu-locks" "path" "/tmp/vgpulock" "create" true) }}{{ end }}
-{{- if $dcu }}{{ $dirs = append $dirs (dict "name" "vdev" "path" "/etc/vdev" "create" true) }}{{ end -}}
+{{- /* Nodes differ in where drivers are and in what may be written, and a hostPath that a node cannot have stops the pod. */}}
+{{- if $real }}
+{{- $dirs = append $dirs (dict "name" "host" "path" "/" "at" "/host" "readOnly" (not (or $nvidia $dcu)) "hasMounts" true) }}
+{{- end -}}
 {{ include "inlay.pod" $self }}
       args:
         - agent
@@ -34,20 +35,26 @@
         - {{ print "--kubelet-dir=" $agent.kubeletDir | quote }}
         - {{ print "--state-dir=" $agent.stateDir | quote }}
         {{- if $real }}
+        - --host-root=/host
+        {{- end }}
+        {{- if and $agent.hookPath (or $nvidia $dcu) }}
         - {{ print "--hook-path=" $agent.hookPath | quote }}
+        {{- end }}
+        {{- if $nvidia }}
+        - --device-list-strategy={{ $agent.deviceListStrategy | default "auto" }}
         {{- end }}
         {{- if .Values.hamiConfig }}
         - --device-config-file=/etc/inlay/config/devices.yaml
         {{- end }}
         - --qos={{ .Values.qos.enabled }}
         {{- if $qos }}
-        - --cgroup-dir=/host/cgroup
+        - --cgroup-dir=/host-cgroup
         - {{ print "--runtime-endpoint=" .Values.qos.runtimeSocket | quote }}
         {{- end }}
         {{- include "inlay.items" $agent.args | nindent 8 }}
       env:
         - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-        {{- if $nvidia }}
+        {{- if and $nvidia $agent.runtimeClassName }}
         - {name: NVIDIA_VISIBLE_DEVICES, value: all}
         - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
         - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
@@ -80,11 +87,31 @@
           readOnly: true
           {{- end }}
           {{- if .hasMounts }}
-          # Otherwise the agent would keep other pods' volumes busy.
+          # Otherwise the agent would keep other pods' volumes busy, and miss a driver that is mounted later.
           mountPropagation: HostToContainer
           {{- end }}
         {{- end }}
         {{- include "inlay.items" $agent.volumeMounts | nindent 8 }}
+  {{- if and $nvidia $agent.libvgpuImage }}
+  initContainers:
+    - name: libvgpu
+      image: {{ quote $agent.libvgpuImage }}
+      imagePullPolicy: {{ .Values.image.pullPolicy }}
+      terminationMessagePolicy: FallbackToLogsOnError
+      # A rename leaves running containers the file that they have mapped.
+      command:
+        - sh
+        - -c
+        - set -e; set -- /k8s-vgpu/lib/nvidia/libvgpu.so*; mkdir -p /state/lib; cp "$1" /state/lib/new; mv /state/lib/new /state/lib/libvgpu.so
+      env:
+        - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+      resources:
+        {{- toYaml $agent.resources | nindent 8 }}
+      # SELinux lets no other container write to the node.
+      securityContext: {runAsUser: 0, runAsGroup: 0, privileged: true}
+      volumeMounts:
+        - {name: state, mountPath: /state}
+  {{- end }}
   volumes:
     - {name: config, configMap: {name: inlay-config}}
     {{- range $dirs }}

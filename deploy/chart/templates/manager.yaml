@@ -1,11 +1,16 @@
 {{- $self := list . "manager" }}
 {{- $secret := .Values.manager.certificateSecret }}
+{{- $port := .Values.manager.webhookPort | default 10250 }}
 {{- include "inlay.replicated" $self }}
           args:
             - manager
             {{- include "inlay.sharedArgs" . | nindent 12 }}
             - --no-quota-profiles={{ not .Values.quota.status }}
             - --webhook-service={{ .Release.Namespace }}/inlay-manager
+            - --webhook-bind-address=:{{ $port }}
+            {{- if and .Values.agent.runtimeClassName (ne (toString .Values.webhooks.nvidia) "false") }}
+            - {{ print "--nvidia-runtime-class=" .Values.agent.runtimeClassName | quote }}
+            {{- end }}
             {{- range $family, $on := .Values.webhooks }}
             {{- if not $on }}
             - --disable-webhooks={{ $family }}
@@ -22,7 +27,7 @@
             {{- end }}
             {{- include "inlay.items" .Values.manager.args | nindent 12 }}
           ports:
-            - {name: webhooks, containerPort: 9443}
+            - {name: webhooks, containerPort: {{ $port }}}
             - {name: metrics, containerPort: 8080}
             - {name: probes, containerPort: 8081}
           startupProbe:

@@ -1,4 +1,7 @@
-{{- if ne (toString .Values.protectAllocations) "false" }}
+{{- /* A simulation has this policy already, and Helm would refuse to install over it. */}}
+{{- $found := lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" "" "inlay-pods" }}
+{{- $foreign := and $found (not (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found)) }}
+{{- if and (ne (toString .Values.protectAllocations) "false") (not $foreign) }}
 {{- /* A vendor of hamiConfig may name its own annotations. They join the lists of keys that match no pattern. */}}
 {{- $keys := list "inlay.dev/group-next" }}
 {{- $devicePlugins := list "hami.io/bind-phase" }}

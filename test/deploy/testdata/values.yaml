@@ -28,6 +28,8 @@ manager:
   volumeMounts: *mounts
 agent:
   runtimeClassName: nvidia
+  libvgpuImage: projecthami/hami:v2.8.0
+  hookPath: /data
   libraryDirs: [/opt, /etc/alternatives]
   args: [--device-split-count=4]
   env: *env

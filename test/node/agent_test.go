@@ -54,8 +54,7 @@ func (f family) awaitCards(t testing.TB, n *rig, agent *daemon, healthy int) {
 
 func TestEachContainerSeesItsOwnCardAndLimits(t *testing.T) {
 	n := theNode(t)
-	require.NoError(t, os.MkdirAll(filepath.Dir(library), 0o755))
-	require.NoError(t, os.WriteFile(library, nil, 0o644))
+	install(t, library, "")
 	for _, f := range families {
 		t.Run(f.card, func(t *testing.T) { f.run(t, n) })
 	}

@@ -22,7 +22,7 @@ import (
 )
 
 // look prints all that a container can tell about its cards.
-const look = `env; for f in /dev/kfd /dev/dri/renderD*; do test -c $f && echo file=$f; done; cat /etc/vdev/docker/vdev0.conf /etc/ld.so.preload 2>/dev/null; true`
+const look = `env; for f in /dev/kfd /dev/dri/renderD* /dev/nvidia[0-9]*; do test -c $f && echo file=$f; done; cat /etc/vdev/docker/vdev0.conf /etc/ld.so.preload 2>/dev/null; true`
 
 // A sight is the output of look, with the values of each key.
 type sight map[string][]string
@@ -75,6 +75,7 @@ var families = []family{
 	}},
 	{hal.NVIDIA, "A100", GPU, func(t *testing.T, s sight, card hami.Card, memoryMiB, percent int64) *big.Int {
 		require.Equal(t, card.ID, s.get("NVIDIA_VISIBLE_DEVICES"))
+		require.Equal(t, fmt.Sprint("/dev/nvidia", card.Index), s.get("file"))
 		require.Equal(t, fmt.Sprint(memoryMiB, "m"), s.get("CUDA_DEVICE_MEMORY_LIMIT_0"))
 		require.Equal(t, fmt.Sprint(percent), s.get("CUDA_DEVICE_SM_LIMIT"))
 		require.Contains(t, s.get("text"), library+"\n", "the library is preloaded")
@@ -115,7 +116,7 @@ func (f family) verify(t *testing.T, n *rig, pods []corev1.Pod) {
 			}
 			memory, percent := container.Resources.Limits[v.Memory], container.Resources.Limits[v.Cores]
 			if memory.IsZero() {
-				require.Empty(t, s.get("file")+s.get("NVIDIA_VISIBLE_DEVICES"), "%s/%s asked for no card", pod.Name, container.Name)
+				require.Equal(t, "void", s.get("file")+s.get("NVIDIA_VISIBLE_DEVICES"), "%s/%s asked for no card", pod.Name, container.Name)
 				continue
 			}
 			id, _, _ := strings.Cut(rows[row], ",")

@@ -25,6 +25,19 @@ import (
 
 const wholeCluster = "--values=deploy/whole-cluster.yaml"
 
+// likeGKE admits the critical priority classes only in a namespace that has a quota for them.
+const likeGKE = `
+apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+  - name: ResourceQuota
+    configuration:
+      apiVersion: apiserver.config.k8s.io/v1
+      kind: ResourceQuotaConfiguration
+      limitedResources:
+        - resource: pods
+          matchScopes: [{scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}]`
+
 // A release is the chart in a cluster that has the real node and a default scheduler.
 type release struct {
 	*rig
@@ -155,6 +168,7 @@ func TestTheChartInstallsUpgradesAndUninstalls(t *testing.T) {
 	// It has the definitions already, as if from Koordinator.
 	foreign := r.definition()
 
+	r.serveNVIDIA()
 	r.apply()
 	first := r.deploy("named", "inlay", nil)
 	names, configurations := r.webhooks()
@@ -175,7 +189,7 @@ func TestTheChartInstallsUpgradesAndUninstalls(t *testing.T) {
 
 func TestAllComponentsWorkOnKubernetes134(t *testing.T) {
 	n := theNode(t)
-	c, _ := stock.Start(t)
+	c, _ := stock.Start(t, "--admission-control-config-file="+stock.File(t, []byte(likeGKE)))
 	server, err := c.Discovery().ServerVersion()
 	require.NoError(t, err)
 	require.Contains(t, server.GitVersion, "v1.34.")

@@ -16,7 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// image is BusyBox, which sleeps unless given a command. It is the sandbox's image too.
+// image is BusyBox, which sleeps unless given a command. It is the sandbox's image too. Like a CUDA image it asks
+// for all NVIDIA cards, and like HAMi's it has a library.
 const image = "inlay.test/busybox:local"
 
 type entry struct {
@@ -46,11 +47,12 @@ func importImage(t testing.TB) {
 	program, err := os.ReadFile(path)
 	require.NoError(t, err)
 	files := []entry{{name: "bin/"}, {name: "etc/"}, {name: "tmp/"}, {name: "bin/busybox", content: program}}
-	for applet := range strings.FieldsSeq("sh sleep cat env ls echo touch test true kill yes dd") {
+	files = append(files, entry{name: "k8s-vgpu/lib/nvidia/libvgpu.so.v2.8.0", content: []byte("libvgpu\n")})
+	for applet := range strings.FieldsSeq("sh sleep cat env ls echo touch test true kill yes dd cp mv mkdir") {
 		files = append(files, entry{name: "bin/" + applet, link: "busybox"})
 	}
 	layer := archive(t, files...)
-	config := fmt.Appendf(nil, `{"architecture": %q, "os": "linux", "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", "86400"]},
+	config := fmt.Appendf(nil, `{"architecture": %q, "os": "linux", "config": {"Env": ["PATH=/bin", "NVIDIA_VISIBLE_DEVICES=all"], "Cmd": ["sleep", "86400"]},
 		"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`, runtime.GOARCH, sha256.Sum256(layer))
 	manifest := fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, image)
 	saved := archive(t, entry{name: "layer.tar", content: layer}, entry{name: "config.json", content: config}, entry{name: "manifest.json", content: manifest})

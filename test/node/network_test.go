@@ -38,10 +38,8 @@ func (n *rig) join(t *testing.T, c *stock.Cluster) *rig {
 		write(t, "cni/pods.conflist", []byte(podNetwork))
 		// On loopback this makes the whole range local.
 		require.NoError(t, exec.CommandContext(t.Context(), "busybox", "ip", "address", "add", apiServerIP+"/16", "dev", "lo").Run())
-		// They are shared on a real node, and the agent's mounts depend on it.
-		for _, dir := range []string{"/run", "/var/lib"} {
-			require.NoError(t, syscall.Mount("", dir, "", syscall.MS_SHARED|syscall.MS_REC, ""))
-		}
+		// Mounts are shared on a real node, and the agent's depend on it. The namespace began with none shared, so this stays within it.
+		require.NoError(t, syscall.Mount("", "/", "", syscall.MS_SHARED|syscall.MS_REC, ""))
 	}
 	proxyServices(t, c)
 

@@ -40,8 +40,9 @@ func Connect(t testing.TB, kubeconfig string) *Cluster {
 	return &Cluster{Interface: kubernetes.NewForConfigOrDie(config), Dynamic: dynamic.NewForConfigOrDie(config), Config: config, Kubeconfig: kubeconfig}
 }
 
-// Start runs etcd and kube-apiserver on loopback, without controllers, and returns once they are ready.
-func Start(t testing.TB) (c *Cluster, apiServer *Process) {
+// Start runs etcd and kube-apiserver on loopback, without controllers, and returns once they are ready. The flags
+// are the API server's.
+func Start(t testing.TB, flags ...string) (c *Cluster, apiServer *Process) {
 	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", []net.IP{net.IPv4(10, 96, 0, 1)}, nil)
 	require.NoError(t, err)
 	accountKey, err := keyutil.MakeEllipticPrivateKeyPEM()
@@ -51,13 +52,15 @@ func Start(t testing.TB) (c *Cluster, apiServer *Process) {
 	// This etcd is too old to report its progress when asked, which the API server's cache would wait for.
 	Run(t, "etcd", "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd, "--listen-peer-urls="+peer, "--unsafe-no-fsync",
 		"--experimental-watch-progress-notify-interval=500ms")
-	apiServer = Run(t, "kube-apiserver", "--etcd-servers="+etcd, fmt.Sprint("--secure-port=", ports[2]),
+	apiServer = Run(t, append([]string{
+		"kube-apiserver", "--etcd-servers=" + etcd, fmt.Sprint("--secure-port=", ports[2]),
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
-		"--tls-cert-file="+File(t, certificate), "--tls-private-key-file="+File(t, key),
-		"--token-auth-file="+File(t, []byte(token+",admin,admin,system:masters\n")), "--authorization-mode=Node,RBAC",
-		"--service-account-key-file="+accounts, "--service-account-signing-key-file="+accounts,
+		"--tls-cert-file=" + File(t, certificate), "--tls-private-key-file=" + File(t, key),
+		"--token-auth-file=" + File(t, []byte(token+",admin,admin,system:masters\n")), "--authorization-mode=Node,RBAC",
+		"--service-account-key-file=" + accounts, "--service-account-signing-key-file=" + accounts,
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=10.96.0.0/16", "--allow-privileged",
-		"--disable-admission-plugins=TaintNodesByCondition")
+		"--disable-admission-plugins=TaintNodesByCondition",
+	}, flags...)...)
 	server := &rest.Config{Host: fmt.Sprint("https://127.0.0.1:", ports[2]), TLSClientConfig: rest.TLSClientConfig{CAData: certificate}}
 	c = Connect(t, Kubeconfig(t, server, token))
 	apiServer.Await(t, "the API server is ready", func() bool { return c.Ready(t) })

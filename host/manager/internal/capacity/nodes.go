@@ -74,7 +74,7 @@ func (n *Nodes) Set(object *corev1.Node) {
 	for _, vendor := range n.vendors {
 		for _, c := range cardsOf(vendor, object) {
 			read.cards = append(read.cards, c)
-			fmt.Fprintln(&build, c.Vendor, strconv.Quote(c.Model), strconv.Quote(c.Mode), c.Slots, c.MemoryMib, c.Cores, c.FullCores, c.WholeOnly)
+			fmt.Fprintln(&build, c.Vendor, strconv.Quote(c.Model), strconv.Quote(c.Mode), c.Slots, c.MemoryMib, c.Cores, c.FullCores, c.WholeOnly, c.MinCores, c.ShareAlone)
 		}
 	}
 	read.build = unique.Make(build.String())
@@ -85,8 +85,8 @@ func (n *Nodes) Set(object *corev1.Node) {
 
 // cardsOf includes unhealthy and cordoned cards, which may come back.
 func cardsOf(vendor *hami.Vendor, object *corev1.Node) (cards []*abi.Card) {
-	if registration := object.Annotations[vendor.RegisterKey]; registration != "" {
-		registered, _ := hami.DecodeCards(registration) // The scheduler reports it, and uses none of the cards.
+	if object.Annotations[vendor.RegisterKey] != "" {
+		registered, _ := vendor.CardsOn(object) // The scheduler reports it, and uses none of the cards.
 		for _, card := range registered {
 			cards = append(cards, vendor.Describe(card))
 		}

@@ -154,7 +154,7 @@ func (f *fit) onCards(cards []*abi.Card) int64 {
 }
 
 func sharesOn(card *abi.Card, request hami.Request) int64 {
-	if card.Vendor != request.Vendor || card.WholeOnly && !request.Whole() ||
+	if card.Vendor != request.Vendor || card.WholeOnly && !request.Whole() || request.SharesSeveral(card) || request.TooSmallFor(card) ||
 		!request.AllowsModel(card.Model) || !request.AllowsID(card.Id) || !request.AllowsMode(card.Mode) {
 		return 0
 	}

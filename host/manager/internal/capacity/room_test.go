@@ -31,6 +31,8 @@ func TestRoom(t *testing.T) {
 		pod.Spec.InitContainers = append(pod.Spec.InitContainers, init)
 		return pod
 	}
+	dcus := Registered("dcus", hal.DCU, "a,4,32768,100,DCU-Z100,0,true:b,4,32768,100,DCU-Z100,0,true:")
+	dcus.Annotations[hami.HandOverKey] = string(hami.HandOverAgent)
 	const cards = "1 with too few suitable cards"
 	card, both := GPU(1, 0, -1), GPU(2, 0, -1)
 	for name, test := range map[string]struct {
@@ -54,6 +56,8 @@ func TestRoom(t *testing.T) {
 		"one card by its id":               {shared(), with(Pod("p", card), "use-gpuuuid", "b"), 1, ""},
 		"a plain plugin gives whole cards": {plain, Pod("p", card), 2, ""},
 		"and no share":                     {plain, Pod("p", GPU(1, 1000, 10)), 0, cards},
+		"a share of one DCU":               {dcus, Pod("p", DCU(1, 1000, 50)), 4, ""},
+		"but not of several":               {dcus, Pod("p", DCU(2, 1000, 50)), 0, cards},
 		"a taint":                          {tainted("team"), Pod("p", card), 0, "1 with an untolerated taint"},
 		"a taint that passes":              {tainted(corev1.TaintNodeUnschedulable), Pod("p", card), 2, ""},
 		"a taint for the resource":         {tainted("nvidia.com/gpu"), Pod("p", card), 2, ""},

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/contest"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
@@ -48,8 +47,6 @@ func replayCommand() *cobra.Command {
 		Short: "Play a trace's arrivals and departures on a virtual clock: waits, allocation, preemptions and shares",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			// Upstream logs an error for each refused pod that is still in its queue, as here, and sleeps after each.
-			utilruntime.ErrorHandlers = nil
 			r.display = progress.New(command.ErrOrStderr())
 			defer r.display.Clear()
 			return withScratch(command.Context(), &r.inlay, func() error { return r.run(command.Context(), command.OutOrStdout()) })

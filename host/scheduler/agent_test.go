@@ -35,11 +35,11 @@ func TestQueuedPodsAreNotSentToADeadAgentOrAFailedCard(t *testing.T) {
 	}
 	r.start()
 	first := r.allocating("n")
-	r.eventually("all have cards", func() bool { return len(r.plugin.Ledger.Node("n").Pods) == 3 })
+	r.eventually("all have cards", func() bool { return len(r.core.Ledger.Node("n").Pods) == 3 })
 
 	// The kubelet fails a pod, and no agent is there to mark it.
 	r.update(first, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed })
-	r.eventually("the failure is seen", func() bool { return len(r.plugin.Ledger.Node("n").Pods) == 2 })
+	r.eventually("the failure is seen", func() bool { return len(r.core.Ledger.Node("n").Pods) == 2 })
 	r.placed(Pod("no-cards", Want{}))
 	require.Equal(t, first, r.allocating("n"))
 	r.update(first, func(pod *corev1.Pod) { pod.Annotations[hami.BindPhaseKey] = hami.PhaseFailed })

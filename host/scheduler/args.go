@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/plugin"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/roster"
 	"github.com/inlay-scheduler/inlay/internal/input"
@@ -75,7 +75,7 @@ func takeQuotaArgs(cfg *config.KubeSchedulerConfiguration) (quota.Args, error) {
 
 // takePlugins returns the files that a configuration names. Their paths are relative to it.
 func takePlugins(cfg *config.KubeSchedulerConfiguration, configFile string) (files []roster.File, _ error) {
-	args, err := takeArgs(cfg, plugin.Name, func() inlayArgs { return inlayArgs{} })
+	args, err := takeArgs(cfg, framework.Name, func() inlayArgs { return inlayArgs{} })
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func takePlugins(cfg *config.KubeSchedulerConfiguration, configFile string) (fil
 			err = errors.New("it has both config and configFile; keep one")
 		}
 		if err != nil {
-			return nil, fmt.Errorf("the args of %s, plugin %d: %w", plugin.Name, i+1, err)
+			return nil, fmt.Errorf("the args of %s, plugin %d: %w", framework.Name, i+1, err)
 		}
 		for _, path := range []*string{&p.Path, &p.ConfigPath} {
 			if *path != "" && !filepath.IsAbs(*path) {

@@ -102,7 +102,7 @@ func (c *churn) fault() {
 	pod.Spec.SchedulerName = "other"
 	c.create(pod)
 	c.eventually("a fault", func() bool {
-		_, err := c.plugin.Books.Summaries("", false)
+		_, err := c.core.Quotas.Summaries("", false)
 		return err != nil
 	})
 	c.remove(pod.Name)
@@ -110,7 +110,7 @@ func (c *churn) fault() {
 
 // figures leaves out what counts a scheduler's own history.
 func (r *rig) figures(t require.TestingT) string {
-	summaries, err := r.plugin.Books.Summaries("", true)
+	summaries, err := r.core.Quotas.Summaries("", true)
 	require.NoError(t, err)
 	for _, summary := range summaries {
 		summary.RuntimeVersion = 0

@@ -29,7 +29,6 @@ import (
 	upstream "k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
@@ -116,18 +115,15 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 	}
 	completed := incomplete.Complete()
 
-	watched := watches.New(completed.Client)
-	completed.InformerFactory = upstream.NewInformerFactory(watched.Client(), 0, kube.InformerName)
 	var finalProfiles []config.KubeSchedulerProfile
-	c := cluster{
-		client: completed.Client, informers: completed.InformerFactory, dynamicInformers: completed.DynInformerFactory,
-		restConfig: completed.KubeConfig, recorders: completed.EventBroadcaster.NewRecorder, watches: watched,
-		options: []upstream.Option{
-			upstream.WithPodMaxInUnschedulablePodsDuration(completed.PodMaxInUnschedulablePodsDuration),
-			upstream.WithBuildFrameworkCapturer(func(p config.KubeSchedulerProfile) { finalProfiles = append(finalProfiles, p) }),
-		},
+	c := s.watch(completed.Client, kube.InformerName)
+	completed.InformerFactory = c.informers
+	c.dynamicInformers, c.restConfig, c.recorders = completed.DynInformerFactory, completed.KubeConfig, completed.EventBroadcaster.NewRecorder
+	c.longestWait, c.options = completed.PodMaxInUnschedulablePodsDuration, []upstream.Option{
+		upstream.WithPodMaxInUnschedulablePodsDuration(completed.PodMaxInUnschedulablePodsDuration),
+		upstream.WithBuildFrameworkCapturer(func(p config.KubeSchedulerProfile) { finalProfiles = append(finalProfiles, p) }),
 	}
-	if c.custom, err = dynamic.NewForConfig(completed.KubeConfig); err != nil {
+	if c.custom.Interface, err = dynamic.NewForConfig(completed.KubeConfig); err != nil {
 		return err
 	}
 	if election := completed.LeaderElection; election != nil {
@@ -140,13 +136,14 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 	if err := appoptions.LogOrWriteConfig(klog.FromContext(ctx), kube.WriteConfigTo, &completed.ComponentConfig, finalProfiles); err != nil {
 		return err
 	}
-	legacyregistry.Registerer().MustRegister(s.roster, s.plugin.Books)
+	legacyregistry.Registerer().MustRegister(s.collectors()...)
 	routes := http.NewServeMux()
 	s.roster.Register(routes)
-	s.plugin.Books.Register(routes)
-	if err := addSecureRoutes(ctx, completed.Config, routes); err != nil {
+	s.core.Quotas.Register(routes)
+	if err := addSecureRoutes(ctx, completed.Config, routes, s.roster.Missing); err != nil {
 		return err
 	}
+	go s.loop.Run(ctx, s.core.Work)
 	// Upstream reports even a requested stop as an error.
 	if err := app.Run(ctx, &completed, s.upstream); ctx.Err() == nil {
 		return err

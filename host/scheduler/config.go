@@ -16,8 +16,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"sigs.k8s.io/yaml"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/plugin"
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/preempt"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	"github.com/inlay-scheduler/inlay/internal/input"
 )
@@ -93,7 +92,7 @@ func adapt(cfg *config.KubeSchedulerConfiguration, vendors hami.Vendors) (profil
 	result := profiles{sets.New[string](), sets.New[string]()}
 	for i := range cfg.Profiles {
 		profile := &cfg.Profiles[i]
-		if has(profile.Plugins.MultiPoint.Disabled, plugin.Name) {
+		if has(profile.Plugins.MultiPoint.Disabled, framework.Name) {
 			continue
 		}
 		adaptPlugins(profile.Plugins)
@@ -113,22 +112,22 @@ func has(plugins []config.Plugin, name string) bool { return slices.ContainsFunc
 
 func adaptPlugins(plugins *config.Plugins) {
 	all := &plugins.MultiPoint
-	if !has(all.Enabled, plugin.Name) {
-		all.Enabled = append(all.Enabled, config.Plugin{Name: plugin.Name, Weight: 1})
+	if !has(all.Enabled, framework.Name) {
+		all.Enabled = append(all.Enabled, config.Plugin{Name: framework.Name, Weight: 1})
 	}
 	// Without any one of these a card could be given out twice.
 	for _, set := range []*config.PluginSet{&plugins.PreFilter, &plugins.Filter, &plugins.Reserve, &plugins.Bind} {
-		if (has(set.Disabled, "*") || has(set.Disabled, plugin.Name)) && !has(set.Enabled, plugin.Name) {
-			set.Enabled = append(set.Enabled, config.Plugin{Name: plugin.Name})
+		if (has(set.Disabled, "*") || has(set.Disabled, framework.Name)) && !has(set.Enabled, framework.Name) {
+			set.Enabled = append(set.Enabled, config.Plugin{Name: framework.Name})
 		}
 	}
 	for _, set := range []*config.PluginSet{all, &plugins.Bind, &plugins.PreEnqueue, &plugins.PostFilter, &plugins.PodGroupPostFilter} {
 		set.Enabled = slices.DeleteFunc(set.Enabled, named(names.DefaultBinder))
 		for _, list := range []*[]config.Plugin{&set.Enabled, &set.Disabled} {
-			if i := slices.IndexFunc(*list, named(names.DefaultPreemption)); i >= 0 && has(*list, preempt.Name) {
+			if i := slices.IndexFunc(*list, named(names.DefaultPreemption)); i >= 0 && has(*list, framework.PreemptionName) {
 				*list = slices.Delete(*list, i, i+1)
 			} else if i >= 0 {
-				(*list)[i].Name = preempt.Name
+				(*list)[i].Name = framework.PreemptionName
 			}
 		}
 	}
@@ -150,22 +149,10 @@ func adaptArgs(profile *config.KubeSchedulerProfile, ignored []string) (soft boo
 		case *config.PodTopologySpreadArgs:
 			// The system's default constraints spread every Deployment, which undoes packing.
 			args.DefaultingType = config.ListDefaulting
-			soft = soft || slices.ContainsFunc(args.DefaultConstraints, plugin.IsSoft)
+			soft = soft || slices.ContainsFunc(args.DefaultConstraints, framework.IsSoft)
 		case *config.NodeAffinityArgs:
 			soft = soft || args.AddedAffinity != nil && len(args.AddedAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0
 		}
 	}
 	return soft
-}
-
-// preemptionArgs returns a profile's arguments for DefaultPreemption, which Inlay's preemption takes too.
-func preemptionArgs(cfg *config.KubeSchedulerConfiguration, profileName string) *config.DefaultPreemptionArgs {
-	for _, profile := range cfg.Profiles {
-		for _, pluginConfig := range profile.PluginConfig {
-			if args, ok := pluginConfig.Args.(*config.DefaultPreemptionArgs); ok && profile.SchedulerName == profileName {
-				return args
-			}
-		}
-	}
-	return &config.DefaultPreemptionArgs{MinCandidateNodesPercentage: 10, MinCandidateNodesAbsolute: 100}
 }

@@ -135,7 +135,7 @@ func TestInitContainersAndSidecars(t *testing.T) {
 		return on(pod.Name, pod)
 	}
 	use := func(node string) [3]int64 {
-		c := r.plugin.Ledger.Node(node).Cards[0]
+		c := r.core.Ledger.Node(node).Cards[0]
 		return [3]int64{c.UsedMemoryMib, int64(c.UsedCores), int64(c.UsedSlots)}
 	}
 

@@ -17,6 +17,12 @@ import (
 
 func (r *rig) ask(name string, question explanation.Question) (report *explanation.Report) {
 	r.t.Helper()
+	if r.clock != nil {
+		r.pass(0)
+		report = &explanation.Report{State: explanation.Waiting}
+		require.NoError(r.t, r.explain(r.t.Context(), r.pod(question.Pod), report))
+		return report
+	}
 	r.createCustom(explanation.Resource, &explanation.Explanation{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "inlay.dev/v1alpha1", Kind: "Explanation"},
 		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: metav1.NamespaceDefault}, Spec: question,

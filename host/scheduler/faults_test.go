@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -15,9 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	fwk "k8s.io/kube-scheduler/framework"
-	upstream "k8s.io/kubernetes/pkg/scheduler"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/component-base/metrics/testutil"
+	"k8s.io/kubernetes/pkg/scheduler/metrics"
 
 	"github.com/inlay-scheduler/inlay/internal/audit"
 	. "github.com/inlay-scheduler/inlay/internal/testkit"
@@ -61,7 +59,7 @@ func TestAMisbehavingModuleHarmsNothing(t *testing.T) {
 func (r *rig) audit() {
 	r.t.Helper()
 	var nodes []*corev1.Node
-	for _, node := range r.plugin.Ledger.Nodes() {
+	for _, node := range r.core.Ledger.Nodes() {
 		nodes = append(nodes, r.node(node.Object.Name))
 	}
 	auditor := audit.New(nodes, true)
@@ -148,11 +146,13 @@ func TestWritesAreBoundedAndHoldBackTheQueue(t *testing.T) {
 		r.create(Pod(fmt.Sprint("p", i), Want{}))
 		time.Sleep(5 * time.Millisecond)
 	}
-	r.eventually("three writes, with most pods held in the queue", func() bool {
-		return inFlight.Load() == 3 && len(r.upstream.SchedulingQueue.PodsInActiveQ()) > 100
-	})
+	inLine := func() (pods int) {
+		r.onLoop(func() { pods = r.core.Pending().Active })
+		return pods
+	}
+	r.eventually("three writes, with most pods held in the queue", func() bool { return inFlight.Load() == 3 && inLine() > 100 })
 	time.Sleep(100 * time.Millisecond)
-	require.Greater(t, len(r.upstream.SchedulingQueue.PodsInActiveQ()), 100)
+	require.Greater(t, inLine(), 100)
 	close(release)
 	for i := range 200 {
 		r.bound(fmt.Sprint("p", i))
@@ -206,30 +206,28 @@ func TestKillingTheSchedulerLosesNothing(t *testing.T) {
 }
 
 func TestAFreedCardWakesOnlyAsManyPodsAsFit(t *testing.T) {
-	r := newRig(t, Node("n", "T4", 1))
-	var attempts atomic.Int32
-	r.prepared = func() {
-		schedule := r.upstream.SchedulePod
-		r.upstream.SchedulePod = func(ctx context.Context, profile framework.Framework, state fwk.CycleState, info *framework.QueuedPodInfo) (upstream.ScheduleResult, error) {
-			attempts.Add(1)
-			return schedule(ctx, profile, state, info)
-		}
-	}
-	// With this back-off a pod that is not woken directly would outlast the test's patience.
-	r.configYAML = "podInitialBackoffSeconds: 600\npodMaxBackoffSeconds: 600"
+	r := newRig(t, Node("n", "T4", 1)).virtual()
 	r.start()
 	r.placed(Pod("holder", GPU(1, 0, -1)))
-	// This one is woken first and cannot go there, which must not leave the others asleep.
+	// This one is first in line and cannot go there, which must not leave the others asleep.
 	r.refused(on("elsewhere", Pod("a-picky", GPU(1, 7000, 0))), "CardInsufficientMemory")
 	for i := range 50 {
 		r.refused(Pod(fmt.Sprint("p", i), GPU(1, 7000, 0)), "CardInsufficientMemory")
 	}
-	before := attempts.Load()
+	before := attempts(t)
 	r.remove("holder")
 	r.bound("p0")
 	r.bound("p1")
 	r.placed(Pod("marker", Want{}))
-	require.EqualValues(t, 4, attempts.Load()-before, "the picky pod, the two that fit, and the marker")
+	require.EqualValues(t, 3, attempts(t)-before, "the two that fit, and the marker")
+}
+
+// attempts counts those of all schedulers in the process, and so is for tests that do not run in parallel.
+func attempts(t *testing.T) uint64 {
+	t.Helper()
+	count, err := testutil.GetHistogramMetricCount(metrics.SchedulingAlgorithmLatency.ObserverMetric)
+	require.NoError(t, err)
+	return count
 }
 
 func TestASlowWriteOfOnePodsRefusalHoldsUpNoOther(t *testing.T) {

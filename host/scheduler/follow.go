@@ -1,73 +1,43 @@
 package scheduler
 
 import (
-	"cmp"
-	"maps"
+	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/wake"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
 	"github.com/inlay-scheduler/inlay/internal/bell"
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
-// follow feeds the API's changes to the scheduler's parts, and returns what tells when they have caught up.
-func (s *scheduler) follow(c cluster, nodeAdded bell.Bell) ([]cache.InformerSynced, error) {
-	p, core := s.plugin, c.informers.Core().V1()
-	if err := core.Nodes().Informer().SetTransform(shareLabelKeys()); err != nil {
+// follow feeds the API's changes to the core, and returns what tells when all that existed at first has been posted.
+func (s *scheduler) follow(ctx context.Context, c cluster, nodeAdded bell.Bell) (synced []cache.InformerSynced, err error) {
+	core, post, informers := s.core, s.loop.Post, c.informers.Core().V1()
+	if err := informers.Nodes().Informer().SetTransform(shareLabelKeys()); err != nil {
 		return nil, err
 	}
-	var synced []cache.InformerSynced
 	for informer, handler := range map[cache.SharedIndexInformer]cache.ResourceEventHandler{
-		core.Nodes().Informer(): onChange(func(old, node *corev1.Node, _ bool) {
-			if node == nil {
-				p.Ledger.RemoveNode(old.Name)
-				p.Waker.Forget(wake.Place{Node: old.Name})
-			} else {
-				p.Ledger.SetNode(node)
-			}
+		// These two are called on the loop.
+		informers.Pods().Informer(): onChange(core.SetPod),
+		informers.Nodes().Informer(): onChange(func(old, node *corev1.Node, _ bool) {
+			core.SetNode(old, node)
+			c.watches.HandledNode(old, node)
 			if old == nil {
 				nodeAdded.Ring()
 			}
-			p.Books.SetNode(cmp.Or(node, old).Name)
-			p.HandOver.Changed(cmp.Or(node, old).Name)
-			if old == nil || node == nil || !maps.Equal(old.Labels, node.Labels) || len(old.Spec.Taints) != len(node.Spec.Taints) {
-				s.groups.Changed()
-			}
-			c.watches.HandledNode(old, node)
 		}),
-
-		core.Pods().Informer(): onChange(func(old, pod *corev1.Pod, initial bool) {
-			if old != nil && (pod == nil || pod.UID != old.UID) {
-				p.Waker.Done(old.UID)
-				p.Books.RemovePod(old.UID)
-				p.Ledger.RemovePod(old.UID)
-				p.HandOver.Changed(old.Spec.NodeName)
-			}
-			if s.groups.SetPod(old, pod); pod == nil {
-				return
-			}
-			// Pods that were placed before the start tell the mix; later ones are counted when they are tried.
-			if placed := p.Ledger.SetPod(pod); placed != nil && initial {
-				p.Ranker.Arrive(placed)
-			}
-			p.Books.SetPod(pod)
-			if pod.Spec.NodeName != "" {
-				p.Waker.Done(pod.UID)
-				p.HandOver.Changed(pod.Spec.NodeName)
-			}
-		}),
-
-		core.ResourceQuotas().Informer(): onChange(func(old, quota *corev1.ResourceQuota, _ bool) {
+		informers.ResourceQuotas().Informer(): onChange(func(old, quota *corev1.ResourceQuota, _ bool) {
 			if old != nil && (quota == nil || !apiequality.Semantic.DeepEqual(old.Spec, quota.Spec)) {
-				s.freed(wake.Place{Namespace: old.Namespace})
+				post(func() { core.NamespaceFreed(old.Namespace) })
 			}
 		}),
-
-		core.Namespaces().Informer(): onChange(func(old, namespace *corev1.Namespace, _ bool) {
-			if namespace == nil {
-				p.Waker.Forget(wake.Place{Namespace: old.Name})
+		c.informers.Policy().V1().PodDisruptionBudgets().Informer(): onChange(func(old, _ *policyv1.PodDisruptionBudget, _ bool) {
+			if old != nil {
+				post(core.Changed)
 			}
 		}),
 	} {
@@ -77,7 +47,30 @@ func (s *scheduler) follow(c cluster, nodeAdded bell.Bell) ([]cache.InformerSync
 		}
 		synced = append(synced, registration.HasSynced)
 	}
-	return synced, nil
+	for _, resource := range group.Resources() {
+		set := func(namespace, name string, object *group.PodGroup, malformed error) {
+			post(func() {
+				core.SetPodGroup(group.Key{APIGroup: resource.Group, Namespace: namespace, Name: name}, object, malformed)
+			})
+		}
+		synced = append(synced, custom.Follow(ctx, c.custom, resource, custom.Handler[group.PodGroup]{
+			Set:    func(object *group.PodGroup, malformed error) { set(object.Namespace, object.Name, object, malformed) },
+			Remove: func(namespace, name string) { set(namespace, name, nil, nil) },
+		}))
+	}
+	return append(synced, s.roster.Follow(c.custom, c.client.CoreV1()), custom.Follow(ctx, c.custom, elasticquota.Resource, custom.Handler[elasticquota.ElasticQuota]{
+		Set: func(q *elasticquota.ElasticQuota, malformed error) {
+			post(func() {
+				if core.Quotas.SetQuota(q, malformed) {
+					core.Changed()
+				}
+			})
+		},
+		Remove: func(namespace, name string) {
+			post(func() { core.Quotas.RemoveQuota(namespace, name); core.Changed() })
+		},
+		Synced: func() { post(func() { core.Quotas.Open(core.Latest) }) },
+	})), nil
 }
 
 // onChange calls f with a nil old for an addition and a nil updated for a deletion.

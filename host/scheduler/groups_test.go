@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -20,10 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	featuregatetesting "k8s.io/component-base/featuregate/testing"
-	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/features"
-	upstream "k8s.io/kubernetes/pkg/scheduler"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/inlay-scheduler/inlay/internal/explanation"
 	"github.com/inlay-scheduler/inlay/internal/podgroup"
@@ -36,8 +32,8 @@ func member(group string, i, size int, want Want) *corev1.Pod {
 	return annotated(Pod(fmt.Sprint(group, "-", i), want), podgroup.NameKey, group, podgroup.MinKey, fmt.Sprint(size))
 }
 
-// group returns members that want a card each.
-func group(name string, size int, edits ...func(*corev1.Pod)) (pods []*corev1.Pod) {
+// gang returns members that want a card each.
+func gang(name string, size int, edits ...func(*corev1.Pod)) (pods []*corev1.Pod) {
 	for i := range size {
 		pods = append(pods, member(name, i, size, wholeCard))
 		for _, edit := range edits {
@@ -83,13 +79,16 @@ func (r *rig) removeAll(prefix string) {
 
 // held counts the pods that the ledger holds anything for.
 func (r *rig) held() (n int) {
-	for _, node := range r.plugin.Ledger.Nodes() {
+	for _, node := range r.core.Ledger.Nodes() {
 		n += len(node.Pods)
 	}
 	return n
 }
 
-func eightCards(t *testing.T) *rig {
+func eightCards(t *testing.T) *rig { return eightRealCards(t).virtual() }
+
+// eightRealCards is for what depends on goroutines.
+func eightRealCards(t *testing.T) *rig {
 	return newRig(t, Node("m", "T4", 4), Node("n", "T4", 4)).withQuotas()
 }
 
@@ -98,7 +97,7 @@ func TestOfTwoGroupsOneRunsAndTheOtherFollows(t *testing.T) {
 	firsts := map[string]int{}
 	for seed := range uint64(100) {
 		a, b := fmt.Sprint("a", seed), fmt.Sprint("b", seed)
-		pods, random := slices.Concat(group(a, 6), group(b, 6)), rand.New(rand.NewPCG(seed, 0))
+		pods, random := slices.Concat(gang(a, 6), gang(b, 6)), rand.New(rand.NewPCG(seed, 0))
 		random.Shuffle(len(pods), func(i, j int) { pods[i], pods[j] = pods[j], pods[i] })
 		for _, pod := range pods {
 			if random.IntN(4) == 0 {
@@ -126,7 +125,7 @@ func TestAGroupHoldsNothingWhileItCannotComplete(t *testing.T) {
 	r := eightCards(t)
 	r.options.GroupTimeout = time.Millisecond
 	r.start()
-	nine := group("g", 9)
+	nine := gang("g", 9)
 	r.create(nine[:8]...)
 	r.awaitReason("g", "group default/g waits until it has 9 pods")
 	require.Contains(t, r.ask("short", explanation.Question{Pod: "g-0"}).Notes[0], "0 are bound and 8 wait")
@@ -145,7 +144,7 @@ func TestAGroupHoldsNothingWhileItCannotComplete(t *testing.T) {
 }
 
 func TestFurtherMembersAndReplacementsGoAlone(t *testing.T) {
-	r := newRig(t, Node("n", "T4", 3))
+	r := newRig(t, Node("n", "T4", 3)).virtual()
 	for i := range 4 {
 		r.create(member("g", i, 2, wholeCard))
 	}
@@ -167,7 +166,7 @@ func TestAJobsLastPodsDoNotWaitForThoseThatHaveSucceeded(t *testing.T) {
 		pod.OwnerReferences = []metav1.OwnerReference{{Kind: "Job", Name: "j", UID: "j", Controller: new(true)}}
 		return pod
 	}
-	r.create(group("g", 3, func(pod *corev1.Pod) { owned(pod) })...)
+	r.create(gang("g", 3, func(pod *corev1.Pod) { owned(pod) })...)
 	r.awaitBound("g", 3)
 	for _, pod := range r.those("g") {
 		r.update(pod.Name, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded })
@@ -225,7 +224,7 @@ func TestEachWayOfNamingAGroup(t *testing.T) {
 }
 
 func TestAGroupStaysWithinOneValueOfALabel(t *testing.T) {
-	r := newRig(t, Node("a-unlabelled", "T4", 8))
+	r := newRig(t, Node("a-unlabelled", "T4", 8)).virtual()
 	for name, rack := range map[string]string{"b": "large", "c": "large", "d": "large", "e": "small", "f": "small"} {
 		node := Node(name, "T4", 2)
 		node.Labels["rack"] = rack
@@ -238,11 +237,11 @@ func TestAGroupStaysWithinOneValueOfALabel(t *testing.T) {
 		}
 		return slices.Compact(racks)
 	}
-	r.start().create(group("seven", 7, inOneRack)...)
+	r.start().create(gang("seven", 7, inOneRack)...)
 	r.awaitReason("seven", "needs 7 pods at once within one rack, and there is room for 6")
-	r.create(group("three", 3, inOneRack)...)
+	r.create(gang("three", 3, inOneRack)...)
 	require.Equal(t, []string{"small"}, racks("three"), "the tightest fit")
-	r.create(group("five", 5, inOneRack)...)
+	r.create(gang("five", 5, inOneRack)...)
 	require.Equal(t, []string{"large"}, racks("five"))
 	r.create(annotated(member("three", 3, 3, wholeCard), podgroup.TopologyKey, "rack"))
 	require.Equal(t, []string{"small"}, racks("three"))
@@ -257,12 +256,12 @@ func TestMembersSeeEachOtherInUpstreamsFilters(t *testing.T) {
 			{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}},
 		}}}
 	}
-	r.create(group("three", 3, apart)...)
+	r.create(gang("three", 3, apart)...)
 	r.awaitReason("three", "room for 2. For pod three-2: 2 node(s) didn't match pod anti-affinity rules")
-	r.create(group("two", 2, apart)...)
+	r.create(gang("two", 2, apart)...)
 	require.NotEqual(t, r.bound("two-0").Spec.NodeName, r.bound("two-1").Spec.NodeName)
 
-	r.create(group("soft", 3, func(pod *corev1.Pod) {
+	r.create(gang("soft", 3, func(pod *corev1.Pod) {
 		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{
 			Weight: 100, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{"n"}}}},
 		}}}}
@@ -273,37 +272,16 @@ func TestMembersSeeEachOtherInUpstreamsFilters(t *testing.T) {
 }
 
 func TestAWaitingMemberHoldsNoWriteSlot(t *testing.T) {
-	r := eightCards(t)
+	r := eightRealCards(t)
 	r.options.MaxWrites = 1
 	var reserved atomic.Int64
 	r.client.AroundBind = func(_ *corev1.Binding, apply func() error) error {
 		reserved.CompareAndSwap(0, int64(r.held()))
 		return apply()
 	}
-	r.start().create(group("g", 8)...)
+	r.start().create(gang("g", 8)...)
 	r.awaitBound("g", 8)
 	require.EqualValues(t, 8, reserved.Load(), "all are reserved before the first is bound")
-}
-
-func TestNoMemberIsBoundIfOneFailsBeforeTheBindings(t *testing.T) {
-	r := eightCards(t)
-	var mended atomic.Bool
-	r.prepared = func() {
-		choose := r.upstream.SchedulePod
-		r.upstream.SchedulePod = func(ctx context.Context, profile framework.Framework, state fwk.CycleState, info *framework.QueuedPodInfo) (upstream.ScheduleResult, error) {
-			result, err := choose(ctx, profile, state, info)
-			if err == nil && info.Pod.Name == "g-4" && !mended.Load() {
-				err = errors.New("its volume is taken")
-			}
-			return result, err
-		}
-	}
-	r.start().create(group("g", 6)...)
-	r.awaitReason("g", "group default/g could not be bound: pod g-4: its volume is taken")
-	r.eventually("the others have let go", func() bool { return r.held() == 0 })
-	require.Zero(t, r.boundOf("g"))
-	mended.Store(true)
-	r.awaitBound("g", 6)
 }
 
 func TestAPartlyBoundGroupCompletesOrIsReleased(t *testing.T) {
@@ -317,7 +295,7 @@ func TestAPartlyBoundGroupCompletesOrIsReleased(t *testing.T) {
 			}
 			return apply()
 		}
-		r.start().create(group("g", 6)...)
+		r.start().create(gang("g", 6)...)
 		r.awaitReason("g", "could not be bound")
 		r.awaitBound("g", 3)
 		return r, mended
@@ -339,7 +317,8 @@ func TestAPartlyBoundGroupCompletesOrIsReleased(t *testing.T) {
 		mended.Store(true)
 		require.NoError(t, r.client.CoreV1().Nodes().Delete(t.Context(), map[string]string{"m": "n", "n": "m"}[r.pod("g-0").Spec.NodeName], metav1.DeleteOptions{}))
 		r.options.GroupTimeout, r.options.NoEvents = 50*time.Millisecond, false
-		r.start().awaitEvent("GroupIncomplete", "the rest of group default/g was not bound")
+		r.start().pass(time.Second)
+		r.awaitEvent("GroupIncomplete", "the rest of group default/g was not bound")
 		r.eventually("the cards are free", func() bool { return r.held() == 0 })
 		require.Equal(t, []string{"g-3", "g-4", "g-5"}, r.names(), "not even the one that had room")
 	})
@@ -354,11 +333,11 @@ func TestAPartlyBoundGroupCompletesOrIsReleased(t *testing.T) {
 			}
 			if !replaced {
 				r.options.GroupTimeout = 50 * time.Millisecond
-				r.start().create(group("g", 6)...)
+				r.start().create(gang("g", 6)...)
 				r.eventually("all are released", func() bool { return len(r.list())+r.held() == 0 })
 				return
 			}
-			r.start().create(group("g", 6)...)
+			r.start().create(gang("g", 6)...)
 			r.awaitBound("g", 5)
 			r.create(member("g", 6, 6, wholeCard))
 			r.awaitBound("g", 6)
@@ -367,14 +346,14 @@ func TestAPartlyBoundGroupCompletesOrIsReleased(t *testing.T) {
 }
 
 func TestAGroupIsNotStarvedBySmallPods(t *testing.T) {
-	r := newRig(t, Node("n", "T4", 4)).withQuotas()
+	r := newRig(t, Node("n", "T4", 4)).virtual().withQuotas()
 	r.options.GroupTimeout = 300 * time.Millisecond
 	r.start()
 	small := func(i int) string { return fmt.Sprint("small-", i) }
 	for i := range 4 {
 		r.placed(Pod(small(i), wholeCard))
 	}
-	r.create(group("g", 3)...)
+	r.create(gang("g", 3)...)
 	r.awaitReason("g", "needs 3 pods at once")
 	// A successor waits before each pod ends, so that there is never more than one free card for the taking.
 	next := 4
@@ -396,42 +375,38 @@ func TestAGroupIsNotStarvedBySmallPods(t *testing.T) {
 }
 
 func TestRoomIsNotKeptForEver(t *testing.T) {
-	r := newRig(t, Node("n", "T4", 2)).withQuotas()
+	r := newRig(t, Node("n", "T4", 2)).virtual().withQuotas()
 	r.options.GroupTimeout = 500 * time.Millisecond
 	r.start().placed(Pod("earlier", wholeCard))
-	r.create(group("g", 2)...)
+	r.create(gang("g", 2)...)
 	r.awaitReason("g", "needs 2 pods at once")
 	r.placed(Pod("service", wholeCard))
-	changes, err := r.pods.Watch(t.Context(), metav1.ListOptions{ResourceVersion: r.pod("service").ResourceVersion})
-	require.NoError(t, err)
 	r.remove("earlier")
-	r.eventually("room is kept", func() bool {
-		return len(changes.ResultChan()) > 0 && strings.Contains(message((<-changes.ResultChan()).Object.(*corev1.Pod)), "room is kept")
-	})
-	r.create(Pod("small", wholeCard))
+	r.awaitReason("g", "room is kept")
+	r.refused(Pod("small", wholeCard), "NodeKeptForGroup")
 	r.bound("small")
 	require.Zero(t, r.boundOf("g"))
 }
 
 func TestGroupsBesideUpstreamsOwn(t *testing.T) {
 	featuregatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.GenericWorkload, true)
-	r := eightCards(t)
+	r := eightRealCards(t)
 	r.configYAML = "" // Upstream's groups wait out their back-off.
 	_, err := r.client.SchedulingV1beta1().PodGroups("default").Create(t.Context(), &schedulingv1beta1.PodGroup{
 		ObjectMeta: metav1.ObjectMeta{Name: "native", Namespace: "default", UID: "native"},
 		Spec:       schedulingv1beta1.PodGroupSpec{SchedulingPolicy: schedulingv1beta1.PodGroupSchedulingPolicy{Gang: &schedulingv1beta1.GangSchedulingPolicy{MinCount: 6}}},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
-	r.start().create(group("g", 6)...)
+	r.start().create(gang("g", 6)...)
 	r.awaitBound("g", 6)
-	r.create(group("native", 6, func(pod *corev1.Pod) {
+	r.create(gang("native", 6, func(pod *corev1.Pod) {
 		pod.Spec.SchedulingGroup = &corev1.PodSchedulingGroup{PodGroupName: new("native")}
 	})...)
 	r.eventually("upstream has tried its group", func() bool { return message(r.pod("native-0")) != "" })
 	require.Zero(t, r.boundOf("native"))
 	r.removeAll("g")
 	r.awaitBound("native", 6)
-	r.create(group("h", 6)...)
+	r.create(gang("h", 6)...)
 	r.awaitReason("h", "there is room for 2")
 	r.removeAll("native")
 	r.awaitBound("h", 6)

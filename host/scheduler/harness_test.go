@@ -17,10 +17,13 @@ import (
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/klog/v2"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/inlay-scheduler/inlay/internal/explanation"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	"github.com/inlay-scheduler/inlay/internal/memapi"
+	"github.com/inlay-scheduler/inlay/internal/recorder"
+	"github.com/inlay-scheduler/inlay/internal/stepping"
 	"github.com/inlay-scheduler/inlay/internal/wasmtest"
 )
 
@@ -52,6 +55,37 @@ type rig struct {
 	// prepared may change the scheduler before it runs.
 	prepared func()
 	stop     func()
+	// clock is set if the scheduler runs in virtual time, and only when the test waits for something.
+	clock  *clocktesting.FakePassiveClock
+	settle stepping.Settle
+}
+
+// virtual is for before the first pod.
+func (r *rig) virtual() *rig {
+	r.clock = clocktesting.NewFakePassiveClock(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))
+	r.client.PassiveClock = r.clock
+	return r
+}
+
+// A driver is driven by the test itself.
+type driver struct{ *memapi.Client }
+
+func (driver) Drive(context.Context, stepping.Settle) error { return nil }
+
+// pass lets some virtual time go by.
+func (r *rig) pass(d time.Duration) {
+	until := r.clock.Now().Add(d)
+	for next := r.settle(); !next.IsZero() && !next.After(until); next = r.settle() {
+		r.clock.SetTime(next)
+	}
+	r.clock.SetTime(until)
+	r.settle()
+}
+
+// onLoop calls f between two attempts.
+func (r *rig) onLoop(f func()) {
+	r.t.Helper()
+	require.NoError(r.t, r.loop.Between(r.t.Context(), f))
 }
 
 func newRig(t *testing.T, nodes ...*corev1.Node) *rig {
@@ -82,6 +116,15 @@ func (r *rig) start() *rig {
 	var err error
 	r.scheduler, err = prepare(ctx, r.options, configFile(r.t, r.configYAML), r.options.CustomResources != nil)
 	require.NoError(r.t, err)
+	if r.clock != nil {
+		r.stop = cancel
+		r.t.Cleanup(cancel)
+		recorders, err := recorder.Start(ctx, r.client)
+		require.NoError(r.t, err)
+		r.settle, err = r.connectStepped(ctx, driver{r.client}, recorders)
+		require.NoError(r.t, err)
+		return r
+	}
 	run, err := r.connectClient(ctx, r.client)
 	require.NoError(r.t, err)
 	if r.prepared != nil {
@@ -94,7 +137,32 @@ func (r *rig) start() *rig {
 	return r
 }
 
+// eventually waits for a condition. In virtual time it goes on to the scheduler's next timer while that does not hold.
 func (r *rig) eventually(what string, condition func() bool) {
+	r.t.Helper()
+	if r.clock == nil {
+		r.reallyEventually(what, condition)
+		return
+	}
+	const rounds = 1000
+	deadline := r.clock.Now().Add(patience)
+	for range rounds {
+		r.settle()
+		if condition() {
+			return
+		}
+		// The condition may have changed something.
+		if next := r.settle(); !next.IsZero() && next.Before(deadline) {
+			r.clock.SetTime(next)
+		}
+	}
+	for _, pod := range r.list() {
+		r.t.Log(pod.Name, pod.Spec.NodeName, pod.DeletionTimestamp, message(&pod))
+	}
+	require.Fail(r.t, "never happened: "+what)
+}
+
+func (r *rig) reallyEventually(what string, condition func() bool) {
 	r.t.Helper()
 	for deadline := time.Now().Add(patience); !condition(); time.Sleep(time.Millisecond) {
 		require.False(r.t, time.Now().After(deadline), "never happened: %s", what)
@@ -204,7 +272,10 @@ func (r *rig) bound(name string) (pod *corev1.Pod) {
 
 func (r *rig) awaitEvent(reason, note string) {
 	r.t.Helper()
-	r.eventually("an event "+reason+" with "+note, func() bool {
+	if r.clock != nil {
+		r.pass(0)
+	}
+	r.reallyEventually("an event "+reason+" with "+note, func() bool {
 		events, err := r.client.EventsV1().Events("").List(r.t.Context(), metav1.ListOptions{})
 		require.NoError(r.t, err)
 		for _, event := range events.Items {

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/core"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	"github.com/inlay-scheduler/inlay/internal/metricsport"
@@ -65,7 +65,7 @@ type Options struct {
 	// SystemNamespaces may use the system quota, as Kubernetes' own may.
 	SystemNamespaces []string
 
-	// GroupTimeout is how long a group is overtaken before room is kept for it, and may stay partly bound.
+	// GroupTimeout is how long a group is overtaken before room is kept for it, and may run with too few members.
 	GroupTimeout time.Duration
 
 	// DeviceConfigFile is HAMi's device configuration. It overrides the names below.
@@ -101,13 +101,13 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.NodePolicy, "node-scheduler-policy", "", "Choose nodes as HAMi does: binpack or spread.")
 	flags.StringVar(&o.CardPolicy, "gpu-scheduler-policy", "", "Choose cards as HAMi does: binpack, spread, numa, mutex or topology-aware.")
 	flags.StringVar(&o.CacheDir, "plugin-cache-dir", cacheDir, "Where pulled and compiled modules are kept between runs; empty for nowhere.")
-	flags.StringVar(&o.QuotaReclaim, "quota-reclaim", string(quota.On), "Whether a quota under its min takes back what it has lent: off, preview or on.")
+	flags.StringVar(&o.QuotaReclaim, "quota-reclaim", string(core.On), "Whether a quota under its min takes back what it has lent: off, preview or on.")
 	flags.DurationVar(&o.QuotaReclaimDelay, "quota-reclaim-delay", 0, "How long a pod waits before borrowers are evicted for it.")
 	flags.Float64Var(&o.QuotaReclaimRate, "quota-reclaim-rate", defaultReclaimRate, "The most borrowers evicted in a second.")
 	flags.BoolVar(&o.NoQuotaStatus, "no-quota-status", false, "Enforce quotas, but write none, for as long as Koordinator does.")
 	flags.StringSliceVar(&o.SystemNamespaces, "system-namespaces", nil, "Namespaces whose pods may use the system quota, besides Kubernetes' own and the quota's.")
 	flags.DurationVar(&o.GroupTimeout, "group-timeout", defaultGroupTimeout,
-		"How long other pods may overtake a group before room is kept for it, and how long it may stay partly bound.")
+		"How long other pods may overtake a group before room is kept for it, and how long it may run with too few members.")
 	flags.StringVar(&o.DeviceConfigFile, "device-config-file", "", "HAMi's device configuration: resource names, defaults and further vendors.")
 	flags.StringVar(&o.DCUName, "dcu-name", "", "The DCU count resource (default hygon.com/dcunum).")
 	flags.StringVar(&o.DCUMemory, "dcu-memory", "", "The DCU memory resource (default hygon.com/dcumem).")
@@ -130,8 +130,8 @@ func (o *Options) complete() error {
 		return fmt.Errorf("--group-timeout is %v, but may not be negative", o.GroupTimeout)
 	}
 	o.GroupTimeout = cmp.Or(o.GroupTimeout, defaultGroupTimeout)
-	o.QuotaReclaim = cmp.Or(o.QuotaReclaim, string(quota.On))
-	if !slices.Contains([]quota.Mode{quota.Off, quota.Preview, quota.On}, quota.Mode(o.QuotaReclaim)) {
+	o.QuotaReclaim = cmp.Or(o.QuotaReclaim, string(core.On))
+	if !slices.Contains([]core.ReclaimMode{core.Off, core.Preview, core.On}, core.ReclaimMode(o.QuotaReclaim)) {
 		return fmt.Errorf("--quota-reclaim is %.20q; write off, preview or on", o.QuotaReclaim)
 	}
 	if o.QuotaReclaimDelay < 0 || !(o.QuotaReclaimRate >= 0 && o.QuotaReclaimRate <= mostReclaimRate) {

@@ -96,7 +96,7 @@ func TestWhoIsPreempted(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, cardsNode("n", 3))
+			r := newRig(t, cardsNode("n", 3)).virtual()
 			for _, tenant := range test.tenants {
 				r.create(tenant.pod())
 			}
@@ -126,7 +126,7 @@ func TestWhoIsPreempted(t *testing.T) {
 }
 
 func TestTheFreedShareIsKeptForThePreemptor(t *testing.T) {
-	r := newRig(t, cardsNode("n", 2))
+	r := newRig(t, cardsNode("n", 2)).virtual()
 	r.create(tenant{"a", "n", 0, 400, 1}.pod(), tenant{"b", "n", 0, 400, 1}.pod(), tenant{"top", "n", 1, 900, 9}.pod())
 	r.start()
 	r.submit(important(5, Pod("preemptor", GPU(1, 900, 0))))
@@ -143,7 +143,7 @@ func TestTheFreedShareIsKeptForThePreemptor(t *testing.T) {
 }
 
 func TestPodsKeptOffForAPreemptorGoOnWhenItIsDeleted(t *testing.T) {
-	r := newRig(t, cardsNode("n", 1))
+	r := newRig(t, cardsNode("n", 1)).virtual()
 	r.create(tenant{"a", "n", 0, 600, 1}.pod())
 	r.start()
 	r.submit(important(5, Pod("preemptor", GPU(1, 900, 0))))
@@ -154,7 +154,7 @@ func TestPodsKeptOffForAPreemptorGoOnWhenItIsDeleted(t *testing.T) {
 }
 
 func TestALeavingPodIsWaitedForInsteadOfEvictingAnother(t *testing.T) {
-	r := newRig(t, cardsNode("n1", 1), cardsNode("n2", 1))
+	r := newRig(t, cardsNode("n1", 1), cardsNode("n2", 1)).virtual()
 	r.create(tenant{"staying", "n1", 0, 900, 1}.pod(), tenant{"leaving", "n2", 0, 900, 2}.pod())
 	require.NoError(t, r.pods.Delete(t.Context(), "leaving", metav1.DeleteOptions{}))
 	r.start()
@@ -164,7 +164,7 @@ func TestALeavingPodIsWaitedForInsteadOfEvictingAnother(t *testing.T) {
 	require.Empty(t, r.terminating())
 }
 
-// Victims that go at once race with the preemptor's return to the queue, and the ledger with upstream's cache.
+// Victims that go at once race with the preemptor's return to the queue.
 func TestVictimsThatGoAtOnceAreEnough(t *testing.T) {
 	r := newRig(t, cardsNode("n", 2)).start()
 	r.placed(important(2, Pod("spared", GPU(1, 0, -1))))
@@ -180,7 +180,7 @@ func TestVictimsThatGoAtOnceAreEnough(t *testing.T) {
 }
 
 func TestPreemptionForCPU(t *testing.T) {
-	r := newRig(t, Node("n", "T4", 1)).start()
+	r := newRig(t, Node("n", "T4", 1)).virtual().start()
 	r.placed(important(2, Pod("spared", Want{}.CPU(60_000))))
 	r.placed(important(1, Pod("victim", Want{}.CPU(60_000))))
 	r.refused(important(1, Pod("equal", Want{}.CPU(70_000))), "preemption: no pod has a lower priority")

@@ -76,7 +76,7 @@ func getCustom[T any](r *rig, resource schema.GroupVersionResource, namespace, n
 
 func (r *rig) summaries() map[string]*quota.Summary {
 	r.t.Helper()
-	summaries, err := r.plugin.Books.Summaries("", true)
+	summaries, err := r.core.Quotas.Summaries("", true)
 	require.NoError(r.t, err)
 	return summaries
 }
@@ -159,7 +159,7 @@ func TestPreemptionStaysWithinAQuota(t *testing.T) {
 func TestReclaim(t *testing.T) {
 	// a borrows one card of b's and one of c's. Its pods matter more than theirs, and a0 least.
 	setUp := func(t *testing.T, change func(*rig)) *rig {
-		r := newRig(t, Node("n", "T4", 4)).withQuotas(cards("a", 2, 4), cards("b", 1, 4), cards("c", 1, 4))
+		r := newRig(t, Node("n", "T4", 4)).virtual().withQuotas(cards("a", 2, 4), cards("b", 1, 4), cards("c", 1, 4))
 		r.options.NoEvents = false
 		change(r)
 		r.start()
@@ -222,7 +222,7 @@ func TestReclaim(t *testing.T) {
 	t.Run("only says so in preview", func(t *testing.T) {
 		r := setUp(t, func(r *rig) { r.options.QuotaReclaim = "preview" })
 		r.create(card("b", "b0", 0))
-		r.awaitEvent("QuotaReclaimPreview", "by evicting [default/a0]")
+		r.awaitEvent("QuotaReclaimPreview", "by evicting 1 pods, first [default/a0]")
 		require.Empty(t, leaving(r))
 	})
 	t.Run("can be off", func(t *testing.T) {
@@ -234,11 +234,11 @@ func TestReclaim(t *testing.T) {
 		r := setUp(t, func(r *rig) {
 			r.options.QuotaReclaimDelay, r.options.QuotaReclaimRate = 500*time.Millisecond, 1
 			r.client.BeforeEvict = func(e *policyv1.Eviction) error {
-				evictions[e.Name[1]-'0'].Store(time.Now().UnixMilli())
+				evictions[e.Name[1]-'0'].Store(r.clock.Now().UnixMilli())
 				return nil
 			}
 		})
-		submitted := time.Now().UnixMilli()
+		submitted := r.clock.Now().UnixMilli()
 		r.create(card("b", "b0", 0), card("c", "c0", 0))
 		awaitLeaving(r, "a0", "a1")
 		require.GreaterOrEqual(t, evictions[0].Load()-submitted, int64(500))
@@ -264,7 +264,7 @@ func TestQuotaOutputs(t *testing.T) {
 	require.NotEmpty(t, stored(elasticquota.DefaultNamespace, elasticquota.System).Spec.Max)
 
 	mux := http.NewServeMux()
-	r.plugin.Books.Register(mux)
+	r.core.Quotas.Register(mux)
 	get := func(path string) (int, []byte) {
 		response := httptest.NewRecorder()
 		mux.ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodGet, quota.Route+path, nil))
@@ -282,7 +282,7 @@ func TestQuotaOutputs(t *testing.T) {
 	_, body = get("?tree=other")
 	require.JSONEq(t, `{}`, string(body))
 
-	text, err := testutil.CollectAndFormat(r.plugin.Books, expfmt.TypeTextPlain, "scheduler_elastic_quota_status", "scheduler_elastic_quota_spec")
+	text, err := testutil.CollectAndFormat(r.core.Quotas, expfmt.TypeTextPlain, "scheduler_elastic_quota_status", "scheduler_elastic_quota_spec")
 	require.NoError(t, err)
 	const labels = `is_parent="false",name="team",parent="org",resource="cpu",tree=""}`
 	require.Contains(t, string(text), `scheduler_elastic_quota_status{field="used",`+labels+" 2500")

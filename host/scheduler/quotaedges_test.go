@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -11,13 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/explanation"
 	. "github.com/inlay-scheduler/inlay/internal/testkit"
 )
 
-// lacksAClaim makes one of upstream's plugins refuse a pod before Inlay is asked.
+// lacksAClaim makes one of upstream's plugins refuse a pod whatever the node.
 func (r *rig) lacksAClaim(name string) {
 	r.t.Helper()
 	r.update(name, func(pod *corev1.Pod) {
@@ -25,29 +24,24 @@ func (r *rig) lacksAClaim(name string) {
 			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "lost"},
 		}}}
 	})
-	r.eventually("the refusal of "+name, func() bool {
-		pod := r.pod(name)
-		r.upstream.SchedulingQueue.Activate(klog.Background(), map[string]*corev1.Pod{name: pod})
-		return strings.Contains(message(pod), `persistentvolumeclaim "lost" not found`)
-	})
 }
 
-func TestAnAttemptThatNeverReachesTheQuotaTakesNoOldAnswer(t *testing.T) {
-	r := newRig(t, Node("n", "T4", 2)).withQuotas(cards("q", 0, 1)).start()
+func TestAPodThatCannotRunDoesNotHoldUpTheNextInItsQuota(t *testing.T) {
+	r := newRig(t, Node("n", "T4", 2)).virtual().withQuotas(cards("q", 0, 1)).start()
 	r.placed(card("q", "holder", 0))
 	r.refused(card("q", "waits", 0), "Insufficient quotas")
 	r.lacksAClaim("waits")
-	require.Equal(t, corev1.PodReasonUnschedulable, reason(r.pod("waits")))
-	r.remove("waits")
 	r.refused(card("q", "next", 0), "Insufficient quotas")
 	r.remove("holder")
 	r.bound("next")
+	require.Contains(t, message(r.pod("waits")), `persistentvolumeclaim "lost" not found`)
+	require.Equal(t, corev1.PodReasonUnschedulable, reason(r.pod("waits")))
 }
 
 // lendingRig has a quota b whose pod b0 has had one of a's four pods evicted.
 func lendingRig(t *testing.T, gates string) (r *rig, evictions *atomic.Int32) {
 	t.Helper()
-	r, evictions = newRig(t, Node("n", "T4", 4)).withQuotas(cards("a", 0, 4), cards("b", 2, 4)), new(atomic.Int32)
+	r, evictions = newRig(t, Node("n", "T4", 4)).virtual().withQuotas(cards("a", 0, 4), cards("b", 2, 4)), new(atomic.Int32)
 	r.configYAML += "profiles: [{pluginConfig: [{name: ElasticQuota, args: {enableRuntimeQuota: false}}]}]"
 	r.options.QuotaGates, r.client.BeforeEvict = gates, func(*policyv1.Eviction) error { evictions.Add(1); return nil }
 	r.start()
@@ -64,7 +58,9 @@ func lendingRig(t *testing.T, gates string) (r *rig, evictions *atomic.Int32) {
 func TestReclaimWaitsForAVictimThatIsNoLongerCounted(t *testing.T) {
 	r, evictions := lendingRig(t, "ElasticQuotaImmediateIgnoreTerminatingPod=true")
 	r.eventually("a0 is not counted", func() bool { return len(r.summaries()["a"].PodCache) < 4 })
-	r.eventually("another attempt", func() bool { return strings.Contains(message(r.pod("b0")), "waiting for borrowers") })
+	before := attempts(t)
+	r.pass(20 * time.Second)
+	require.Greater(t, attempts(t), before)
 	r.remove("a0")
 	r.bound("b0")
 	require.EqualValues(t, 1, evictions.Load())
@@ -81,15 +77,15 @@ func TestANodeIsNotKeptForAPodThatCannotRun(t *testing.T) {
 }
 
 func TestADryRunGetsNobodyRevoked(t *testing.T) {
-	r := newRig(t, Node("n", "T4", 2)).withQuotas(cards("a", 0, 2), cards("b", 2, 2))
+	r := newRig(t, Node("n", "T4", 2)).virtual().withQuotas(cards("a", 0, 2), cards("b", 2, 2))
 	r.configYAML += "profiles: [{pluginConfig: [{name: ElasticQuota, args: {monitorAllQuotas: true, delayEvictTime: 0s, revokePodInterval: 10ms}}]}]"
 	r.start().placed(card("a", "borrower", 0))
 	pod := PodOfQuota("b", "owner", GPU(2, 0, -1))
 	pod.UID = "supposed"
-	_, done, err := r.plugin.Books.Suppose(pod)
-	time.Sleep(200 * time.Millisecond)
-	done()
-	require.NoError(t, err)
+	for range 3 {
+		require.NoError(t, r.explain(t.Context(), pod, &explanation.Report{}))
+		r.pass(time.Second)
+	}
 	require.NotNil(t, r.pod("borrower"))
 
 	pod.Spec.SchedulerName = "other"

@@ -37,7 +37,7 @@ func (l *likeMetrics) NewRequestInfo(r *http.Request) (*request.RequestInfo, err
 
 // addSecureRoutes serves further routes on the secure port. Upstream's mux is private, so the port is served here,
 // with upstream's authentication and authorization, and its own server moves behind it onto a listener in memory.
-func addSecureRoutes(ctx context.Context, c *appconfig.Config, routes *http.ServeMux) error {
+func addSecureRoutes(ctx context.Context, c *appconfig.Config, routes *http.ServeMux, unready func() error) error {
 	const bufferBytes, shutdownTimeout = 64 << 10, 5 * time.Second
 	outer := c.SecureServing
 	if outer == nil {
@@ -55,6 +55,13 @@ func addSecureRoutes(ctx context.Context, c *appconfig.Config, routes *http.Serv
 		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, // The peer is this process.
 	}
 	routes.Handle("/", proxy)
+	routes.HandleFunc("/readyz", func(w http.ResponseWriter, r *http.Request) {
+		if err := unready(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		} else {
+			proxy.ServeHTTP(w, r)
+		}
+	})
 
 	resolver := &likeMetrics{}
 	handler := filters.WithAuthorization(routes, c.Authorization.Authorizer, scheme.Codecs)

@@ -20,11 +20,11 @@ import (
 func (s *scheduler) serve(ctx context.Context, client kubernetes.Interface) error {
 	if s.options.Metrics.Address != "" {
 		registry := prometheus.NewRegistry()
-		registry.MustRegister(gauges.New(s.plugin.Ledger, s.plugin.Quotas, s.options.LegacyMetrics), s.roster, s.plugin.Books)
+		registry.MustRegister(append(s.collectors(), gauges.New(s.core.Ledger, s.core.ResourceQuotas, s.options.LegacyMetrics))...)
 		go s.options.Metrics.Serve(ctx, client, registry)
 	}
 	if address := s.options.FilterAddress; address != "" {
-		handler := dryrun.Handler{Vendors: s.vendors, Ledger: s.plugin.Ledger, Ranker: s.ranker}
+		handler := dryrun.Handler{Ledger: s.core.Ledger, Between: s.dryRun, Judge: s.core.Judge}
 		if err := listen(ctx, address, "POST /filter", handler); err != nil {
 			return fmt.Errorf("--filter-bind-address: %w", err)
 		}

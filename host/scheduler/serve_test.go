@@ -36,7 +36,7 @@ func TestGauges(t *testing.T) {
 
 	const card = `device_index="3",device_type="AMD MI300X",device_uuid="g0",node="n",zone="vGPU"`
 	const container = `container_index="1",device_uuid="g0",namespace="default",node="n",pod="p",zone="vGPU"`
-	collector := gauges.New(r.plugin.Ledger, r.plugin.Quotas, true)
+	collector := gauges.New(r.core.Ledger, r.core.ResourceQuotas, true)
 	for name, want := range map[string]string{
 		"hami_gpu_memory_limit_bytes":          `{` + card + `} 2.147483648e+09`,
 		"hami_gpu_core_limit_ratio":            `{` + card + `} 100`,
@@ -56,7 +56,7 @@ func TestGauges(t *testing.T) {
 		require.NoError(t, err)
 		require.Contains(t, string(text), want, name)
 	}
-	require.Zero(t, testutil.CollectAndCount(gauges.New(r.plugin.Ledger, r.plugin.Quotas, false), "GPUDeviceSharedNum"))
+	require.Zero(t, testutil.CollectAndCount(gauges.New(r.core.Ledger, r.core.ResourceQuotas, false), "GPUDeviceSharedNum"))
 }
 
 func TestTheDryRunFilter(t *testing.T) {
@@ -64,7 +64,7 @@ func TestTheDryRunFilter(t *testing.T) {
 	r.placed(Pod("holder", GPU(1, 0, -1)))
 	post := func(body []byte) (int, extenderv1.ExtenderFilterResult) {
 		response := httptest.NewRecorder()
-		handler := dryrun.Handler{Vendors: r.vendors, Ledger: r.plugin.Ledger, Ranker: r.ranker}
+		handler := dryrun.Handler{Ledger: r.core.Ledger, Between: r.dryRun, Judge: r.core.Judge}
 		handler.ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/filter", bytes.NewReader(body)))
 		var result extenderv1.ExtenderFilterResult
 		require.NoError(t, json.Unmarshal(response.Body.Bytes(), &result))

@@ -1,22 +1,19 @@
 package scheduler
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	fwk "k8s.io/kube-scheduler/framework"
-	upstream "k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/inlay-scheduler/inlay/internal/hami"
@@ -125,49 +122,45 @@ func cardsFit(pod *corev1.Pod, node *corev1.Node, pods []corev1.Pod) bool {
 }
 
 func TestTheShortCutPicksOnlyWhatUpstreamAcceptsAndRefusesOnlyWhenNothingDoes(t *testing.T) {
-	var mu sync.Mutex
 	rejections, outcomes := map[string]int{}, map[bool]int{}
 	for seed := range uint64(4) {
-		random, r := rand.New(rand.NewPCG(seed, 0)), newRig(t)
+		random, r := rand.New(rand.NewPCG(seed, 0)), newRig(t).virtual()
 		for i := range 15 {
 			r.addNode(randomNode(random, i))
 		}
 		addVolumes(r)
 		r.configYAML = withOracle
-		r.prepared = func() {
-			require.Equal(t, []string{"inlay"}, r.profiles.shortCut.UnsortedList())
-			shortCut, oracle := r.upstream.SchedulePod, r.upstream.Profiles["oracle"]
-			r.upstream.SchedulePod = func(ctx context.Context, profile framework.Framework, state fwk.CycleState, info *framework.QueuedPodInfo) (upstream.ScheduleResult, error) {
-				mu.Lock()
-				defer mu.Unlock()
-				var feasible []string
-				nodes, _ := oracle.SnapshotSharedLister().NodeInfos().List()
-				oracleState, pods := framework.NewCycleState(), r.list()
-				_, status, _ := oracle.RunPreFilterPlugins(ctx, oracleState, info.Pod)
-				assert.True(t, status.IsSuccess(), status)
-				for _, node := range nodes {
-					if status := oracle.RunFilterPlugins(ctx, oracleState, info.Pod, node); !status.IsSuccess() {
-						rejections[status.Plugin()]++
-					} else if cardsFit(info.Pod, node.Node(), pods) {
-						feasible = append(feasible, node.Node().Name)
-					}
+		r.start().pass(0)
+		require.Equal(t, []string{"inlay"}, r.profiles.shortCut.UnsortedList())
+		r.upstream.SchedulePod = nil // The long way would panic.
+		oracle := r.upstream.Profiles["oracle"]
+		feasibleFor := func(pod *corev1.Pod) (feasible []string) {
+			snapshot := oracle.SnapshotSharedLister().(*cache.Snapshot)
+			require.NoError(t, r.upstream.Cache.UpdateSnapshot(klog.Background(), snapshot))
+			nodes, _ := snapshot.List()
+			state, pods := framework.NewCycleState(), r.list()
+			_, status, _ := oracle.RunPreFilterPlugins(t.Context(), state, pod)
+			require.True(t, status.IsSuccess(), status)
+			for _, node := range nodes {
+				if status := oracle.RunFilterPlugins(t.Context(), state, pod, node); !status.IsSuccess() {
+					rejections[status.Plugin()]++
+				} else if cardsFit(pod, node.Node(), pods) {
+					feasible = append(feasible, node.Node().Name)
 				}
-				result, err := shortCut(ctx, profile, state, info)
-				if outcomes[err == nil]++; err == nil {
-					assert.Contains(t, feasible, result.SuggestedHost, "seed %d, pod %s", seed, info.Pod.Name)
-					assert.Equal(t, 1, result.FeasibleNodes, "it took the short cut")
-				} else {
-					assert.Empty(t, feasible, "seed %d, pod %s: %v", seed, info.Pod.Name, err)
-				}
-				return result, err
 			}
+			return feasible
 		}
-		r.start()
 		var placed []string
 		for i := range 300 {
-			if pod := r.submit(randomPod(random, fmt.Sprint("p", i))); pod.Spec.NodeName == "" {
+			pod := randomPod(random, fmt.Sprint("p", i))
+			feasible := feasibleFor(pod)
+			pod = r.submit(pod)
+			outcomes[pod.Spec.NodeName != ""]++
+			if pod.Spec.NodeName == "" {
+				require.Empty(t, feasible, "seed %d, pod %s: %s", seed, pod.Name, message(pod))
 				r.remove(pod.Name)
 			} else {
+				require.Contains(t, feasible, pod.Spec.NodeName, "seed %d, pod %s", seed, pod.Name)
 				placed = append(placed, pod.Name)
 			}
 			if len(placed) > 20 && random.IntN(2) == 0 {
@@ -175,15 +168,7 @@ func TestTheShortCutPicksOnlyWhatUpstreamAcceptsAndRefusesOnlyWhenNothingDoes(t 
 				r.remove(placed[k])
 				placed = slices.Delete(placed, k, k+1)
 			}
-			r.eventually("all have seen the deletions", func() bool {
-				cached, _ := r.upstream.Cache.PodCount()
-				held := 0
-				for _, node := range r.plugin.Ledger.Nodes() {
-					held += len(node.Pods)
-				}
-				waiting, _ := r.upstream.SchedulingQueue.PendingPods()
-				return cached == len(placed) && held == len(placed) && len(waiting)+len(r.upstream.SchedulingQueue.InFlightPods()) == 0
-			})
+			r.pass(0)
 		}
 		r.stop()
 	}

@@ -18,6 +18,7 @@ type customStore = store[unstructured.Unstructured, *unstructured.Unstructured]
 
 // customResources serves every resource that it is asked for, without a definition.
 type customResources struct {
+	client *Client
 	mu     sync.Mutex
 	stores map[schema.GroupVersionResource]*customStore
 }
@@ -35,7 +36,7 @@ func (c *customResources) Resource(resource schema.GroupVersionResource) dynamic
 		c.stores = map[schema.GroupVersionResource]*customStore{}
 	}
 	if c.stores[resource] == nil {
-		c.stores[resource] = newStore[unstructured.Unstructured](resource.Resource)
+		c.stores[resource] = newStore[unstructured.Unstructured](c.client, resource.Resource)
 	}
 	return custom{store: c.stores[resource]}
 }

@@ -11,22 +11,28 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/fake"
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/utils/clock"
 )
 
 // A Client is an empty cluster.
 type Client struct {
 	*fake.Clientset
+	// PassiveClock, if set before use, gives objects their times in place of the wall clock.
+	clock.PassiveClock
 	// AroundBind, if set before use, is called in place of each Binding, and can make it with apply.
 	AroundBind func(binding *corev1.Binding, apply func() error) error
 	// BeforeEvict, if set before use, can refuse an eviction, as a PodDisruptionBudget would.
@@ -43,14 +49,22 @@ type Client struct {
 
 // New returns a client.
 func New() *Client {
-	return &Client{Clientset: fake.NewSimpleClientset(), pods: newStore[corev1.Pod]("pods"), nodes: newStore[corev1.Node]("nodes")}
+	c := &Client{Clientset: fake.NewSimpleClientset(), PassiveClock: clock.RealClock{}}
+	c.pods, c.nodes, c.custom.client = newStore[corev1.Pod](c, "pods"), newStore[corev1.Node](c, "nodes"), c
+	return c
 }
 
-// PodVersion returns the resource version of the last change to any pod.
-func (c *Client) PodVersion() int {
-	c.pods.mu.Lock()
-	defer c.pods.mu.Unlock()
-	return c.pods.version()
+// Follow calls f with each pod, node or custom resource, and until ctx ends with each change while it is being made. f must
+// not call the client.
+func (c *Client) Follow(ctx context.Context, resource schema.GroupVersionResource, f func(object runtime.Object, deleted bool)) {
+	switch resource.GroupResource() {
+	case c.pods.resource:
+		c.pods.follow(ctx, f)
+	case c.nodes.resource:
+		c.nodes.follow(ctx, f)
+	default:
+		c.custom.Resource(resource).(custom).store.follow(ctx, f)
+	}
 }
 
 func (c *Client) watch(resource string, open func() (watch.Interface, error)) (watch.Interface, error) {
@@ -132,8 +146,9 @@ func (p pods) Delete(_ context.Context, name string, options metav1.DeleteOption
 		if grace == nil || *grace == 0 || pod.Spec.NodeName == "" {
 			return watch.Deleted, nil
 		}
-		now := metav1.Now()
-		pod.DeletionTimestamp = &now
+		if pod.DeletionTimestamp == nil {
+			pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.NewTime(p.client.Now().Add(time.Duration(*grace)*time.Second))), grace
+		}
 		return watch.Modified, nil
 	})
 	return err

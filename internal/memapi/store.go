@@ -1,6 +1,7 @@
 package memapi
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,6 +33,7 @@ type object[T any] interface {
 // A store holds one kind of object. Objects are never changed once stored, and are handed out without copying.
 type store[T any, P object[T]] struct {
 	resource schema.GroupResource
+	client   *Client
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -39,10 +41,29 @@ type store[T any, P object[T]] struct {
 	// events[i] made the version dropped+i+1.
 	events  []watch.Event
 	dropped int
+	// followers are called with the lock held.
+	followers []follower
 }
 
-func newStore[T any, P object[T]](resource string) *store[T, P] {
-	s := &store[T, P]{resource: schema.GroupResource{Resource: resource}, objects: map[types.NamespacedName]P{}}
+type follower struct {
+	ctx context.Context
+	f   func(object runtime.Object, deleted bool)
+}
+
+func (s *store[T, P]) follow(ctx context.Context, f func(object runtime.Object, deleted bool)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// UIDs are numbered in the order of creation.
+	for _, o := range slices.SortedFunc(maps.Values(s.objects), func(a, b P) int {
+		return cmp.Or(len(a.GetUID())-len(b.GetUID()), cmp.Compare(a.GetUID(), b.GetUID()))
+	}) {
+		f(o, false)
+	}
+	s.followers = append(slices.DeleteFunc(s.followers, func(old follower) bool { return old.ctx.Err() != nil }), follower{ctx, f})
+}
+
+func newStore[T any, P object[T]](client *Client, resource string) *store[T, P] {
+	s := &store[T, P]{client: client, resource: schema.GroupResource{Resource: resource}, objects: map[types.NamespacedName]P{}}
 	s.changed = sync.NewCond(&s.mu)
 	return s
 }
@@ -59,6 +80,11 @@ func (s *store[T, P]) commit(kind watch.EventType, o P) {
 		s.events, s.dropped = slices.Clone(s.events[history:]), s.dropped+history
 	}
 	s.changed.Broadcast()
+	for _, follower := range s.followers {
+		if follower.ctx.Err() == nil {
+			follower.f(o, kind == watch.Deleted)
+		}
+	}
 }
 
 func (s *store[T, P]) create(o P) (P, error) {
@@ -68,7 +94,7 @@ func (s *store[T, P]) create(o P) (P, error) {
 		return nil, apierrors.NewAlreadyExists(s.resource, o.GetName())
 	}
 	o.SetUID(types.UID(fmt.Sprintf("%s-%d", s.resource.Resource, s.version())))
-	o.SetCreationTimestamp(metav1.Now())
+	o.SetCreationTimestamp(metav1.NewTime(s.client.Now()))
 	s.commit(watch.Added, o)
 	return o, nil
 }

@@ -1,23 +1,28 @@
-// Package stepping lets a simulation take the place of the scheduler's queue and timers. It is here, and not among the
-// scheduler's options, so that it stays out of the public API.
+// Package stepping lets a simulation run the real scheduler in virtual time. It is here, and not among the scheduler's
+// options, so that it stays out of the public API.
 package stepping
 
 import (
 	"context"
+	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/clock"
 )
 
-// A Driver is a client that says which pod is tried when, so that the same calls give the same placements. Its cluster
-// must have no pods at first, its nodes and quotas must not change, and its pods must form no groups.
+// A Driver is a client that is also the scheduler's clock and its watch. The same calls then give the same placements.
+// Of its objects only pods, nodes and custom resources may change.
 type Driver interface {
 	kubernetes.Interface
-	// PodVersion returns the resource version of the last change to any pod.
-	PodVersion() int
-	// Drive is what scheduler.Run does with such a client, once the scheduler has read the cluster.
-	Drive(context.Context, Attempt) error
+	clock.PassiveClock
+	// Follow calls f with each object of a resource, and until ctx ends with each change while it is being made.
+	Follow(ctx context.Context, resource schema.GroupVersionResource, f func(object runtime.Object, deleted bool))
+	// Drive is what scheduler.Run does with such a client.
+	Drive(context.Context, Settle) error
 }
 
-// An Attempt runs one scheduling cycle for a waiting pod. When it returns the pod is bound, or it is refused and any
-// pods evicted for it are gone. Victims must have no grace period.
-type Attempt func(ctx context.Context, namespace, name string) (bound bool, err error)
+// Settle lets the scheduler do all that it would at the present time. It returns when the scheduler next has something
+// to do though nothing changes, or the zero time.
+type Settle func() (next time.Time)

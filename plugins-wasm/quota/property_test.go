@@ -239,12 +239,12 @@ func TestEvictionsEndAndSpareWhatIsWithinMin(t *testing.T) {
 				}
 			} else if victims := c.reclaim(p); len(victims) > 0 {
 				reclaimed++
-				c.evict(victims)
-				c.start(p)
 				for _, victim := range victims {
 					q := quotas[slices.IndexFunc(quotas, func(q *sdk.Quota) bool { return q.Name == victim.Quota })]
-					require.GreaterOrEqual(t, valueOf(c.report()[q.Name].Used, gpu), valueOf(q.Min, gpu), "seed %d, step %d", seed, step)
+					require.Greater(t, valueOf(c.report()[q.Name].Used, gpu), valueOf(q.Min, gpu), "seed %d, step %d", seed, step)
+					c.evict([]*pod{victim})
 				}
+				c.start(p)
 			}
 			c.settle(t)
 		}

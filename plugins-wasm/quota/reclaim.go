@@ -126,7 +126,9 @@ func (p *plugin) withinFloors(asks []ask) (within bool) {
 	return within
 }
 
-// consider reports whether a pod may be taken alone, and together with those taken so far. If so, it is taken.
+// consider reports whether a pod may be taken alone, and together with those taken so far. If so, it is taken. A pod
+// may be while its quota is above its floor, however large it is: else a borrower could keep a loan by making it part of
+// one large pod.
 func (r *reclamation) consider(pod *sdk.QuotaPod) (alone, together bool) {
 	q := r.plugin.quotas[pod.Quota]
 	switch {
@@ -153,10 +155,10 @@ func (r *reclamation) consider(pod *sdk.QuotaPod) (alone, together bool) {
 	for _, a := range losses {
 		for s := a.share; guarded(a); s = s.parent {
 			borrowed := minus(s.total[staying], r.plugin.assured(s))
-			if a.value > borrowed {
+			if borrowed == 0 {
 				return false, false
 			}
-			together = together && a.value <= borrowed-r.taken[s]
+			together = together && r.taken[s] < borrowed
 			if s.quota == common || s.parent.quota == common {
 				break
 			}

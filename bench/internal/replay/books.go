@@ -81,7 +81,7 @@ func newBooks(timeline *workload.Timeline) *books {
 // close books a job's running or waiting up to now.
 func (b *books) close(j *job, now int64) {
 	series, weight := &b.allocated, j.milli
-	if j.host != nil {
+	if j.running {
 		b.milliSeconds[j.Tenant] += float64(j.milli * (min(now, b.end) - min(j.since, b.end)))
 	} else {
 		series, weight, j.waited = &b.waiting, 1, j.waited+now-j.since

@@ -1,4 +1,4 @@
-// Package replay plays a trace's arrivals and departures through the real scheduler on a virtual clock. The clock
+// Package replay plays a trace's arrivals and departures through the real scheduler and its queue on a virtual clock. The clock
 // stands still while the scheduler decides, and then jumps to the next event.
 package replay
 
@@ -6,14 +6,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
-	"strconv"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
+	clocktesting "k8s.io/utils/clock/testing"
 
-	"github.com/inlay-scheduler/inlay/bench/internal/contest"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/audit"
@@ -27,31 +30,31 @@ type departure struct {
 	job *job
 }
 
-// A player is a stepping.Driver.
+// epoch is the virtual time of a trace's second 0.
+var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).Unix()
+
+// A change is a version of a pod.
+type change struct {
+	pod     *corev1.Pod
+	deleted bool
+}
+
+// A player is a stepping.Driver. It stands in for the controllers and the kubelets.
 type player struct {
 	*memapi.Client
+	clock   *clocktesting.FakePassiveClock
 	pods    typedcore.PodInterface
-	attempt stepping.Attempt
-	feed    *contest.Feed
-	// fed is the version up to which the feed has been read.
-	fed     int
+	changes []change
 	auditor *audit.Auditor
 	books   *books
-	rooms   *rooms
-	// onlyRoom is set if nothing but a lack of room can keep a job waiting.
-	onlyRoom bool
 	// jobs is in the order of arrival.
 	jobs    []*job
 	arrived func()
 
 	now int64
-	// An era ends when the clock moves or a pod is evicted.
-	era    int
-	starts int64
 	// present holds the jobs that run or wait, by their pods' names.
 	present map[string]*job
-	// waiting is in the order of the scheduler's queue, and departures has the next one last.
-	waiting    []*job
+	// departures has the next one last.
 	departures []departure
 }
 
@@ -59,8 +62,8 @@ type player struct {
 func Play(ctx context.Context, timeline *workload.Timeline, quotas []*elasticquota.ElasticQuota, options scheduler.Options, step func()) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	w, client := timeline.Workload(""), memapi.New()
-	w.Quotas, options.CustomResources = quotas, client.Dynamic()
+	w, client, clock := timeline.Workload(""), memapi.New(), clocktesting.NewFakePassiveClock(time.Unix(epoch+timeline.Start, 0))
+	w.Quotas, options.CustomResources, options.NoEvents, client.PassiveClock = quotas, client.Dynamic(), true, clock
 	nodes, err := w.CreateNodes(ctx, client, func() {})
 	if err != nil {
 		return Result{}, err
@@ -70,14 +73,13 @@ func Play(ctx context.Context, timeline *workload.Timeline, quotas []*elasticquo
 		return Result{}, err
 	}
 	p := &player{
-		Client: client, pods: client.CoreV1().Pods(metav1.NamespaceDefault), auditor: audit.New(nodes, true), books: newBooks(timeline),
-		rooms: newRooms(timeline, w), onlyRoom: len(quotas)+len(options.Plugins) == 0,
+		Client: client, clock: clock, pods: client.CoreV1().Pods(metav1.NamespaceDefault), auditor: audit.New(nodes, true), books: newBooks(timeline),
 		jobs: newJobs(timeline, w), arrived: step, present: map[string]*job{},
 	}
 	p.auditor.AddQuotas(stored)
-	if p.feed, err = contest.OpenFeed(ctx, client); err != nil {
-		return Result{}, err
-	}
+	client.Follow(ctx, corev1.SchemeGroupVersion.WithResource("pods"), func(object runtime.Object, deleted bool) {
+		p.changes = append(p.changes, change{object.(*corev1.Pod), deleted})
+	})
 	if err := scheduler.Run(ctx, stepping.Driver(p), options); err != nil {
 		return Result{}, err
 	}
@@ -87,40 +89,62 @@ func Play(ctx context.Context, timeline *workload.Timeline, quotas []*elasticquo
 	return p.books.result(p.jobs, p.auditor.Violations), nil
 }
 
-// Drive implements stepping.Driver.
-func (p *player) Drive(ctx context.Context, attempt stepping.Attempt) error {
-	p.attempt = attempt
-	for coming := p.jobs; len(coming) > 0 || len(p.departures) > 0; {
-		p.era++
-		if n := len(p.departures); n > 0 && (len(coming) == 0 || p.departures[n-1].at < coming[0].Arrives) {
-			p.now = p.departures[n-1].at
-		} else {
-			p.now = coming[0].Arrives
+// Drive implements stepping.Driver. The scheduler's own timers fire at the next whole second.
+func (p *player) Drive(ctx context.Context, settle stepping.Settle) error {
+	// afterwards is how long the scheduler is given to start a waiting pod by itself, once the trace has nothing more.
+	const never, afterwards = math.MaxInt64, 3600
+	timer := int64(never)
+	for coming := p.jobs; ; {
+		next := int64(never)
+		if len(coming) > 0 {
+			next = coming[0].Arrives
 		}
-		for n := len(p.departures); n > 0 && p.departures[n-1].at == p.now; n-- {
-			j := p.departures[n-1].job
-			p.departures = p.departures[:n-1]
-			p.leave(j)
-			if err := p.pods.Delete(ctx, j.pod.Name, metav1.DeleteOptions{}); err != nil {
-				return err
-			}
+		if n := len(p.departures); n > 0 {
+			next = min(next, p.departures[n-1].at)
 		}
-		if _, err := p.catchUp(ctx); err != nil {
+		if next == never && timer > p.now+afterwards {
+			return nil
+		}
+		now := min(next, timer)
+		if next != never {
+			p.now = now
+		}
+		p.clock.SetTime(time.Unix(epoch+now, 0))
+		var err error
+		if coming, err = p.play(ctx, now, coming); err != nil {
 			return err
 		}
-		for ; len(coming) > 0 && coming[0].Arrives == p.now; coming = coming[1:] {
-			if err := p.submit(ctx, coming[0]); err != nil {
-				return err
-			}
-			if p.arrived(); coming[0].Leaves != workload.Never {
-				p.plan(departure{coming[0].Leaves, coming[0]})
-			}
-		}
-		if err := p.schedule(ctx); err != nil {
+		due, err := p.schedule(ctx, settle, now)
+		if err != nil {
 			return err
+		}
+		timer = never
+		if !due.IsZero() {
+			timer = due.Add(time.Second-1).Unix() - epoch
 		}
 	}
-	return nil
+}
+
+// play makes one second's departures and arrivals, and returns the jobs that are still to come.
+func (p *player) play(ctx context.Context, now int64, coming []*job) ([]*job, error) {
+	for n := len(p.departures); n > 0 && p.departures[n-1].at == now; n-- {
+		j := p.departures[n-1].job
+		p.departures = p.departures[:n-1]
+		p.leave(j)
+		if err := p.pods.Delete(ctx, j.pod.Name, metav1.DeleteOptions{}); err != nil {
+			return nil, err
+		}
+	}
+	for ; len(coming) > 0 && coming[0].Arrives == now; coming = coming[1:] {
+		if err := p.submit(ctx, coming[0]); err != nil {
+			return nil, err
+		}
+		p.arrived()
+		if coming[0].Leaves != workload.Never {
+			p.plan(departure{coming[0].Leaves, coming[0]})
+		}
+	}
+	return coming, context.Cause(ctx)
 }
 
 func (p *player) plan(d departure) {
@@ -128,15 +152,8 @@ func (p *player) plan(d departure) {
 	p.departures = slices.Insert(p.departures, at, d)
 }
 
-func (p *player) position(j *job) int {
-	at, _ := slices.BinarySearchFunc(p.waiting, j, func(a, b *job) int {
-		return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Arrives, b.Arrives), cmp.Compare(a.row, b.row))
-	})
-	return at
-}
-
 func (p *player) submit(ctx context.Context, j *job) error {
-	j.since, j.tried, p.present[j.pod.Name], p.waiting = p.now, false, j, slices.Insert(p.waiting, p.position(j), j)
+	j.since, p.present[j.pod.Name] = p.now, j
 	pod := j.pod.Object(scheduler.DefaultName)
 	pod.Spec.Priority = new(j.Priority)
 	_, err := p.pods.Create(ctx, pod, metav1.CreateOptions{})
@@ -145,105 +162,61 @@ func (p *player) submit(ctx context.Context, j *job) error {
 
 // leave ends a job's running or waiting.
 func (p *player) leave(j *job) {
-	if p.books.close(j, p.now); j.host != nil {
-		p.rooms.vacate(j)
-	} else {
-		at := p.position(j)
-		p.waiting = slices.Delete(p.waiting, at, at+1)
-	}
+	p.books.close(j, p.now)
+	j.running = false
 	delete(p.present, j.pod.Name)
 }
 
-// catchUp audits the changes so far, and returns the jobs that the scheduler has evicted.
-func (p *player) catchUp(ctx context.Context) (evicted []*job, err error) {
-	for p.fed < p.PodVersion() {
-		change, err := p.feed.Next(ctx, time.Minute)
-		if err != nil {
-			return nil, err
-		}
-		if p.fed, err = strconv.Atoi(change.Pod.ResourceVersion); err != nil {
-			return nil, err
-		}
-		p.auditor.Observe(change.Pod, change.Deleted)
-		if j := p.present[change.Pod.Name]; change.Deleted && j != nil {
-			evicted = append(evicted, j)
-		}
-	}
-	// Victims are evicted in parallel.
-	slices.SortFunc(evicted, func(a, b *job) int { return cmp.Compare(a.row, b.row) })
-	return evicted, nil
-}
-
-// schedule tries the waiting jobs until none can start.
-func (p *player) schedule(ctx context.Context) error {
+// schedule lets the scheduler work, and answers what it does, until nothing more happens.
+func (p *player) schedule(ctx context.Context, settle stepping.Settle, now int64) (timer time.Time, err error) {
 	const evictionsPerPod = 100
 	budget := evictionsPerPod * len(p.present)
-	for i := 0; i < len(p.waiting); {
-		j := p.waiting[i]
-		// A policy learns the mix from the pods that it is asked about, so each is tried when it arrives.
-		if j.tried && (j.refusal.era == p.era || p.onlyRoom && !p.rooms.opened(j)) {
-			i++
-			continue
-		}
-		victims, err := p.try(ctx, j)
-		if err != nil {
-			return err
-		}
-		if budget -= len(victims); budget < 0 {
-			return fmt.Errorf("at second %d, pods evict each other without end", p.now)
-		}
-		for _, victim := range victims {
-			if err := p.submit(ctx, victim); err != nil {
-				return err
+	for timer = settle(); len(p.changes) > 0; timer = settle() {
+		changes := p.changes
+		p.changes = nil
+		for _, c := range changes {
+			p.auditor.Observe(c.pod, c.deleted)
+			switch j := p.present[c.pod.Name]; {
+			case j == nil:
+			case c.deleted:
+				p.now, budget = now, budget-1
+				err = p.evicted(ctx, j)
+			case c.pod.Spec.NodeName != "" && !j.running:
+				p.now = now
+				err = p.start(ctx, j, c.pod)
 			}
-			i = 0
-		}
-	}
-	return nil
-}
-
-// try starts a job or notes its refusal. Its victims come back only after that, as a controller's new pods would.
-func (p *player) try(ctx context.Context, j *job) (victims []*job, err error) {
-	for {
-		bound, err := p.attempt(ctx, metav1.NamespaceDefault, j.pod.Name)
-		if err != nil {
-			return nil, err
-		}
-		evicted, err := p.catchUp(ctx)
-		switch {
-		case err != nil:
-			return nil, err
-		case bound:
-			return victims, p.start(ctx, j)
-		case len(evicted) == 0:
-			j.tried, *j.refusal = true, refusal{p.era, len(p.rooms.vacated)}
-			return victims, nil
-		}
-		for _, victim := range evicted {
-			p.books.evicted(victim, p.now)
-			if p.leave(victim); victim.RunsFor != workload.Never {
-				p.departures = slices.DeleteFunc(p.departures, func(d departure) bool { return d.job == victim })
+			if err != nil {
+				return timer, err
 			}
 		}
-		victims, p.era = append(victims, evicted...), p.era+1
+		if budget < 0 {
+			return timer, fmt.Errorf("at second %d, pods evict each other without end", now)
+		}
 	}
+	return timer, nil
 }
 
-func (p *player) start(ctx context.Context, j *job) error {
+// evicted gives a job a new pod, as its controller would.
+func (p *player) evicted(ctx context.Context, j *job) error {
+	p.books.evicted(j, p.now)
+	p.leave(j)
+	if j.RunsFor != workload.Never {
+		p.departures = slices.DeleteFunc(p.departures, func(d departure) bool { return d.job == j })
+	}
+	return p.submit(ctx, j)
+}
+
+func (p *player) start(ctx context.Context, j *job, pod *corev1.Pod) error {
 	p.books.close(j, p.now)
-	at := p.position(j)
-	p.waiting, j.started, j.since = slices.Delete(p.waiting, at, at+1), true, p.now
+	j.started, j.running, j.since = true, true, p.now
 	if j.RunsFor != workload.Never {
 		p.plan(departure{p.now + j.RunsFor, j})
 	}
-	pod, err := p.pods.Get(ctx, j.pod.Name, metav1.GetOptions{})
-	if err != nil {
+	started := *pod
+	started.Status.StartTime = new(metav1.NewTime(p.Now()))
+	// It may have been evicted already.
+	if _, err := p.pods.Update(ctx, &started, metav1.UpdateOptions{}); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 		return err
 	}
-	p.rooms.enter(j, pod.Spec.NodeName)
-	// Victims are chosen by the order of their starts, in which a tie would be broken by chance.
-	p.starts++
-	pod.Status.StartTime = new(metav1.Unix(p.starts, 0))
-	_, err = p.pods.Update(ctx, pod, metav1.UpdateOptions{})
-	return err
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/internal/bell"
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
@@ -89,6 +90,10 @@ func (h *HandOver) join(node string, users int) *queue {
 // Bind binds a pod when its node is ready for it, with further annotations besides those of its cards.
 func (h *HandOver) Bind(ctx context.Context, pod *ledger.Pod, node *corev1.Node, further map[string]string) error {
 	write := func() error {
+		// A waiting pod's owner may change the label, and the quota that it names now has not been asked.
+		if cached := h.cached(pod.Object); cached != nil && cached.Labels[elasticquota.NameLabel] != pod.Object.Labels[elasticquota.NameLabel] {
+			return errors.New("the pod's quota was changed after it had been admitted")
+		}
 		annotations := map[string]string{}
 		maps.Copy(annotations, further)
 		maps.Copy(annotations, pod.Allocation.Annotations(pod.Object, pod.Requests, node.Name, h.Now()))

@@ -27,17 +27,25 @@ type report struct {
 // Report writes why a pod waits, in the background. A later report takes the place of one that has yet to be written,
 // and none lands on a pod that has been bound or replaced since.
 func (w *Writer) Report(ctx context.Context, pod *corev1.Pod, condition corev1.PodCondition, nominated *string) (done <-chan struct{}) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	r := &report{condition: condition, nominated: nominated}
-	if earlier := w.reports[pod.UID]; earlier != nil {
+	w.mu.Lock()
+	earlier := w.reports[pod.UID]
+	if earlier != nil {
 		r.nominated, r.done = cmp.Or(nominated, earlier.nominated), earlier.done
 	} else {
 		r.done = make(chan struct{})
-		go w.deliver(ctx, pod)
 	}
 	w.reports[pod.UID] = r
+	w.mu.Unlock()
+	if earlier == nil {
+		w.loop.Go(func() { w.deliver(ctx, pod) })
+	}
 	return r.done
+}
+
+// Nominate is Report for a pod's nominated node alone.
+func (w *Writer) Nominate(ctx context.Context, pod *corev1.Pod, node string) {
+	w.Report(ctx, pod, corev1.PodCondition{}, &node)
 }
 
 // nextReport returns a pod's report, or nil if that is the one which has just been dealt with.
@@ -96,17 +104,21 @@ func (w *Writer) deliver(ctx context.Context, pod *corev1.Pod) {
 func (r *report) patch(pod *corev1.Pod) []byte {
 	status := corev1.PodStatus{Conditions: slices.Clone(pod.Status.Conditions)}
 	condition := r.condition
-	if !podutil.UpdatePodCondition(&status, &condition) && (r.nominated == nil || *r.nominated == pod.Status.NominatedNodeName) {
+	changed := condition.Type != "" && podutil.UpdatePodCondition(&status, &condition)
+	if !changed && (r.nominated == nil || *r.nominated == pod.Status.NominatedNodeName) {
 		return nil
 	}
 	var patch struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Status   struct {
-			Conditions []corev1.PodCondition `json:"conditions"`
+			Conditions []corev1.PodCondition `json:"conditions,omitempty"`
 			Nominated  *string               `json:"nominatedNodeName,omitempty"`
 		} `json:"status"`
 	}
-	patch.Metadata.ResourceVersion, patch.Status.Conditions, patch.Status.Nominated = pod.ResourceVersion, []corev1.PodCondition{condition}, r.nominated
+	patch.Metadata.ResourceVersion, patch.Status.Nominated = pod.ResourceVersion, r.nominated
+	if changed {
+		patch.Status.Conditions = []corev1.PodCondition{condition}
+	}
 	data, _ := json.Marshal(patch) // It has no field that can fail to encode.
 	return data
 }

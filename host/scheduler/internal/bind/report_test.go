@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/loop"
 	"github.com/inlay-scheduler/inlay/internal/memapi"
 	"github.com/inlay-scheduler/inlay/internal/testkit"
 )
@@ -48,7 +49,7 @@ func TestReports(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				client, writes := memapi.New(), 0
-				pods, w := client.CoreV1().Pods(metav1.NamespaceDefault), NewWriter(client, 2, func() error { return nil })
+				pods, w := client.CoreV1().Pods(metav1.NamespaceDefault), NewWriter(client, loop.New(), 2, func() error { return nil })
 				pod, err := pods.Create(t.Context(), testkit.Pod("p"), metav1.CreateOptions{})
 				require.NoError(t, err)
 				client.BeforePatchStatus = func(string) error {

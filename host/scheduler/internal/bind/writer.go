@@ -16,8 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
-
-	"github.com/inlay-scheduler/inlay/internal/bell"
 )
 
 const (
@@ -28,33 +26,41 @@ const (
 	firstPoll  = 250 * time.Millisecond
 )
 
+// A Loop is the scheduling loop.
+type Loop interface {
+	// Go calls f in the background.
+	Go(f func())
+	// Wake says that the writer may no longer be Full.
+	Wake()
+}
+
 // A Writer is safe for concurrent use.
 type Writer struct {
 	client kubernetes.Interface
+	loop   Loop
 	// mayAct returns an error while the scheduler must not write.
-	mayAct  func() error
-	slots   chan struct{}
-	queued  atomic.Int64
-	drained bell.Bell
+	mayAct func() error
+	slots  chan struct{}
+	queued atomic.Int64
+	// awaited is set from when Full has said yes until the loop has been woken.
+	awaited atomic.Bool
 
 	mu      sync.Mutex
 	reports map[types.UID]*report
 }
 
 // NewWriter returns a writer with at most limit requests in flight. More would only make the API server slower.
-func NewWriter(client kubernetes.Interface, limit int, mayAct func() error) *Writer {
-	return &Writer{client: client, mayAct: mayAct, slots: make(chan struct{}, limit), drained: bell.New(), reports: map[types.UID]*report{}}
+func NewWriter(client kubernetes.Interface, loop Loop, limit int, mayAct func() error) *Writer {
+	return &Writer{client: client, loop: loop, mayAct: mayAct, slots: make(chan struct{}, limit), reports: map[types.UID]*report{}}
 }
 
-// AwaitRoom blocks while as many writes wait for a slot as there are slots, so that decisions do not run far
-// ahead of the API server. Only one goroutine may call it.
-func (w *Writer) AwaitRoom(ctx context.Context) {
-	for w.queued.Load() >= int64(cap(w.slots)) && ctx.Err() == nil {
-		select {
-		case <-w.drained:
-		case <-ctx.Done():
-		}
+// Full reports whether as many writes wait for a slot as there are slots. The loop then decides nothing, so that it does
+// not run far ahead of the API server.
+func (w *Writer) Full() bool {
+	if w.queued.Load() >= int64(cap(w.slots)) {
+		w.awaited.Store(true)
 	}
+	return w.awaited.Load() && w.queued.Load() > int64(cap(w.slots))/2
 }
 
 // do makes one request in a slot.
@@ -69,8 +75,8 @@ func (w *Writer) do(ctx context.Context, request func(context.Context) error) er
 		err = ctx.Err()
 	}
 	// Waking the scheduling loop for a batch costs less than waking it for each pod.
-	if w.queued.Add(-1) <= int64(cap(w.slots))/2 {
-		w.drained.Ring()
+	if w.queued.Add(-1) <= int64(cap(w.slots))/2 && w.awaited.Swap(false) {
+		w.loop.Wake()
 	}
 	if err != nil {
 		return notSentError{err}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/loop"
 	"github.com/inlay-scheduler/inlay/internal/memapi"
 	"github.com/inlay-scheduler/inlay/internal/testkit"
 )
@@ -55,7 +56,7 @@ func TestOutcomes(t *testing.T) {
 				pod, err := client.CoreV1().Pods("ns").Create(t.Context(), testkit.Pod("p"), metav1.CreateOptions{})
 				require.NoError(t, err)
 				started := time.Now()
-				err = NewWriter(client, 1, func() error { return test.leading }).Bind(t.Context(), pod, "n", nil)
+				err = NewWriter(client, loop.New(), 1, func() error { return test.leading }).Bind(t.Context(), pod, "n", nil)
 				require.Equal(t, test.bound, err == nil, err)
 				require.Equal(t, test.requests, requests)
 				require.InDelta(t, test.held, time.Since(started), float64(test.held/10))
@@ -74,7 +75,7 @@ func TestABindingIsSentAgainOnceTheServerIsBack(t *testing.T) {
 			}
 			return true, pod, nil
 		})
-		require.NoError(t, NewWriter(client, 1, func() error { return nil }).Bind(t.Context(), pod, "n", nil))
+		require.NoError(t, NewWriter(client, loop.New(), 1, func() error { return nil }).Bind(t.Context(), pod, "n", nil))
 		require.Less(t, time.Since(back), 5*time.Second)
 	})
 }

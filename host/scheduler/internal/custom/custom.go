@@ -26,6 +26,8 @@ const probeInterval = 5 * time.Second
 type Client struct {
 	dynamic.Interface
 	Discovery discovery.DiscoveryInterface
+	// Direct, unless nil, takes the place of a watch, as stepping.Driver's Follow does.
+	Direct func(context.Context, schema.GroupVersionResource, func(object runtime.Object, deleted bool))
 }
 
 // A Handler is told of one resource's objects, by one goroutine at a time.
@@ -42,6 +44,19 @@ type Handler[T any] struct {
 func Follow[T any](ctx context.Context, client Client, resource schema.GroupVersionResource, handler Handler[T]) cache.InformerSynced {
 	var settled atomic.Bool
 	if client.Interface == nil {
+		return func() bool { return true }
+	}
+	if client.Direct != nil {
+		client.Direct(ctx, resource, func(object runtime.Object, deleted bool) {
+			if deleted {
+				handler.remove(object)
+			} else {
+				handler.set(object)
+			}
+		})
+		if handler.Synced != nil {
+			handler.Synced()
+		}
 		return func() bool { return true }
 	}
 	logger := klog.FromContext(ctx).WithValues("resource", resource.GroupResource())

@@ -3,26 +3,29 @@
 package dryrun
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
-	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
 const maxBodyBytes = 1 << 20
 
 // A Handler judges whole Node objects as if they were empty, and nodes given by name as they are now.
 type Handler struct {
-	Vendors hami.Vendors
-	Ledger  *ledger.Ledger
-	Ranker  *rank.Ranker
+	Ledger *ledger.Ledger
+	// Between calls f while no pod is being scheduled.
+	Between func(ctx context.Context, f func()) error
+	// Judge returns a test that gives why the pod may not go to a node, or "". An unknown node is nil.
+	Judge func(context.Context, *corev1.Pod) (func(*ledger.Node) (string, error), error)
 }
 
 func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -37,7 +40,9 @@ func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case args.Pod == nil:
 		result.Error, code = "the request has no Pod", http.StatusBadRequest
 	default:
-		if result, err = h.filter(&args); err != nil {
+		stopped := h.Between(r.Context(), func() { result, err = h.filter(r.Context(), &args) })
+		err = cmp.Or(stopped, err)
+		if err != nil {
 			result = &extenderv1.ExtenderFilterResult{Error: err.Error()}
 		}
 	}
@@ -46,28 +51,17 @@ func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(result) // The caller has gone if this fails.
 }
 
-func (h Handler) filter(args *extenderv1.ExtenderArgs) (*extenderv1.ExtenderFilterResult, error) {
-	pod, invalid := ledger.Describe(h.Vendors, args.Pod)
-	if len(pod.Requests) == 0 {
-		return &extenderv1.ExtenderFilterResult{Nodes: args.Nodes, NodeNames: args.NodeNames}, nil
-	}
-	query := rank.NewQuery(pod, nil)
+func (h Handler) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*extenderv1.ExtenderFilterResult, error) {
+	args.Pod.UID = cmp.Or(args.Pod.UID, uuid.NewUUID())
+	judge, err := h.Judge(ctx, args.Pod)
 	result := &extenderv1.ExtenderFilterResult{FailedNodes: extenderv1.FailedNodesMap{}, NodeNames: &[]string{}}
-	var err error
 	fits := func(name string, node *ledger.Node) bool {
-		var verdict rank.Verdict
-		switch {
-		case err != nil:
-			return false
-		case invalid != nil:
-			verdict.Reason = invalid.Error()
-		case node == nil:
-			verdict.Reason = rank.ReasonUnknownNode
-		default:
-			verdict, err = h.Ranker.Judge(query, node)
+		var refusal string
+		if err == nil {
+			refusal, err = judge(node)
 		}
-		if verdict.Reason != "" {
-			result.FailedNodes[name] = verdict.Reason
+		if refusal != "" {
+			result.FailedNodes[name] = refusal
 			return false
 		}
 		*result.NodeNames = append(*result.NodeNames, name)

@@ -4,23 +4,20 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-
-	"github.com/inlay-scheduler/inlay/internal/bell"
 )
 
 // A Feed collects the holdings that come and go. One that does both between two calls of Take leaves no trace.
 type Feed struct {
 	ledger  *Ledger
-	changed bell.Bell
 	added   map[uint64]*Holding
 	removed []uint64
 }
 
-// Subscribe returns a feed, which must be closed. It rings changed, unless that is nil.
-func (l *Ledger) Subscribe(changed bell.Bell) *Feed {
+// Subscribe returns a feed, which must be closed.
+func (l *Ledger) Subscribe() *Feed {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	f := &Feed{ledger: l, changed: changed, added: map[uint64]*Holding{}}
+	f := &Feed{ledger: l, added: map[uint64]*Holding{}}
 	l.feeds = append(l.feeds, f)
 	return f
 }
@@ -55,19 +52,25 @@ func (l *Ledger) hold(entry *podEntry, pod *Pod, node string) {
 	l.lastID++
 	entry.Holding = &Holding{ID: l.lastID, Pod: pod, Node: node, Cost: pod.cost(l.nodes[node].hardware)}
 	l.account(entry.Holding, +1)
+	l.feedAdded(entry.Holding)
+}
+
+func (l *Ledger) feedAdded(h *Holding) {
 	for _, f := range l.feeds {
-		f.added[entry.ID] = entry.Holding
-		f.changed.Ring()
+		f.added[h.ID] = h
 	}
 }
 
 func (l *Ledger) unhold(h *Holding) {
 	l.account(h, -1)
+	l.feedRemoved(h)
+}
+
+func (l *Ledger) feedRemoved(h *Holding) {
 	for _, f := range l.feeds {
 		if f.added[h.ID] == nil {
 			f.removed = append(f.removed, h.ID)
 		}
 		delete(f.added, h.ID)
-		f.changed.Ring()
 	}
 }

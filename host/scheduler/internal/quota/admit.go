@@ -1,194 +1,195 @@
 package quota
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/util/wait"
-	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/reservation"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
-// A Standing is a quota's answer on a pod, for one attempt. A nil Standing is that of a pod which no quota counts.
-type Standing struct {
+// A Request asks whether a workload's waiting pods may all run. Plugins see it as one pod.
+type Request struct {
+	Pods []*corev1.Pod
+	// Costs has that of each pod's cards. Without it they are supposed to get the cheapest.
+	Costs []ledger.Cost
+	// Reserved returns the room that is kept from the workload in its quota.
+	Reserved func() []reservation.Room
+	// Without are placed pods to suppose gone.
+	Without []*corev1.Pod
+}
+
+// An Admission is a quota's answer, for one attempt. It is nil for a workload that no quota counts.
+type Admission struct {
 	// Refusal holds on every node. Reason is also set if only some nodes' cards would come to too much.
 	Refusal abi.Refusal
 	Reason  string
-	// kept holds, by node, other quotas' pods for which room is being taken back there.
-	kept map[string][]*corev1.Pod
 
-	entry      *entry
-	priority   int32
-	account    *account
-	choices    []choice
-	admissions []*abi.Admission
+	head     *entry
+	priority int32
+	account  *account
+	reserved func() []reservation.Room
+	// A single pod has an answer for each price that its cards could have.
+	choices []choice
+	answers []*abi.Admission
 	// awaited is the least that was refused, and awaitedRefusal how.
-	awaited                     amounts
-	awaitedRefusal              abi.Refusal
-	eased, departures, revision uint64
-	// retryAt is when taking capacity back is worth another try.
-	retryAt time.Time
+	awaited        amounts
+	awaitedRefusal abi.Refusal
+	// unentitled is set if the plugin has said that the quota has nothing to take back for the workload.
+	unentitled bool
+	// noneBelow is set if the quota has been found to have no less important pod.
+	noneBelow bool
 }
 
-// StateKey is where a cycle's state holds the Standing.
-const StateKey fwk.StateKey = "Inlay/quota"
+// Refused reports whether the quota has no room for the workload on any node.
+func (a *Admission) Refused() bool { return a != nil && a.Refusal != abi.Refusal_REFUSAL_NONE }
 
-// Clone implements fwk.StateData. What-ifs do not change a Standing.
-func (s *Standing) Clone() fwk.StateData { return s }
+// Limits reports whether the quota refuses the workload on at least some nodes.
+func (a *Admission) Limits() bool { return a != nil && a.Reason != "" }
 
-// StandingIn returns the Standing of a cycle's pod.
-func StandingIn(state fwk.CycleState) *Standing {
-	data, _ := state.Read(StateKey) // It is absent where there are no quotas.
-	standing, _ := data.(*Standing)
-	return standing
+// Named reports whether the workload has a quota other than the default one.
+func (a *Admission) Named() bool { return a != nil && a.account.name != elasticquota.Default }
+
+// QuotaOf returns the name of the quota that counts a pod, or "".
+func (m *Manager) QuotaOf(pod *corev1.Pod) string {
+	if !m.open.Load() {
+		return ""
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.settle()
+	return m.index.Of(pod)
 }
 
-// Refused reports whether the quota has no room for the pod on any node.
-func (s *Standing) Refused() bool { return s != nil && s.Refusal != abi.Refusal_REFUSAL_NONE }
-
-// Named reports whether the pod has a quota other than the default one.
-func (s *Standing) Named() bool { return s != nil && s.account.name != elasticquota.Default }
-
-// Admit begins a pod's attempt.
-func (b *Books) Admit(ctx context.Context, pod *corev1.Pod) (*Standing, error) {
-	if !b.open.Load() {
+// Admit answers a request.
+func (m *Manager) Admit(r Request) (*Admission, error) {
+	if !m.open.Load() {
 		return nil, nil
 	}
-	b.awaitQuota(ctx, pod.Labels[elasticquota.NameLabel])
-	defer b.metrics.observe("PreFilter", time.Now())
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.settle()
-	e := b.current(pod)
-	if e == nil {
-		return nil, nil
-	}
-	if b.leaveGroup(e); e.bundle != nil {
-		b.rebundle(e, nil)
-	}
-	s, err := b.stand(e, e.choices, nil)
-	if err == nil && len(b.feeds) > 1 && e.account.broken == "" {
-		b.offerToShadows(e, s.choices[0].amounts, s.admissions[0].Refusal)
-	}
-	return s, err
+	defer m.metrics.observe("PreFilter", time.Now())
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.admit(r)
 }
 
-// current returns the entry of a waiting pod that a quota counts, or nil. The queue may be ahead of the books, but they
-// must not take up a pod whose deletion they have already seen. Its Binding will fail.
-func (b *Books) current(pod *corev1.Pod) *entry {
-	latest, err := b.options.Pods.Pods(pod.Namespace).Get(pod.Name)
-	if err != nil || latest.UID != pod.UID {
-		return nil
+// Decided puts a request that has had its real answer to the plugins in shadow mode.
+func (m *Manager) Decided(a *Admission) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if a != nil && len(m.feeds) > 1 && a.account.broken == "" {
+		m.offerToShadows(a)
 	}
-	if e := b.setPod(latest); e != nil && e.account != nil && !e.placed {
-		return e
-	}
-	return nil
 }
 
-// Suppose is Admit for a pod that need not exist. It leaves the books as they were once done has been called.
-func (b *Books) Suppose(pod *corev1.Pod) (s *Standing, done func(), err error) {
-	b.supposing.Lock()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if done = b.supposing.Unlock; !b.open.Load() {
-		return nil, done, nil
-	}
-	b.settle()
-	e := b.pods[pod.UID]
-	if e == nil {
-		e, done = b.setPod(pod), func() { b.unsuppose(pod) }
-	}
-	if e == nil || e.account == nil || e.placed {
-		return nil, done, nil
-	}
-	s, err = b.stand(e, e.choices, nil)
-	return s, done, err
-}
-
-func (b *Books) stand(e *entry, choices []choice, gone []*corev1.Pod) (*Standing, error) {
-	a := e.account
-	s := &Standing{entry: e, priority: e.priority, account: a, choices: choices, eased: a.eased, departures: a.departures, revision: b.revision}
-	for _, holder := range b.holders {
-		if holder.account != a {
-			if s.kept == nil {
-				s.kept = map[string][]*corev1.Pod{}
-			}
-			s.kept[holder.held] = append(s.kept[holder.held], holder.object)
+func (m *Manager) admit(r Request) (a *Admission, err error) {
+	m.settle()
+	var stray *entry
+	total := units{}
+	for i, pod := range r.Pods {
+		e := m.pods[pod.UID]
+		switch {
+		case e == nil || e.account == nil || e.placed:
+			continue
+		case a == nil:
+			a = &Admission{head: e, priority: e.priority, account: e.account, reserved: r.Reserved, choices: e.choices}
+		case e.account != a.account:
+			stray = e
+		case e.nonPreemptible:
+			a.head = e
+		}
+		a.priority = min(a.priority, e.priority)
+		if r.Costs != nil {
+			total.add(m.raise(e, r.Costs[i]))
+		} else if len(r.Pods) > 1 {
+			total.add(e.least)
 		}
 	}
-	held := make([]amounts, len(s.choices))
-	for i, c := range s.choices {
+	if a == nil {
+		return nil, nil
+	}
+	if len(r.Pods) > 1 || r.Costs != nil {
+		a.choices = []choice{{amounts: total.list()}}
+	}
+	held := make([]amounts, len(a.choices))
+	for i, c := range a.choices {
 		held[i] = c.amounts
 	}
-	var err error
-	if s.admissions, err = b.admissions("Admit", e, gone, held...); err != nil {
+	if stray != nil {
+		a.answers = limit(fmt.Sprintf("it has pods in the quotas %s and %s; give them all the same label %s", a.account.name, stray.account.name, elasticquota.NameLabel), 1)
+	} else if a.answers, err = m.answers("Admit", a, r.Without, held...); err != nil {
 		return nil, err
 	}
-	s.Refusal = abi.Refusal_REFUSAL_LIMIT
-	for i, admission := range s.admissions {
-		if s.Refusal = min(s.Refusal, admission.Refusal); admission.Refusal != abi.Refusal_REFUSAL_NONE && s.Reason == "" {
-			s.Reason, s.awaited, s.awaitedRefusal = admission.Reason, held[i], admission.Refusal
+	a.Refusal = abi.Refusal_REFUSAL_LIMIT
+	for i, answer := range a.answers {
+		a.Refusal = min(a.Refusal, answer.Refusal)
+		if answer.Refusal != abi.Refusal_REFUSAL_NONE && a.Reason == "" {
+			a.Reason, a.awaited, a.awaitedRefusal = answer.Reason, held[i], answer.Refusal
 		}
 	}
-	return s, nil
+	return a, nil
 }
 
-// unsuppose leaves a pod that the watch has delivered meanwhile.
-func (b *Books) unsuppose(pod *corev1.Pod) {
-	defer b.supposing.Unlock()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if e := b.pods[pod.UID]; e != nil && e.object == pod {
-		b.removePod(pod.UID)
+// raise returns what a waiting pod comes to with some cards, and has it demand at least that. Cards can come to more
+// than was foreseen on a node with several sizes of them, or when an init container gets a card of its own.
+func (m *Manager) raise(e *entry, cost ledger.Cost) amounts {
+	held := m.withCards(maps.Clone(e.requests), cost)
+	if !within(held, e.amounts) {
+		m.recharge(e, e.account, e.describe(larger(e.amounts, held), e.least))
 	}
+	return held
 }
 
-// admissions answers for a pod that would hold each of several amounts, with some other pods gone.
-func (b *Books) admissions(operation string, e *entry, gone []*corev1.Pod, held ...amounts) ([]*abi.Admission, error) {
+func within(held, bounds amounts) bool {
+	return !slices.ContainsFunc(held, func(a *abi.Amount) bool {
+		most, _ := valueOf(bounds, a.Resource)
+		return a.Value > most
+	})
+}
+
+func limit(reason string, times int) []*abi.Admission {
+	return slices.Repeat([]*abi.Admission{{Refusal: abi.Refusal_REFUSAL_LIMIT, Reason: reason}}, times)
+}
+
+// answers has one for each of the amounts that the workload might hold.
+func (m *Manager) answers(operation string, a *Admission, without []*corev1.Pod, held ...amounts) ([]*abi.Admission, error) {
 	const pause = 5 * time.Second
-	f := b.live
+	f := m.live
 	switch {
 	case f == nil:
 		return nil, errStopping
-	case e.account == nil:
-		return slices.Repeat([]*abi.Admission{{}}, len(held)), nil
-	case e.account == b.barred:
-		return slices.Repeat([]*abi.Admission{{Refusal: abi.Refusal_REFUSAL_LIMIT, Reason: fmt.Sprint("Invalid quota: ", b.index.CheckPod(e.object))}}, len(held)), nil
-	case e.account.broken != "":
-		return slices.Repeat([]*abi.Admission{{Refusal: abi.Refusal_REFUSAL_LIMIT, Reason: "Invalid quota: " + e.account.broken}}, len(held)), nil
+	case a.account == m.barred:
+		return limit(fmt.Sprint("Invalid quota: ", m.index.CheckPod(a.head.object)), len(held)), nil
+	case a.account.broken != "":
+		return limit("Invalid quota: "+a.account.broken, len(held)), nil
+	}
+	var gone []*abi.QuotaPod
+	for _, pod := range without {
+		if other := m.pods[pod.UID]; other != nil && other.placed && other.account != nil {
+			gone = append(gone, f.describe(other, other.amounts))
+		}
 	}
 	query := &abi.QuotaQuery{}
 	for _, amounts := range held {
-		claim := f.claim(e, amounts)
-		for _, pod := range gone {
-			if other := b.pods[pod.UID]; other != nil && other.placed && other.account != nil {
-				claim.Without = append(claim.Without, f.describe(other, other.amounts))
-			}
-		}
-		query.Claims = append(query.Claims, claim)
+		claim := m.claim(f, a, amounts)
+		claim.Without, claim.Quiet, query.Claims = gone, operation == "Wake", append(query.Claims, claim)
 	}
 	var err error
 	if len(f.trips) > 0 {
-		maps.DeleteFunc(f.trips, func(_ string, t trip) bool { return time.Since(t.at) > pause })
+		maps.DeleteFunc(f.trips, func(_ string, t trip) bool { return m.options.Clock.Since(t.at) > pause })
 		err = f.trips[encode(query.Claims[0].Pod)].cause
 	}
 	if err == nil {
 		var answer *abi.Answer
-		if answer, err = b.ask(operation, query); err == nil {
+		if answer, err = m.ask(operation, query); err == nil {
 			return answer.Admissions, nil
 		}
-		f.trips[encode(query.Claims[0].Pod)] = trip{err, time.Now()}
+		f.trips[encode(query.Claims[0].Pod)] = trip{err, m.options.Clock.Now()}
 	}
 	if f.ignore {
 		return slices.Repeat([]*abi.Admission{{}}, len(held)), nil
@@ -201,89 +202,55 @@ func encode(pod *abi.QuotaPod) string {
 	return string(encoded)
 }
 
-// choiceOn returns the position of what the pod would hold on a node.
-func (b *Books) choiceOn(s *Standing, node string) int {
-	class := b.fleet.nodes[node].class
-	return max(0, slices.IndexFunc(s.choices, func(c choice) bool { return slices.Contains(c.classes, class) }))
+// choiceOn returns the position of what the workload would hold on a node.
+func (m *Manager) choiceOn(a *Admission, node string) int {
+	class := m.fleet.nodes[node].class
+	return max(0, slices.IndexFunc(a.choices, func(c choice) bool { return slices.Contains(c.classes, class) }))
 }
 
-// RefusalOn returns why the quota has no room for the pod on a node with some pods gone, or "".
-func (b *Books) RefusalOn(s *Standing, node string, gone []*corev1.Pod) (string, error) {
-	if s == nil || s.Reason == "" {
-		return "", nil
+// RefusalOn returns why the quota has no room for a pod on a node, or "".
+func (m *Manager) RefusalOn(a *Admission, node string) string {
+	if !a.Limits() {
+		return ""
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	i := b.choiceOn(s, node)
-	admission := s.admissions[i]
-	if admission.Refusal != abi.Refusal_REFUSAL_NONE && len(gone) > 0 {
-		again, err := b.admissions("WhatIf", s.entry, gone, s.choices[i].amounts)
-		if err != nil {
-			return "", err
-		}
-		admission = again[0]
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if answer := a.answers[m.choiceOn(a, node)]; answer.Refusal != abi.Refusal_REFUSAL_NONE {
+		return answer.Reason
 	}
-	if admission.Refusal == abi.Refusal_REFUSAL_NONE {
-		return "", nil
-	}
-	return admission.Reason, nil
+	return ""
 }
 
-// Confirm returns why the quota has no room for the cards that were chosen, or "". They can come to more than was
-// admitted on a node with several sizes of card, or when an init container gets a card of its own.
-func (b *Books) Confirm(s *Standing, node string, cost ledger.Cost) (string, error) {
-	if s == nil {
-		return "", nil
+// Covers reports whether a single pod's admission holds for the cards that it got, so that it need not ask again.
+func (m *Manager) Covers(a *Admission, node string, cost ledger.Cost) bool {
+	if a == nil {
+		return true
 	}
-	defer b.metrics.observe("Reserve", time.Now())
-	b.reserved.Add(1)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	e, i := s.entry, b.choiceOn(s, node)
-	held := b.withCards(maps.Clone(e.requests), cost)
-	within := !slices.ContainsFunc(held, func(a *abi.Amount) bool {
-		admitted, _ := valueOf(s.choices[i].amounts, a.Resource)
-		return a.Value > admitted
-	})
-	if within && s.admissions[i].Refusal == abi.Refusal_REFUSAL_NONE || b.pods[e.object.UID] != e {
-		return "", nil
-	}
-	b.recharge(e, e.account, e.describe(larger(e.amounts, held), e.least))
-	admissions, err := b.admissions("Admit", e, nil, held)
-	if err != nil || admissions[0].Refusal == abi.Refusal_REFUSAL_NONE {
-		return "", err
-	}
-	s.Refusal, s.Reason, s.awaited, s.awaitedRefusal = admissions[0].Refusal, admissions[0].Reason, held, admissions[0].Refusal
-	return s.Reason, nil
+	defer m.metrics.observe("Reserve", time.Now())
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	i := m.choiceOn(a, node)
+	return a.answers[i].Refusal == abi.Refusal_REFUSAL_NONE && within(m.withCards(maps.Clone(a.head.requests), cost), a.choices[i].amounts)
 }
 
-// awaitQuota gives the watch time to deliver a quota that was created just before its first pod, which would
-// otherwise be told that there is none.
-func (b *Books) awaitQuota(ctx context.Context, name string) {
-	const patience, trust = 2 * time.Second, 10 * time.Second
-	known := func(context.Context) (bool, error) {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.settle()
-		return b.accounts[name] != nil || time.Since(b.absent[name]) < trust, nil
+// Suppose is Admit for a pod that need not exist, and returns its quota's figures too. It leaves no trace.
+func (m *Manager) Suppose(r Request) (*Admission, *Summary, error) {
+	if !m.open.Load() {
+		return nil, nil, nil
 	}
-	if name == "" {
-		return
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.settle()
+	if pod := r.Pods[0]; m.pods[pod.UID] == nil {
+		m.setPod(pod)
+		defer func() {
+			m.removePod(pod.UID)
+			_ = m.report() // A fault has been logged.
+		}()
 	}
-	if settled, _ := known(ctx); settled || !b.probes.Allow() {
-		return
+	a, err := m.admit(r)
+	if a == nil || m.accounts[a.account.name] == nil || m.report() != nil {
+		return a, nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	list, err := b.options.Custom.Resource(elasticquota.Resource).List(ctx, metav1.ListOptions{
-		FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String(),
-	})
-	if err == nil && slices.ContainsFunc(list.Items, func(q unstructured.Unstructured) bool { return q.GetName() == name }) &&
-		wait.PollUntilContextCancel(ctx, time.Millisecond, true, known) == nil {
-		return
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	maps.DeleteFunc(b.absent, func(_ string, at time.Time) bool { return time.Since(at) >= trust })
-	b.absent[name] = time.Now()
+	return a, a.account.summary(false), nil
 }

@@ -68,14 +68,6 @@ func larger(a, b amounts) amounts {
 	return u.list()
 }
 
-func times(list amounts, n int64) amounts {
-	u := units{}
-	for _, a := range list {
-		u[corev1.ResourceName(a.Resource)] = min(a.Value, math.MaxInt64/max(n, 1)) * n
-	}
-	return u.list()
-}
-
 func valueOf(list amounts, resource string) (value int64, listed bool) {
 	if i := slices.IndexFunc(list, func(a *abi.Amount) bool { return a.Resource == resource }); i >= 0 {
 		return list[i].Value, true

@@ -100,22 +100,3 @@ func (a *Args) builtIn(name string) *elasticquota.ElasticQuota {
 	}
 	return q
 }
-
-// A Mode says whether lent capacity is taken back.
-type Mode string
-
-// The modes. Preview writes an event for what On would do.
-const (
-	Off     Mode = "off"
-	Preview Mode = "preview"
-	On      Mode = "on"
-)
-
-// Reclaim configures the taking back of lent capacity.
-type Reclaim struct {
-	Mode Mode
-	// Delay is how long a pod waits for room to come by itself.
-	Delay time.Duration
-	// PerSecond bounds evictions.
-	PerSecond float64
-}

@@ -2,6 +2,7 @@ package quota
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -53,21 +54,21 @@ func (f *feed) remove(name string) {
 	f.removed[name] = struct{}{}
 }
 
-func (b *Books) addFeed(f *feed) {
+func (m *Manager) addFeed(f *feed) {
 	f.reset()
-	b.feeds = append(b.feeds, f)
+	m.feeds = append(m.feeds, f)
 }
 
-func (b *Books) dropFeed(plugin *guest.Plugin) {
-	b.feeds = slices.DeleteFunc(b.feeds, func(f *feed) bool { return f.plugin == plugin })
+func (m *Manager) dropFeed(plugin *guest.Plugin) {
+	m.feeds = slices.DeleteFunc(m.feeds, func(f *feed) bool { return f.plugin == plugin })
 }
 
 // changes returns what a feed's plugin has yet to be told, or everything.
-func (b *Books) changes(f *feed, whole bool) *abi.QuotaChanges {
+func (m *Manager) changes(f *feed, whole bool) *abi.QuotaChanges {
 	if whole {
 		f.reset()
 		f.capacity = true
-		for name, a := range b.accounts {
+		for name, a := range m.accounts {
 			if a.spec != nil {
 				f.quotas[name], f.usage[name] = struct{}{}, struct{}{}
 			}
@@ -75,26 +76,26 @@ func (b *Books) changes(f *feed, whole bool) *abi.QuotaChanges {
 	}
 	changes := &abi.QuotaChanges{}
 	if f.capacity {
-		changes.Capacity = &abi.Capacity{Total: b.fleet.capacity.list()}
+		changes.Capacity = &abi.Capacity{Total: m.fleet.capacity.list()}
 	}
 	for name := range f.removed {
 		changes.Removed = append(changes.Removed, name)
 	}
 	slices.Sort(changes.Removed)
-	for _, a := range b.named(f.quotas) {
+	for _, a := range m.named(f.quotas) {
 		changes.Quotas = append(changes.Quotas, a.spec)
 	}
-	for _, a := range b.named(f.usage) {
+	for _, a := range m.named(f.usage) {
 		changes.Usage = append(changes.Usage, a.usage())
 	}
 	f.reset()
 	return changes
 }
 
-func (b *Books) named(names map[string]struct{}) []*account {
+func (m *Manager) named(names map[string]struct{}) []*account {
 	accounts := make([]*account, 0, len(names))
 	for name := range names {
-		accounts = append(accounts, b.accounts[name])
+		accounts = append(accounts, m.accounts[name])
 	}
 	slices.SortFunc(accounts, parentsFirst)
 	return accounts
@@ -113,10 +114,10 @@ func (a *account) usage() *abi.Usage {
 
 // describe returns a pod as the feed's plugin sees it.
 func (f *feed) describe(e *entry, held amounts) *abi.QuotaPod {
-	m, object := f.plugin.Manifest, e.object
+	manifest, object := f.plugin.Manifest, e.object
 	pod := &abi.QuotaPod{
 		Amounts: held, Priority: e.priority, NonPreemptible: e.nonPreemptible, Leaving: e.leaving,
-		Labels: guest.Pairs(object.Labels, m.PodLabels), Annotations: guest.Pairs(object.Annotations, m.PodAnnotations),
+		Labels: guest.Pairs(object.Labels, manifest.PodLabels), Annotations: guest.Pairs(object.Annotations, manifest.PodAnnotations),
 	}
 	if e.account != nil {
 		pod.Quota = e.account.name
@@ -124,26 +125,27 @@ func (f *feed) describe(e *entry, held amounts) *abi.QuotaPod {
 	if e.placed && object.Status.StartTime != nil {
 		pod.StartTime = object.Status.StartTime.Unix()
 	}
-	if m.PodNamespace {
+	if manifest.PodNamespace {
 		pod.Namespace = object.Namespace
 	}
 	return pod
 }
 
-// claim supposes that the quota's nominated pods which matter as much are running already.
-func (f *feed) claim(e *entry, held amounts) *abi.Claim {
-	claim := &abi.Claim{Pod: f.describe(e, held)}
-	for _, other := range e.account.nominated {
-		if other != e && other.priority >= e.priority && !e.bundledWith(other) {
-			claim.With = append(claim.With, f.describe(other, other.least))
+// claim supposes that the pods for which room is kept in the quota are running already.
+func (m *Manager) claim(f *feed, a *Admission, held amounts) *abi.Claim {
+	claim := &abi.Claim{Pod: f.describe(a.head, held)}
+	claim.Pod.Priority = a.priority
+	for _, room := range a.reserved() {
+		if other := m.pods[room.Pod.Object.UID]; other != nil && !other.placed && other.account == a.account {
+			claim.With = append(claim.With, f.describe(other, m.withCards(maps.Clone(other.requests), room.Cost)))
 		}
 	}
 	return claim
 }
 
 // ask brings the live plugin up to date and puts a query to it.
-func (b *Books) ask(operation string, query *abi.QuotaQuery) (*abi.Answer, error) {
-	f := b.live
+func (m *Manager) ask(operation string, query *abi.QuotaQuery) (*abi.Answer, error) {
+	f := m.live
 	if f == nil {
 		return nil, errStopping
 	}
@@ -151,70 +153,69 @@ func (b *Books) ask(operation string, query *abi.QuotaQuery) (*abi.Answer, error
 		return nil, err
 	}
 	whole := f.life != f.plugin.Life()
-	f.life, query.Changes = f.plugin.Life(), b.changes(f, whole)
-	defer b.metrics.observeCall(f.plugin.Manifest.Name, operation, time.Now())
-	return f.plugin.Quota(query, len(b.accounts))
+	f.life, query.Changes = f.plugin.Life(), m.changes(f, whole)
+	defer m.metrics.observeCall(f.plugin.Manifest.Name, operation, time.Now())
+	return f.plugin.Quota(query, len(m.accounts))
 }
 
 // Warm tells a plugin everything while the live one goes on answering. The function returned makes it the live
 // one; with ignore, a pod that it fails on is then admitted. The caller releases the plugin that was replaced.
-func (b *Books) Warm(plugin *guest.Plugin, ignore bool) (seat func(), err error) {
+func (m *Manager) Warm(plugin *guest.Plugin, ignore bool) (activate func(), err error) {
 	f := &feed{plugin: plugin, ignore: ignore, trips: map[string]trip{}}
-	b.mu.Lock()
-	b.settle()
-	b.addFeed(f)
-	query, quotas := &abi.QuotaQuery{Changes: b.changes(f, true), Report: true}, len(b.accounts)
-	b.mu.Unlock()
+	m.mu.Lock()
+	m.settle()
+	m.addFeed(f)
+	query, quotas := &abi.QuotaQuery{Changes: m.changes(f, true), Report: true}, len(m.accounts)
+	m.mu.Unlock()
 
 	var answer *abi.Answer
 	if err = plugin.Prepare(); err == nil {
 		answer, err = plugin.Quota(query, quotas)
 	}
 	if err != nil {
-		b.Drop(plugin)
+		m.Drop(plugin)
 		return nil, err
 	}
 	return func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if b.live != nil {
-			b.dropFeed(b.live.plugin)
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.live != nil {
+			m.dropFeed(m.live.plugin)
 		}
-		b.live, f.life = f, plugin.Life()
-		b.revision++
-		b.note(answer.Statuses)
-		for _, e := range b.pods {
-			b.retry(e)
-		}
+		m.live, f.life = f, plugin.Life()
+		m.revision++
+		m.note(answer.Statuses)
 	}, nil
 }
 
 // Shadow puts each admission to a candidate too.
-func (b *Books) Shadow(plugin *guest.Plugin, trial *shadow.Trial) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.addFeed(&feed{plugin: plugin, trial: trial})
+func (m *Manager) Shadow(plugin *guest.Plugin, trial *shadow.Trial) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.addFeed(&feed{plugin: plugin, trial: trial})
 }
 
 // Drop makes no further use of a plugin.
-func (b *Books) Drop(plugin *guest.Plugin) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.dropFeed(plugin); b.live != nil && b.live.plugin == plugin {
-		b.live = nil
+func (m *Manager) Drop(plugin *guest.Plugin) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.dropFeed(plugin)
+	if m.live != nil && m.live.plugin == plugin {
+		m.live = nil
 	}
 }
 
-func (b *Books) offerToShadows(e *entry, held amounts, decided abi.Refusal) {
+func (m *Manager) offerToShadows(a *Admission) {
+	decided := a.answers[0].Refusal
 	verdicts := map[abi.Refusal]string{
 		abi.Refusal_REFUSAL_NONE: "admitted", abi.Refusal_REFUSAL_SHARE: "refused for its share", abi.Refusal_REFUSAL_LIMIT: "refused for a limit",
 	}
-	for _, f := range b.feeds {
+	for _, f := range m.feeds {
 		if f.trial == nil {
 			continue
 		}
-		f.trial.Offer(e.object, func(whole bool) shadow.Question {
-			query, quotas := &abi.QuotaQuery{Changes: b.changes(f, whole), Claims: []*abi.Claim{f.claim(e, held)}}, len(b.accounts)
+		f.trial.Offer(a.head.object, func(whole bool) shadow.Question {
+			query, quotas := &abi.QuotaQuery{Changes: m.changes(f, whole), Claims: []*abi.Claim{m.claim(f, a, a.choices[0].amounts)}}, len(m.accounts)
 			return func() (shadow.Outcome, error) {
 				if err := f.plugin.Prepare(); err != nil {
 					return shadow.Outcome{}, err

@@ -53,23 +53,23 @@ func newFleet() fleet {
 }
 
 // SetNode follows the ledger's record of a node, or its lack of one.
-func (b *Books) SetNode(name string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.open.Load() {
-		b.setNode(name, b.options.Ledger.Node(name))
+func (m *Manager) SetNode(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.open.Load() {
+		m.setNode(name, m.options.Ledger.Node(name))
 	}
 }
 
-func (b *Books) setNode(name string, node *ledger.Node) {
-	f, old, now := &b.fleet, b.fleet.nodes[name], offer{}
+func (m *Manager) setNode(name string, node *ledger.Node) {
+	f, old, now := &m.fleet, m.fleet.nodes[name], offer{}
 	delete(f.nodes, name)
 	if node != nil {
-		now = offer{b.offered(node), f.join(node.Cards)}
+		now = offer{m.offered(node), f.join(node.Cards)}
 		f.nodes[name] = now
 		for _, pod := range node.Pods {
-			if e := b.pods[pod.Object.UID]; e != nil {
-				b.follow(e)
+			if e := m.pods[pod.Object.UID]; e != nil {
+				m.follow(e)
 			}
 		}
 	}
@@ -77,16 +77,16 @@ func (b *Books) setNode(name string, node *ledger.Node) {
 	if !equal(old.amounts, now.amounts) {
 		f.capacity.add(old.amounts, -1)
 		f.capacity.add(now.amounts, +1)
-		for _, feed := range b.feeds {
+		for _, feed := range m.feeds {
 			feed.capacity = true
 		}
-		b.changed.Ring()
+		m.version++
 	}
 }
 
 // offered counts cordoned nodes and cards too, so that maintenance does not move everybody's share, and another
 // scheduler's cards, whose pods count as used. A card that is broken is not counted.
-func (b *Books) offered(node *ledger.Node) amounts {
+func (m *Manager) offered(node *ledger.Node) amounts {
 	u := unitsOf(node.Object.Status.Allocatable)
 	if text := node.Object.Annotations[reservationKey]; text != "" {
 		var reservation struct{ Resources corev1.ResourceList }
@@ -104,14 +104,14 @@ func (b *Books) offered(node *ledger.Node) amounts {
 			cards.Amounts[card.Vendor], cards.Milli = sum, cards.Milli+ledger.WholeCard
 		}
 	}
-	return b.withCards(u, cards)
+	return m.withCards(u, cards)
 }
 
 // withCards puts what cards really come to in place of the amounts that only stand for it.
-func (b *Books) withCards(u units, cost ledger.Cost) amounts {
+func (m *Manager) withCards(u units, cost ledger.Cost) amounts {
 	u[elasticquota.GPUMilli] = cost.Milli
 	for word, amount := range cost.Amounts {
-		vendor := b.options.Vendors.Find(word)
+		vendor := m.options.Vendors.Find(word)
 		u[vendor.Memory], u[vendor.Cores] = (amount.MemoryMiB+vendor.MemoryFactor-1)/vendor.MemoryFactor, amount.CorePercent
 		delete(u, "")
 	}

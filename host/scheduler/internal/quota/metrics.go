@@ -19,7 +19,6 @@ var (
 type metrics struct {
 	statusDuration prometheus.Histogram
 	process, calls *prometheus.HistogramVec
-	evictions      *prometheus.CounterVec
 }
 
 func newMetrics() metrics {
@@ -35,9 +34,6 @@ func newMetrics() metrics {
 		calls: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "scheduler_elastic_quota_hook_plugin_latency", Help: "Seconds spent in the quota plugin.", Buckets: short,
 		}, []string{"plugin", "operation"}),
-		evictions: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "inlay_quota_evictions_total", Help: "Evictions to take back lent capacity or revoke over-use.",
-		}, []string{"purpose", "result"}),
 	}
 }
 
@@ -50,34 +46,34 @@ func (m metrics) observeCall(plugin, operation string, since time.Time) {
 }
 
 func (m metrics) all() []prometheus.Collector {
-	return []prometheus.Collector{m.statusDuration, m.process, m.calls, m.evictions}
+	return []prometheus.Collector{m.statusDuration, m.process, m.calls}
 }
 
 // Describe implements prometheus.Collector.
-func (b *Books) Describe(descriptions chan<- *prometheus.Desc) {
+func (m *Manager) Describe(descriptions chan<- *prometheus.Desc) {
 	descriptions <- statusGauge
 	descriptions <- specGauge
-	for _, collector := range b.metrics.all() {
+	for _, collector := range m.metrics.all() {
 		collector.Describe(descriptions)
 	}
 }
 
 // Collect implements prometheus.Collector. Only the leader has gauges, so that sums over replicas are right.
-func (b *Books) Collect(out chan<- prometheus.Metric) {
-	for _, collector := range b.metrics.all() {
+func (m *Manager) Collect(out chan<- prometheus.Metric) {
+	for _, collector := range m.metrics.all() {
 		collector.Collect(out)
 	}
-	if !b.running.Load() || !b.open.Load() {
+	if !m.running.Load() || !m.open.Load() {
 		return
 	}
-	b.mu.Lock()
-	accounts := make([]account, 0, len(b.accounts))
-	for _, a := range b.accounts {
+	m.mu.Lock()
+	accounts := make([]account, 0, len(m.accounts))
+	for _, a := range m.accounts {
 		if a.spec != nil {
 			accounts = append(accounts, account{object: a.object, spec: a.spec, status: a.status})
 		}
 	}
-	b.mu.Unlock()
+	m.mu.Unlock()
 	for i := range accounts {
 		a := &accounts[i]
 		emit := func(gauge *prometheus.Desc, field string, list amounts) {

@@ -1,7 +1,6 @@
 package quota
 
 import (
-	"container/list"
 	"maps"
 	"slices"
 	"time"
@@ -25,17 +24,12 @@ type entry struct {
 	requests units
 	charge
 
-	// While it has no node: what it would hold for each price, where it has been nominated, and how it waits.
-	choices   []choice
-	nominated string
-	group     *group
-	element   *list.Element
-	bundle    *bundle
-	reclamation
-
-	// evicted is set from the moment it is chosen. spared is until when it is not, after a refused eviction.
+	// choices holds what it would hold for each price, while it has no node.
+	choices []choice
+	// waitsFor, unless nil, takes the place of its least in what its quota must have free before it runs.
+	waitsFor amounts
+	// evicted is set from the moment it is chosen.
 	evicted bool
-	spared  time.Time
 }
 
 // A charge is what an entry adds to its account.
@@ -44,9 +38,7 @@ type charge struct {
 	amounts, least                  amounts
 	priority                        int32
 	placed, leaving, nonPreemptible bool
-	// gated is set for a waiting pod that would not run even if it had room.
-	gated bool
-	// step is what must be free before a pod of a bundle runs.
+	// step is the part of its quota's share that a waiting pod could use at once. A share too small for any is lent.
 	step amounts
 }
 
@@ -56,43 +48,42 @@ type choice struct {
 }
 
 // SetPod records a pod, after the ledger has.
-func (b *Books) SetPod(object *corev1.Pod) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.open.Load() {
-		b.setPod(object)
+func (m *Manager) SetPod(object *corev1.Pod) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.open.Load() {
+		m.setPod(object)
 	}
 }
 
-// RemovePod is to be called before the ledger's, so that a pod woken for the room finds its quota free too.
-func (b *Books) RemovePod(uid types.UID) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.removePod(uid)
+// RemovePod forgets a pod.
+func (m *Manager) RemovePod(uid types.UID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.removePod(uid)
 }
 
 // Follow applies a reservation that the ledger has made or undone.
-func (b *Books) Follow(uid types.UID) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if e := b.pods[uid]; e != nil {
-		b.follow(e)
+func (m *Manager) Follow(uid types.UID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if e := m.pods[uid]; e != nil {
+		m.reserved.Add(1)
+		m.follow(e)
 	}
 }
 
-func (b *Books) removePod(uid types.UID) {
-	if e := b.pods[uid]; e != nil {
-		b.leaveGroup(e)
-		b.nominate(e, "")
-		b.recharge(e, nil, e.charge)
-		delete(b.pods, uid)
+func (m *Manager) removePod(uid types.UID) {
+	if e := m.pods[uid]; e != nil {
+		m.recharge(e, nil, e.charge)
+		delete(m.pods, uid)
 	}
 }
 
-func (b *Books) ignores(pod *corev1.Pod) bool {
-	gates, deleted := b.options.Gates, pod.DeletionTimestamp
+func (m *Manager) ignores(pod *corev1.Pod) bool {
+	gates, deleted := m.options.Gates, pod.DeletionTimestamp
 	if deleted != nil && gates.IgnoreTerminatingPod && pod.DeletionGracePeriodSeconds != nil {
-		if time.Since(deleted.Time) > time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second {
+		if m.options.Clock.Since(deleted.Time) > time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second {
 			return true
 		}
 	}
@@ -100,72 +91,65 @@ func (b *Books) ignores(pod *corev1.Pod) bool {
 }
 
 // setPod returns nil for a pod that is not counted.
-func (b *Books) setPod(object *corev1.Pod) *entry {
-	if b.ignores(object) {
-		b.removePod(object.UID)
+func (m *Manager) setPod(object *corev1.Pod) *entry {
+	if m.ignores(object) {
+		m.removePod(object.UID)
 		return nil
 	}
-	e, holding := b.pods[object.UID], b.options.Ledger.Holding(object.UID)
+	e, holding := m.pods[object.UID], m.options.Ledger.Holding(object.UID)
 	if e == nil {
 		e = &entry{}
-		b.pods[object.UID] = e
+		m.pods[object.UID] = e
 	}
-	old := e.object
-	if old == object && holding == e.holding {
+	if e.object == object && holding == e.holding {
 		return e
 	}
 	e.object = object
-	if to := b.accountOf(e); to != e.account && old != nil {
-		b.move(e, to)
-	}
 	// The ledger replaces a holding whenever what the pod asks for changes.
 	if holding == nil || holding != e.holding {
-		e.requests = b.requestsOf(object)
-		if e.holding = holding; holding == nil {
-			e.pod, _ = ledger.Describe(b.options.Vendors, object) // A malformed pod never gets as far as its quota.
+		e.requests = m.requestsOf(object)
+		e.holding = holding
+		if holding == nil {
+			e.pod, _ = ledger.Describe(m.options.Vendors, object) // A malformed pod never gets as far as its quota.
 		}
-		b.price(e)
+		m.price(e)
 	} else {
-		b.recharge(e, e.account, e.describe(e.amounts, nil))
-	}
-	if node := object.Status.NominatedNodeName; holding == nil && e.held == "" && (old == nil || old.Status.NominatedNodeName != node) {
-		b.nominate(e, node)
+		m.recharge(e, m.accountOf(e), e.describe(e.amounts, nil))
 	}
 	return e
 }
 
-func (b *Books) follow(e *entry) {
-	if holding := b.options.Ledger.Holding(e.object.UID); holding != e.holding {
-		if e.holding = holding; holding != nil {
-			e.requests = b.requestsOf(holding.Pod.Object)
+func (m *Manager) follow(e *entry) {
+	if holding := m.options.Ledger.Holding(e.object.UID); holding != e.holding {
+		e.holding = holding
+		if holding != nil {
+			e.requests = m.requestsOf(holding.Pod.Object)
 		}
-		b.price(e)
+		m.price(e)
 	}
 }
 
-func (b *Books) requestsOf(pod *corev1.Pod) units {
+func (m *Manager) requestsOf(pod *corev1.Pod) units {
 	spec := &pod.Spec
 	if len(spec.Containers) == 1 && len(spec.InitContainers)+len(spec.Overhead)+len(pod.Status.ContainerStatuses) == 0 && spec.Resources == nil {
 		return unitsOf(spec.Containers[0].Resources.Requests)
 	}
 	return unitsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
-		UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true, ExcludeOverhead: b.options.Gates.IgnorePodOverhead,
+		UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true, ExcludeOverhead: m.options.Gates.IgnorePodOverhead,
 	}))
 }
 
 // price charges a pod with the cards that it has, or else with those that it could get.
-func (b *Books) price(e *entry) {
-	to := b.accountOf(e)
+func (m *Manager) price(e *entry) {
+	to := m.accountOf(e)
 	if e.holding != nil {
-		b.leaveGroup(e)
-		b.nominate(e, "")
-		e.pod, e.choices = e.holding.Pod, nil
-		b.recharge(e, to, e.describe(b.withCards(maps.Clone(e.requests), e.holding.Cost), nil))
+		e.pod, e.choices, e.waitsFor = e.holding.Pod, nil, nil
+		m.recharge(e, to, e.describe(m.withCards(maps.Clone(e.requests), e.holding.Cost), nil))
 		return
 	}
 	var choices []choice
-	for _, p := range b.fleet.quote(e.pod) {
-		choices = append(choices, choice{b.withCards(maps.Clone(e.requests), p.cost), p.classes})
+	for _, p := range m.fleet.quote(e.pod) {
+		choices = append(choices, choice{m.withCards(maps.Clone(e.requests), p.cost), p.classes})
 	}
 	most := choices[0].amounts
 	for _, c := range choices[1:] {
@@ -173,59 +157,57 @@ func (b *Books) price(e *entry) {
 	}
 	if slices.EqualFunc(choices, e.choices, func(x, y choice) bool { return equal(x.amounts, y.amounts) }) {
 		most = e.amounts // Reserve may have raised it.
-	} else {
-		b.retry(e)
 	}
 	e.choices = choices
-	b.recharge(e, to, e.describe(most, choices[0].amounts))
+	m.recharge(e, to, e.describe(most, choices[0].amounts))
 }
 
 func (e *entry) describe(most, least amounts) charge {
 	placed := e.holding != nil
 	c := charge{
-		amounts: most, least: least, priority: e.pod.Priority, placed: placed, gated: len(e.object.Spec.SchedulingGates) > 0,
+		amounts: most, least: least, step: least, priority: e.pod.Priority, placed: placed,
 		leaving: placed && (e.evicted || e.object.DeletionTimestamp != nil), nonPreemptible: !elasticquota.Preemptible(e.object),
 	}
-	if e.bundle != nil && !placed {
-		c.step, c.gated = e.bundle.least, c.gated || e.bundle.least == nil
+	if len(e.object.Spec.SchedulingGates) > 0 {
+		c.step = nil
+	} else if e.waitsFor != nil {
+		c.step = e.waitsFor
 	}
 	return c
 }
 
-// move is not checked against the new quota. The admission policy keeps a pod's owner from causing one once it runs.
-func (b *Books) move(e *entry, to *account) {
-	b.nominate(e, "")
-	b.recharge(e, to, e.charge)
-	b.retry(e)
+// SetLeaving counts a placed pod as terminating from when it is chosen for eviction, or no longer.
+func (m *Manager) SetLeaving(uid types.UID, chosen bool) (was bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if e := m.pods[uid]; e != nil && e.placed {
+		was, e.evicted = e.evicted, chosen
+		m.recharge(e, e.account, e.describe(e.amounts, nil))
+	}
+	return was
 }
 
-// recharge replaces what an entry adds, and to which account.
-func (b *Books) recharge(e *entry, to *account, c charge) {
+// recharge replaces what an entry adds, and to which account. A move is not checked against the new quota: the
+// admission policy keeps a pod's owner from causing one once it runs.
+func (m *Manager) recharge(e *entry, to *account, c charge) {
 	from, old := e.account, e.charge
 	if from == to && equal(old.amounts, c.amounts) && equal(old.least, c.least) && equal(old.step, c.step) && old.priority == c.priority &&
-		old.placed == c.placed && old.leaving == c.leaving && old.gated == c.gated && old.nonPreemptible == c.nonPreemptible {
+		old.placed == c.placed && old.leaving == c.leaving && old.nonPreemptible == c.nonPreemptible {
 		return
 	}
 	e.account, e.charge = to, c
 	if from != nil {
 		delete(from.pods, e.object.UID)
-		b.count(from, old, -1)
-		if old.placed && (to != from || !c.placed) {
-			from.eased++
-			from.departures++
-		}
+		m.count(from, old, -1)
 	}
 	if to != nil {
 		to.pods[e.object.UID] = e
-		b.count(to, c, +1)
-	}
-	if len(b.groups) > 0 {
-		b.changed.Ring()
+		m.count(to, c, +1)
 	}
 }
 
-func (b *Books) count(a *account, c charge, sign int) {
-	if a == b.barred {
+func (m *Manager) count(a *account, c charge, sign int) {
+	if a == m.barred {
 		return
 	}
 	for sum, counts := range [...]bool{true, c.nonPreemptible, c.placed, c.placed && c.nonPreemptible, c.leaving} {
@@ -239,23 +221,20 @@ func (b *Books) count(a *account, c charge, sign int) {
 	if !c.placed {
 		a.waiting += sign
 	}
-	if c.gated {
-		c.least = nil
-	} else if c.step != nil {
-		c.least = c.step
-	}
-	for _, amount := range c.least {
+	for _, amount := range c.step {
 		t := a.smallestWaiting[amount.Resource]
 		if t == nil {
 			t = &tally{}
 			a.smallestWaiting[amount.Resource] = t
 		}
-		if t.add(amount.Value, sign); len(t.counts) == 0 {
+		t.add(amount.Value, sign)
+		if len(t.counts) == 0 {
 			delete(a.smallestWaiting, amount.Resource)
 		}
 	}
-	for _, f := range b.feeds {
+	for _, f := range m.feeds {
 		f.usage[a.name] = struct{}{}
 	}
-	b.enqueue(a)
+	m.version++
+	m.enqueue(a)
 }

@@ -27,48 +27,46 @@ import (
 // changes some. So each second's writes give way to its placements, down to a least number.
 const (
 	mostWrites, leastWrites = 200, 20
+	requestTimeout          = 10 * time.Second
 	parallelWrites          = 4
 	// A report covers every quota, so while only a few can be written it is used for several seconds.
 	oldestReport = 5 * time.Second
 )
 
 // enqueue has an account's object compared with its figures.
-func (b *Books) enqueue(a *account) {
-	if a != nil && !a.queued && !b.options.NoStatus {
-		a.queued, b.unwritten = true, append(b.unwritten, a)
+func (m *Manager) enqueue(a *account) {
+	if a != nil && !a.queued && !m.options.NoStatus {
+		a.queued, m.unwritten = true, append(m.unwritten, a)
 	}
 }
 
 // report brings every account's status up to date.
-func (b *Books) report() error {
-	b.settle()
-	answer, err := b.ask("Report", &abi.QuotaQuery{Report: true})
-	b.note(answer.GetStatuses())
+func (m *Manager) report() error {
+	m.settle()
+	answer, err := m.ask("Report", &abi.QuotaQuery{Report: true})
+	m.note(answer.GetStatuses())
 	return err
 }
 
-func (b *Books) note(statuses []*abi.QuotaStatus) {
+func (m *Manager) note(statuses []*abi.QuotaStatus) {
 	for _, status := range statuses {
-		a := b.accounts[status.Quota]
+		a := m.accounts[status.Quota]
 		if a == nil || a.spec == nil {
 			continue
 		}
-		if old := a.status.GetRuntime(); !equal(old, status.Runtime) {
-			if a.runtimeVersion++; !equal(larger(old, status.Runtime), old) && a.waiting > 0 {
-				a.eased++
-				b.changed.Ring()
-			}
+		if !equal(a.status.GetRuntime(), status.Runtime) {
+			a.runtimeVersion++
 		}
 		a.status = status
-		b.enqueue(a)
+		m.enqueue(a)
 	}
-	root := b.accounts[elasticquota.Root]
-	if len(statuses) == 0 && b.summed == b.revision || root == nil {
+	root := m.accounts[elasticquota.Root]
+	if len(statuses) == 0 && m.summed == m.revision || root == nil {
 		return
 	}
-	b.summed = b.revision
+	m.summed = m.revision
 	request, used := units{}, units{}
-	for _, a := range b.accounts {
+	for _, a := range m.accounts {
 		if a.spec != nil && a.spec.Parent == "" && a.spec.Tree == "" {
 			used.add(a.status.GetUsed())
 			for _, amount := range a.status.GetRequest() {
@@ -81,7 +79,7 @@ func (b *Books) note(statuses []*abi.QuotaStatus) {
 		}
 	}
 	root.status = &abi.QuotaStatus{Quota: root.name, Request: request.list(), Used: used.list()}
-	b.enqueue(root)
+	m.enqueue(root)
 }
 
 // outputs returns the figures that are written as annotations.
@@ -143,37 +141,39 @@ type write struct {
 	patch []byte
 }
 
-// publish writes the figures to the objects each second, longest outdated first, until ctx ends.
-func (b *Books) publish(ctx context.Context) {
+// Publish is for the leader. It writes the figures to the objects each second, longest outdated first, until ctx ends.
+func (m *Manager) Publish(ctx context.Context) {
+	m.running.Store(true)
 	complaints := map[string]string{}
 	var reported time.Time
 	var writes []write
 	// A new leader has placed nothing yet, but may have a long queue.
-	b.reserved.Add(mostWrites)
+	m.reserved.Add(mostWrites)
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		started, most := time.Now(), max(leastWrites, mostWrites-int(b.reserved.Swap(0)))
+		started, most := time.Now(), max(leastWrites, mostWrites-int(m.reserved.Swap(0)))
 		afresh := most > leastWrites || len(writes) < most || started.Sub(reported) >= oldestReport
-		if writes = b.due(most, afresh); afresh {
+		writes = m.due(most, afresh)
+		if afresh {
 			reported = started
 		}
 		errs := make([]error, len(writes))
 		var group errgroup.Group
 		group.SetLimit(parallelWrites)
 		for i, w := range writes {
-			group.Go(func() error { errs[i] = b.write(ctx, w); return nil })
+			group.Go(func() error { errs[i] = m.write(ctx, w); return nil })
 		}
 		_ = group.Wait() // The errors are in errs.
-		b.metrics.statusDuration.Observe(time.Since(started).Seconds())
+		m.metrics.statusDuration.Observe(time.Since(started).Seconds())
 
-		b.mu.Lock()
-		defer b.mu.Unlock()
+		m.mu.Lock()
+		defer m.mu.Unlock()
 		last := complaints
 		complaints = map[string]string{}
 		for i, w := range writes {
 			if errs[i] == nil || ctx.Err() != nil {
 				continue
 			}
-			b.enqueue(w.account)
+			m.enqueue(w.account)
 			if complaints[w.object.Name] = errs[i].Error(); last[w.object.Name] != errs[i].Error() {
 				klog.FromContext(ctx).Error(errs[i], "Cannot write a quota; trying again", "quota", klog.KObj(w.object))
 			}
@@ -181,20 +181,27 @@ func (b *Books) publish(ctx context.Context) {
 	}, time.Second)
 }
 
-func (b *Books) due(most int, afresh bool) (writes []write) {
-	b.supposing.Lock()
-	defer b.supposing.Unlock()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.settle(); afresh && b.report() != nil {
+func (m *Manager) due(most int, afresh bool) (writes []write) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.open.Load() {
 		return nil
 	}
-	for len(b.unwritten) > 0 && len(writes) < most {
-		a := b.unwritten[0]
-		if b.unwritten, a.queued = b.unwritten[1:], false; b.accounts[a.name] != a {
+	m.settle()
+	for _, warn := range m.warnings {
+		warn()
+	}
+	m.warnings = nil
+	if afresh && m.report() != nil {
+		return nil
+	}
+	for len(m.unwritten) > 0 && len(writes) < most {
+		a := m.unwritten[0]
+		m.unwritten, a.queued = m.unwritten[1:], false
+		if m.accounts[a.name] != a {
 			continue
 		}
-		if b.objects[keyOf(a.object)] == nil {
+		if m.objects[keyOf(a.object)] == nil {
 			writes = append(writes, write{account: a, object: a.object})
 		} else if patch := a.patch(); patch != nil {
 			writes = append(writes, write{a, a.object, patch})
@@ -203,13 +210,13 @@ func (b *Books) due(most int, afresh bool) (writes []write) {
 	return writes
 }
 
-func (b *Books) write(ctx context.Context, w write) error {
-	if err := b.options.MayAct(); err != nil {
+func (m *Manager) write(ctx context.Context, w write) error {
+	if err := m.options.MayAct(); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	quotas := b.options.Custom.Resource(elasticquota.Resource).Namespace(w.object.Namespace)
+	quotas := m.options.Custom.Resource(elasticquota.Resource).Namespace(w.object.Namespace)
 	if w.patch != nil {
 		if _, err := quotas.Patch(ctx, w.object.Name, types.MergePatchType, w.patch, metav1.PatchOptions{}); !apierrors.IsNotFound(err) {
 			return err
@@ -222,7 +229,7 @@ func (b *Books) write(ctx context.Context, w write) error {
 	}
 	if _, err = quotas.Create(ctx, &unstructured.Unstructured{Object: content}, metav1.CreateOptions{}); apierrors.IsNotFound(err) {
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: w.object.Namespace}}
-		if _, err = b.options.Client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err == nil || apierrors.IsAlreadyExists(err) {
+		if _, err = m.options.Client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err == nil || apierrors.IsAlreadyExists(err) {
 			_, err = quotas.Create(ctx, &unstructured.Unstructured{Object: content}, metav1.CreateOptions{})
 		}
 	}

@@ -77,15 +77,15 @@ func (a *account) summary(withPods bool) *Summary {
 }
 
 // Summaries returns the current figures of the quota of that name, or for "" of all but the root.
-func (b *Books) Summaries(name string, withPods bool) (map[string]*Summary, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (m *Manager) Summaries(name string, withPods bool) (map[string]*Summary, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	summaries := map[string]*Summary{}
-	if !b.open.Load() {
+	if !m.open.Load() {
 		return summaries, nil
 	}
-	err := b.report()
-	for _, a := range b.accounts {
+	err := m.report()
+	for _, a := range m.accounts {
 		if a.spec != nil && (name == "" || a.name == name) {
 			summaries[a.name] = a.summary(withPods)
 		}
@@ -93,16 +93,13 @@ func (b *Books) Summaries(name string, withPods bool) (map[string]*Summary, erro
 	return summaries, err
 }
 
-// Quota returns the name of the pod's quota.
-func (s *Standing) Quota() string { return s.account.name }
-
 // Register adds the routes to a mux whose callers have been authorized.
-func (b *Books) Register(mux *http.ServeMux) {
-	mux.HandleFunc("GET "+Route, b.serve)
-	mux.HandleFunc("GET "+Route+"/{name}", b.serve)
+func (m *Manager) Register(mux *http.ServeMux) {
+	mux.HandleFunc("GET "+Route, m.serve)
+	mux.HandleFunc("GET "+Route+"/{name}", m.serve)
 }
 
-func (b *Books) serve(w http.ResponseWriter, r *http.Request) {
+func (m *Manager) serve(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	// The caller has gone if encoding fails.
@@ -111,12 +108,12 @@ func (b *Books) serve(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(code)
 		_ = encoder.Encode(map[string]string{"message": message})
 	}
-	if !b.running.Load() {
+	if !m.running.Load() {
 		fail(http.StatusServiceUnavailable, "this scheduler is not the leader")
 		return
 	}
 	name, query := r.PathValue("name"), r.URL.Query()
-	summaries, err := b.Summaries(name, query.Get("includePods") == "true")
+	summaries, err := m.Summaries(name, query.Get("includePods") == "true")
 	switch {
 	case err != nil:
 		fail(http.StatusInternalServerError, err.Error())

@@ -19,32 +19,32 @@ func keyOf(q *elasticquota.ElasticQuota) types.NamespacedName {
 	return types.NamespacedName{Namespace: q.Namespace, Name: q.Name}
 }
 
-// SetQuota records a new or changed object. One that cannot be decoded stays as it last was.
-func (b *Books) SetQuota(q *elasticquota.ElasticQuota, malformed error) {
+// SetQuota records a new or changed object. One that cannot be decoded stays as it last was. It reports whether more
+// has changed than what the scheduler writes.
+func (m *Manager) SetQuota(q *elasticquota.ElasticQuota, malformed error) (changed bool) {
 	if malformed != nil {
-		b.warn(q, "the quota cannot be read: "+malformed.Error())
-		return
+		m.warn(q, "the quota cannot be read: "+malformed.Error())
+		return false
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	old := b.objects[keyOf(q)]
-	b.objects[keyOf(q)] = q
-	if old == nil || !sameTerms(old, q) {
-		b.stale = true
-		b.changed.Ring()
-	} else if a := b.accounts[q.Name]; a != nil && a.object.UID == q.UID {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	old := m.objects[keyOf(q)]
+	m.objects[keyOf(q)] = q
+	changed = old == nil || !sameTerms(old, q)
+	if a := m.accounts[q.Name]; !changed && a != nil && a.object.UID == q.UID {
 		a.object = q
-		b.enqueue(a)
+		m.enqueue(a)
 	}
+	m.stale = m.stale || changed
+	return changed
 }
 
 // RemoveQuota forgets an object. Its pods move to the quota that they map to without it.
-func (b *Books) RemoveQuota(namespace, name string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	delete(b.objects, types.NamespacedName{Namespace: namespace, Name: name})
-	b.stale = true
-	b.changed.Ring()
+func (m *Manager) RemoveQuota(namespace, name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.objects, types.NamespacedName{Namespace: namespace, Name: name})
+	m.stale = true
 }
 
 // sameTerms reports whether two versions differ only in what the scheduler writes, or ignores.
@@ -57,54 +57,49 @@ func sameTerms(a, b *elasticquota.ElasticQuota) bool {
 		!slices.ContainsFunc(read, func(key string) bool { return a.Annotations[key] != b.Annotations[key] })
 }
 
-func (b *Books) warn(q *elasticquota.ElasticQuota, problem string) {
-	b.options.Recorder.Eventf(q, nil, corev1.EventTypeWarning, "InvalidQuota", "Read", "%s", problem)
+func (m *Manager) warn(q *elasticquota.ElasticQuota, problem string) {
+	m.options.Recorder.Eventf(q, nil, corev1.EventTypeWarning, "InvalidQuota", "Read", "%s", problem)
 }
 
 // rebuild makes the accounts follow the objects, and the pods the accounts.
-func (b *Books) rebuild() {
-	b.index = elasticquota.NewIndex(slices.Collect(maps.Values(b.objects)), b.options.Gates)
-	b.index.SystemNamespaces = append([]string{b.options.Args.QuotaGroupNamespace}, b.options.SystemNamespaces...)
-	b.revision++
-	wanted := maps.Clone(b.index.ByName)
+func (m *Manager) rebuild() {
+	m.index = elasticquota.NewIndex(slices.Collect(maps.Values(m.objects)), m.options.Gates)
+	m.index.SystemNamespaces = append([]string{m.options.Args.QuotaGroupNamespace}, m.options.SystemNamespaces...)
+	m.revision++
+	wanted := maps.Clone(m.index.ByName)
 	for _, name := range []string{elasticquota.Root, elasticquota.Default, elasticquota.System} {
 		if wanted[name] == nil {
-			wanted[name] = b.options.Args.builtIn(name)
+			wanted[name] = m.options.Args.builtIn(name)
 		}
 	}
 	problems := map[types.NamespacedName]string{}
 	for name, q := range wanted {
-		a := b.accounts[name]
+		a := m.accounts[name]
 		if a == nil {
 			a = newAccount(name)
-			b.accounts[name] = a
+			m.accounts[name] = a
 		}
-		if problem := b.read(a, q); problem != "" {
+		if problem := m.read(a, q); problem != "" {
 			problems[keyOf(q)] = problem
 		}
 	}
-	for _, q := range b.index.Shadowed {
+	for _, q := range m.index.Shadowed {
 		problems[keyOf(q)] = fmt.Sprintf("quota %s is ignored, because an older one of that name is in namespace %s", q.Name, wanted[q.Name].Namespace)
 	}
 	for key, problem := range problems {
-		if q := b.objects[key]; problem != b.problems[key] {
-			// Unlike other errands this one is kept for a scheduler that does not lead yet.
-			b.errands = append(b.errands, func() { b.warn(q, problem) })
+		if q := m.objects[key]; problem != m.problems[key] {
+			m.warnings = append(m.warnings, func() { m.warn(q, problem) })
 		}
 	}
-	b.problems = problems
+	m.problems = problems
 
-	for _, e := range b.pods {
-		if to := b.accountOf(e); to != e.account {
-			b.move(e, to)
-		} else if to == b.barred {
-			b.retry(e) // The reason may be another now.
-		}
+	for _, e := range m.pods {
+		m.recharge(e, m.accountOf(e), e.charge)
 	}
-	for name := range b.accounts {
+	for name := range m.accounts {
 		if wanted[name] == nil {
-			delete(b.accounts, name)
-			for _, f := range b.feeds {
+			delete(m.accounts, name)
+			for _, f := range m.feeds {
 				f.remove(name)
 			}
 		}
@@ -112,12 +107,12 @@ func (b *Books) rebuild() {
 }
 
 // read gives an account its object, and returns what is wrong with that.
-func (b *Books) read(a *account, q *elasticquota.ElasticQuota) (problem string) {
+func (m *Manager) read(a *account, q *elasticquota.ElasticQuota) (problem string) {
 	var path []*elasticquota.ElasticQuota
 	broken := ""
 	if !elasticquota.IsBuiltIn(q.Name) {
 		var err error
-		if path, err = b.index.Path(q); err != nil {
+		if path, err = m.index.Path(q); err != nil {
 			broken = err.Error()
 		}
 	}
@@ -129,20 +124,15 @@ func (b *Books) read(a *account, q *elasticquota.ElasticQuota) (problem string) 
 	}
 	a.object, a.depth = q, len(path)
 	if a.specOf != nil && broken == a.broken && (a.specOf == q || sameTerms(a.specOf, q)) {
-		return b.problems[keyOf(q)]
-	}
-	if broken != a.broken {
-		for _, e := range a.pods {
-			b.retry(e)
-		}
+		return m.problems[keyOf(q)]
 	}
 	a.broken, a.specOf = broken, q
-	b.enqueue(a)
+	m.enqueue(a)
 	if q.Name == elasticquota.Root {
 		return ""
 	}
-	a.spec = b.specOf(q, len(path) > 0)
-	for _, f := range b.feeds {
+	a.spec = m.specOf(q, len(path) > 0)
+	for _, f := range m.feeds {
 		f.quotas[a.name] = struct{}{}
 	}
 	if broken != "" {
@@ -155,7 +145,7 @@ func (b *Books) read(a *account, q *elasticquota.ElasticQuota) (problem string) 
 }
 
 // specOf leaves a quota that is in no tree out of the sharing. What its pods hold still comes off the capacity.
-func (b *Books) specOf(q *elasticquota.ElasticQuota, inTree bool) *abi.Quota {
+func (m *Manager) specOf(q *elasticquota.ElasticQuota, inTree bool) *abi.Quota {
 	spec := &abi.Quota{Name: q.Name, Max: unitsOf(q.Max()).list(), Unshared: !inTree, IsDefault: q.Name == elasticquota.Default}
 	if !inTree {
 		return spec
@@ -164,7 +154,7 @@ func (b *Books) specOf(q *elasticquota.ElasticQuota, inTree bool) *abi.Quota {
 	if q.Parent() != elasticquota.Root {
 		spec.Parent = q.Parent()
 	}
-	if b.options.Gates.MultiQuotaTree {
+	if m.options.Gates.MultiQuotaTree {
 		spec.Tree = q.Tree()
 	}
 	if spec.Tree != "" && q.IsTreeRoot() {
@@ -176,15 +166,15 @@ func (b *Books) specOf(q *elasticquota.ElasticQuota, inTree bool) *abi.Quota {
 }
 
 // accountOf returns nil for a pod that no quota counts.
-func (b *Books) accountOf(e *entry) *account {
-	if e.holding == nil && b.index.CheckPod(e.object) != nil {
-		return b.barred
+func (m *Manager) accountOf(e *entry) *account {
+	if e.holding == nil && m.index.CheckPod(e.object) != nil {
+		return m.barred
 	}
-	return b.accounts[b.index.Of(e.object)]
+	return m.accounts[m.index.Of(e.object)]
 }
 
 func newAccount(name string) *account {
-	return &account{name: name, pods: map[types.UID]*entry{}, nominated: map[types.UID]*entry{}, smallestWaiting: map[string]*tally{}}
+	return &account{name: name, pods: map[types.UID]*entry{}, smallestWaiting: map[string]*tally{}}
 }
 
 // newBarredAccount returns the account of the waiting pods that may not use the quota which they name. It is in no

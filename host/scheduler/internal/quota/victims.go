@@ -1,136 +1,185 @@
 package quota
 
 import (
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/kubernetes/pkg/apis/scheduling"
 
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
-// criticalPriority and above belong to the cluster's own pods, which no quota holds back or gives up.
-const criticalPriority = 2_000_000_000
-
-// Confined reports whether the pod may preempt only within its quota.
-func (s *Standing) Confined() bool { return s != nil && s.priority < criticalPriority }
-
-// Uncounted returns those of some pods that a pod without a quota may preempt.
-func (b *Books) Uncounted(pods []*corev1.Pod) []*corev1.Pod {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		e := b.pods[pod.UID]
-		return e != nil && e.account != nil
-	})
+// confined reports whether the workload may preempt only within its quota. The cluster's own pods may in any.
+func (a *Admission) confined() bool {
+	return a != nil && a.priority < scheduling.SystemCriticalPriority
 }
 
-// MayPreempt is a quick test that the pod's quota has a less important pod.
-func (b *Books) MayPreempt(s *Standing) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return !s.Confined() || s.account.broken == "" && s.account.hasPodBelow(s.entry.priority)
+// MayPreempt is a quick test that the workload's quota has a less important pod.
+func (m *Manager) MayPreempt(a *Admission) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !a.confined() {
+		return true
+	}
+	a.noneBelow = !a.hasPodBelow()
+	return !a.noneBelow
 }
 
-// Outdated reports whether the pod was refused over pods that have gone since, or had unknown to the books.
-func (b *Books) Outdated(s *Standing) bool {
-	if s == nil || s.Reason == "" {
+func (a *Admission) hasPodBelow() bool {
+	return a.account.broken == "" && len(a.account.priorities.counts) > 0 && a.account.priorities.least < int64(a.priority)
+}
+
+// Entitled reports whether the workload's quota has lent out something that it may take back.
+func (m *Manager) Entitled(a *Admission) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !a.Named() || m.live == nil || a.account.spec.Unshared {
 		return false
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, e := range s.account.pods {
-		if e.placed {
-			if cached, err := b.options.Pods.Pods(e.object.Namespace).Get(e.object.Name); err != nil || cached.UID != e.object.UID {
-				return true
-			}
-		}
-	}
-	return s.departures != s.account.departures
+	a.unentitled = !m.entitled(a)
+	return !a.unentitled
 }
 
-// A Want is a question about the pods of one node.
+func (m *Manager) entitled(a *Admission) bool {
+	victims, _ := m.choose(&abi.Eviction{Purpose: abi.Purpose_PURPOSE_RECLAIM, Claim: m.claim(m.live, a, a.choices[0].amounts)}, nil) // A fault has been logged.
+	return victims.GetEntitled()
+}
+
+// MayTake is the host's own rule, which holds whatever a plugin says: no pod is taken that is protected or on the wrong
+// side of the quota. Priorities are the caller's to compare. A revocation has no admission.
+func (m *Manager) MayTake(a *Admission, purpose abi.Purpose, pod *corev1.Pod) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	e := m.pods[pod.UID]
+	counted := e != nil && e.account != nil
+	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	switch {
+	case static:
+		return false
+	case purpose != abi.Purpose_PURPOSE_PREEMPT:
+		return counted && !e.nonPreemptible && e.priority < scheduling.SystemCriticalPriority && (a == nil || e.account != a.account)
+	case a == nil:
+		return !counted
+	}
+	return !a.confined() || counted && !e.nonPreemptible && e.account == a.account
+}
+
+// A Want is a question about some placed pods.
 type Want struct {
 	Purpose abi.Purpose
-	Node    string
-	// Lacking lists the resources that the node has too little of. Cards stands for all those of cards.
+	// Node is where they are, or "" if they are anywhere.
+	Node string
+	// Lacking lists the resources that there is too little of. Cards stands for all those of cards.
 	Lacking []string
 	Cards   bool
 }
 
-// Victims returns, least important first, those of some pods that may each be taken, and those of them that may
-// all be. Whatever the plugin says, it takes no pod that is protected or on the wrong side of the quota.
-func (b *Books) Victims(s *Standing, want Want, pods []*corev1.Pod) (eligible, chosen []*corev1.Pod, err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	e, now := s.entry, time.Now()
-	var candidates []*entry
-	for _, pod := range pods {
-		victim := b.pods[pod.UID]
-		switch {
-		case want.Purpose == abi.Purpose_PURPOSE_RECLAIM && (pod.DeletionTimestamp != nil || victim != nil && victim.leaving):
-			eligible = append(eligible, pod)
-		case victim == nil || !victim.placed || victim.account == nil:
-		case s.mayTake(want.Purpose, victim, now):
-			candidates = append(candidates, victim)
+// Victims is given sets of pods that each go together, and shows the plugin each set as one pod. It returns the positions
+// of those that may each be taken, least important first, and of those that may all be. A revocation has no admission.
+func (m *Manager) Victims(a *Admission, want Want, sets [][]*corev1.Pod) (eligible, together []uint32, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if want.Purpose == abi.Purpose_PURPOSE_PREEMPT && !a.confined() {
+		for i := range sets {
+			eligible = append(eligible, uint32(i))
 		}
+		return eligible, eligible, nil
 	}
-	chosen = slices.Clone(eligible)
-	if len(candidates) == 0 || b.live == nil || e.account != s.account {
-		return eligible, chosen, nil
-	}
-	i := b.choiceOn(s, want.Node)
-	eviction := &abi.Eviction{
-		Purpose: want.Purpose, Claim: b.live.claim(e, s.choices[i].amounts), Lacking: slices.Clone(want.Lacking),
-		Refused: s.admissions[i].Refusal != abi.Refusal_REFUSAL_NONE,
-	}
-	for _, a := range s.choices[i].amounts {
-		if want.Cards && b.standsForCards(a.Resource) && !slices.Contains(eviction.Lacking, a.Resource) {
-			eviction.Lacking = append(eviction.Lacking, a.Resource)
-		}
-	}
-	slices.Sort(eviction.Lacking)
-	victims, err := b.choose(eviction, candidates)
-	if err != nil && b.live.ignore {
+	if len(sets) == 0 || m.live == nil {
 		return nil, nil, nil
 	}
-	for _, i := range victims.GetEligible() {
-		eligible = append(eligible, candidates[i].object)
+	eviction := &abi.Eviction{Purpose: want.Purpose, Lacking: slices.Clone(want.Lacking)}
+	if a != nil {
+		i := m.choiceOn(a, want.Node)
+		eviction.Claim, eviction.Refused = m.claim(m.live, a, a.choices[i].amounts), a.answers[i].Refusal != abi.Refusal_REFUSAL_NONE
+		for _, amount := range a.choices[i].amounts {
+			if want.Cards && m.standsForCards(amount.Resource) && !slices.Contains(eviction.Lacking, amount.Resource) {
+				eviction.Lacking = append(eviction.Lacking, amount.Resource)
+			}
+		}
+		slices.Sort(eviction.Lacking)
 	}
-	for _, i := range victims.GetChosen() {
-		chosen = append(chosen, candidates[i].object)
+	victims, err := m.choose(eviction, sets)
+	if err != nil && m.live.ignore {
+		return nil, nil, nil
 	}
-	return eligible, chosen, err
+	return victims.GetEligible(), victims.GetChosen(), err
 }
 
-func (s *Standing) mayTake(purpose abi.Purpose, victim *entry, now time.Time) bool {
-	if purpose == abi.Purpose_PURPOSE_RECLAIM {
-		return victim.account != s.account && victim.evictable(now)
+func (m *Manager) choose(eviction *abi.Eviction, sets [][]*corev1.Pod) (*abi.Victims, error) {
+	for _, pods := range sets {
+		first := m.pods[pods[0].UID]
+		candidate := m.live.describe(first, first.amounts)
+		if len(pods) > 1 {
+			total := units{}
+			for _, pod := range pods {
+				e := m.pods[pod.UID]
+				total.add(e.amounts)
+				candidate.Priority = max(candidate.Priority, e.priority)
+			}
+			candidate.Amounts = total.list()
+		}
+		eviction.Candidates = append(eviction.Candidates, candidate)
 	}
-	return !victim.nonPreemptible && victim.account == s.account && victim.priority < s.entry.priority
-}
-
-// evictable is for the evictions that quotas cause by themselves.
-func (e *entry) evictable(now time.Time) bool {
-	_, static := e.object.Annotations[corev1.MirrorPodAnnotationKey]
-	return e.placed && !e.leaving && !e.nonPreemptible && !static && e.priority < criticalPriority && !now.Before(e.spared)
-}
-
-func (b *Books) choose(eviction *abi.Eviction, candidates []*entry) (*abi.Victims, error) {
-	for _, e := range candidates {
-		eviction.Candidates = append(eviction.Candidates, b.live.describe(e, e.amounts))
-	}
-	answer, err := b.ask("Victims", &abi.QuotaQuery{Eviction: eviction})
+	answer, err := m.ask("Victims", &abi.QuotaQuery{Eviction: eviction})
 	return answer.GetVictims(), err
 }
 
-func (b *Books) standsForCards(resource string) bool {
+func (m *Manager) standsForCards(resource string) bool {
 	name := corev1.ResourceName(resource)
-	for _, vendor := range b.options.Vendors {
+	for _, vendor := range m.options.Vendors {
 		if name == vendor.Count || name == vendor.Memory || name == vendor.Cores {
 			return true
 		}
 	}
 	return name == elasticquota.GPUMilli
+}
+
+// RevokeInterval is how often Overdue is to be called, or 0 for never.
+func (m *Manager) RevokeInterval() time.Duration {
+	const shortest = 10 * time.Millisecond
+	if args := &m.options.Args; args.MonitorAllQuotas && args.EnableRuntimeQuota {
+		return max(args.RevokePodInterval.Duration, shortest)
+	}
+	return 0
+}
+
+// Overdue returns the quotas that have been over their runtime for too long.
+func (m *Manager) Overdue() (names []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.open.Load() || m.report() != nil {
+		return nil
+	}
+	now := m.options.Clock.Now()
+	for _, name := range slices.Sorted(maps.Keys(m.accounts)) {
+		switch a := m.accounts[name]; {
+		case !a.status.GetOver() || a.name == elasticquota.System || a.broken != "":
+			a.overSince = time.Time{}
+		case a.overSince.IsZero():
+			a.overSince = now
+		case now.Sub(a.overSince) >= m.options.Args.DelayEvictTime.Duration:
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Placed returns a quota's pods that have a node.
+func (m *Manager) Placed(quota string) (pods []*corev1.Pod) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if a := m.accounts[quota]; a != nil {
+		for _, e := range a.pods {
+			if e.placed {
+				pods = append(pods, e.object)
+			}
+		}
+	}
+	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(string(a.UID), string(b.UID)) })
+	return pods
 }

@@ -5,6 +5,8 @@ import (
 	"iter"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/internal/explanation"
 )
@@ -109,4 +111,22 @@ func (k Ranking) Top(node string, others int, skip func(node string) bool) *expl
 		decision.Nodes = append(decision.Nodes, scores)
 	}
 	return decision
+}
+
+// Among is Accepted for some nodes alone.
+func (k Ranking) Among(nodes sets.Set[string]) iter.Seq2[*ledger.Node, float64] {
+	return func(yield func(*ledger.Node, float64) bool) {
+		q := &queue{}
+		for name := range nodes {
+			if i, known := k.r.positions[name]; known {
+				if total := k.total(k.parts, i, true); total > refusedTotal {
+					q.candidates = append(q.candidates, candidate{total: total, position: int32(i)})
+				}
+			}
+		}
+		for heap.Init(q); q.Len() > 0 && yield(k.r.nodes[q.candidates[0].position], q.candidates[0].total); heap.Fix(q, 0) {
+			q.Swap(0, q.Len()-1)
+			q.candidates = q.candidates[:q.Len()-1]
+		}
+	}
 }

@@ -223,7 +223,7 @@ func (s *scorer) scoreAll(q question) error {
 	if s.Manifest.Uncacheable {
 		s.Stats.CacheMisses.Add(int64(len(s.slotOf)))
 		s.answers, s.answerOf = make([]answer, len(s.slotOf)), make([]uint32, len(s.slotOf))
-		return s.ask(q, s.slotOf, func(i int, a answer) { s.answers[i], s.answerOf[i] = a, uint32(i) })
+		return s.ask(q, s.slotOf, func(i int, a answer) { s.answers[i], s.answerOf[i] = s.checked(q, s.slotOf[i], a), uint32(i) })
 	}
 	answers := s.cache.get(q.shape, len(s.views.slots))
 	var missing []uint32
@@ -240,6 +240,15 @@ func (s *scorer) scoreAll(q question) error {
 	s.Stats.CacheMisses.Add(int64(len(missing)))
 	s.Stats.CacheHits.Add(int64(max(0, len(s.slotOf)-len(missing))))
 	return s.ask(q, missing, func(i int, a answer) { answers[missing[i]] = a })
+}
+
+// checked refuses a view on which no choice of cards could pass verification. A plugin built before a rule on cards
+// was added does not know of it, and is not at fault.
+func (s *scorer) checked(q question, slot uint32, a answer) answer {
+	if a.reason == 0 && s.views.slots[slot].room.Lacks(q.pod) {
+		a.reason = unasked
+	}
+	return a
 }
 
 // askReasons gets the plugin's own word on the nodes that scoreAll passed over.
@@ -270,7 +279,7 @@ func (s *scorer) scoreOne(q question, slot uint32) (result answer, err error) {
 		target = &s.cache.get(q.shape, len(s.views.slots))[slot]
 	}
 	if target.stamp != s.views.stamps[slot] || target.reason == unasked {
-		err = s.ask(q, []uint32{slot}, func(_ int, a answer) { *target = a })
+		err = s.ask(q, []uint32{slot}, func(_ int, a answer) { *target = s.checked(q, slot, a) })
 	}
 	return *target, err
 }

@@ -132,3 +132,10 @@ func (d *decision) best(totals []float64) int {
 	}
 	return best
 }
+
+// HasShadows reports whether Decided has anybody to tell.
+func (r *Ranker) HasShadows() bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return len(r.shadows) > 0
+}

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
@@ -43,13 +42,13 @@ type Options struct {
 // Host is where plugins are put to work.
 type Host struct {
 	Ranker   *rank.Ranker
-	Books    *quota.Books
+	Quotas   *quota.Manager
 	Ledger   *ledger.Ledger
 	Recorder events.EventRecorder
 	// Between calls f while no pod is being scheduled, unless ctx ends first.
 	Between func(ctx context.Context, f func()) error
-	// Swapped is called after the plugins have changed, and Told after those that follow placed pods have had news.
-	Swapped, Told func()
+	// Swapped is called after the plugins have changed.
+	Swapped func()
 }
 
 // A Roster is safe for concurrent use.
@@ -58,8 +57,8 @@ type Roster struct {
 	logger  klog.Logger
 	options Options
 	runtime *sandbox.Runtime
-	// faulted, placed and changed ring for a plugin's fault, a pod that comes or goes, and an entry's new status.
-	faulted, placed, changed bell.Bell
+	// faulted and changed ring for a plugin's fault, a pod that comes or goes, and an entry's new status.
+	faulted, changed bell.Bell
 	// loading is held for reading while a module is compiled, so that the runtime is not closed under it.
 	loading sync.RWMutex
 	excused atomic.Int32
@@ -75,7 +74,7 @@ type Roster struct {
 func New(ctx context.Context, options Options) (*Roster, error) {
 	r := &Roster{
 		ctx: ctx, logger: klog.FromContext(ctx), options: options, seats: map[seat]*tenant{},
-		faulted: bell.New(), placed: bell.New(), changed: bell.New(),
+		faulted: bell.New(), changed: bell.New(),
 	}
 	var err error
 	if r.runtime, err = sandbox.NewRuntime(ctx, sandbox.Options{CacheDir: options.CacheDir}); err != nil && options.CacheDir != "" {
@@ -178,18 +177,10 @@ func (r *Roster) Start(host Host) error {
 }
 
 func (r *Roster) run() {
-	// Each time may cost an attempt for every kind of pod that a plugin has refused.
-	const tellInterval = 250 * time.Millisecond
-	var rest <-chan time.Time
-	for placed := r.placed; ; {
+	for {
 		select {
 		case <-r.ctx.Done():
 			return
-		case <-placed:
-			r.host.Told()
-			placed, rest = nil, time.After(tellInterval)
-		case <-rest:
-			placed = r.placed
 		case <-r.faulted:
 			r.dismissFaulting()
 		}

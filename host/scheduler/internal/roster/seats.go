@@ -13,7 +13,6 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/shadow"
-	"github.com/inlay-scheduler/inlay/internal/bell"
 	"github.com/inlay-scheduler/inlay/internal/builtin"
 	"github.com/inlay-scheduler/inlay/internal/guest"
 	"github.com/inlay-scheduler/inlay/internal/pluginfile"
@@ -142,17 +141,16 @@ func (r *Roster) seat(e *entry) error {
 func (r *Roster) ready(s seat, t *tenant) (takeOver func(), err error) {
 	settings := t.version.settings
 	ignore := settings.FailurePolicy == pluginfile.Ignore
-	var placed bell.Bell
-	if placed = r.placed; s.shadow != nil {
-		placed, t.trial = nil, shadow.Start(r.reporter(t.plugin.Manifest.Name))
+	if s.shadow != nil {
+		t.trial = shadow.Start(r.reporter(t.plugin.Manifest.Name))
 	}
 	switch {
 	case s.role == abi.Role_ROLE_QUOTA && t.trial != nil:
-		return func() { r.host.Books.Shadow(t.plugin, t.trial) }, nil
+		return func() { r.host.Quotas.Shadow(t.plugin, t.trial) }, nil
 	case s.role == abi.Role_ROLE_QUOTA:
-		return r.host.Books.Warm(t.plugin, ignore)
+		return r.host.Quotas.Warm(t.plugin, ignore)
 	case t.plugin.Manifest.PlacedPods:
-		t.feed = r.host.Ledger.Subscribe(placed)
+		t.feed = r.host.Ledger.Subscribe()
 	}
 	member := rank.Member{Plugin: t.plugin, Weight: 1, Ignore: ignore, Feed: t.feed}
 	if settings.Weight != nil {
@@ -184,7 +182,7 @@ func (r *Roster) reporter(name string) func(*corev1.Pod, shadow.Outcome) {
 
 func (r *Roster) withdraw(t *tenant) {
 	r.host.Ranker.Drop(t.plugin)
-	r.host.Books.Drop(t.plugin)
+	r.host.Quotas.Drop(t.plugin)
 }
 
 // vacate frees a tenant, once no call to it is running.

@@ -1,0 +1,139 @@
+package core
+
+import (
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	apiequality "k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queue"
+)
+
+// The topics beside those of upstream's filters, which have their names.
+const (
+	quotaTopic queue.Topic = "inlay/quota"
+	// placedTopic is for the refusals of plugins that follow placed pods.
+	placedTopic queue.Topic = "inlay/placed"
+)
+
+func namespaceTopic(name string) queue.Topic { return queue.Topic("namespace/" + name) }
+
+// SetNode records a change. old is nil for an addition, and node for a deletion.
+func (c *Core) SetNode(old, node *corev1.Node) {
+	if node == nil {
+		c.Ledger.RemoveNode(old.Name)
+		c.Quotas.SetNode(old.Name)
+		c.HandOver.Changed(old.Name)
+		c.queue.Changed()
+		return
+	}
+	c.Ledger.SetNode(node)
+	c.Quotas.SetNode(node.Name)
+	c.HandOver.Changed(node.Name)
+	if old != nil && (!maps.Equal(old.Labels, node.Labels) || old.Spec.Unschedulable != node.Spec.Unschedulable ||
+		!apiequality.Semantic.DeepEqual(old.Spec.Taints, node.Spec.Taints)) {
+		c.NodeFreed(node.Name)
+	}
+}
+
+// SetPod records a change as SetNode does. Pods that were placed before the start are initial.
+func (c *Core) SetPod(old, pod *corev1.Pod, initial bool) {
+	if old != nil && (pod == nil || pod.UID != old.UID) {
+		c.removePod(old)
+		old = nil
+	}
+	if pod == nil {
+		return
+	}
+	c.Latest[pod.UID] = pod
+	before := c.Ledger.Holding(pod.UID)
+	// Those tell the mix; later ones are counted when they are tried.
+	if placed := c.Ledger.SetPod(pod); placed != nil && initial {
+		c.Ranker.Arrive(placed)
+	}
+	c.Quotas.SetPod(pod)
+	if c.Ledger.Holding(pod.UID) != before {
+		c.placedChanged()
+	}
+	if pod.Spec.NodeName != "" {
+		c.counted.Delete(pod.UID)
+		c.HandOver.Changed(pod.Spec.NodeName)
+	}
+	c.file(pod, pod.Spec.NodeName == "" && (old == nil || restated(old, pod)))
+}
+
+// restated reports whether a waiting pod may get another answer than its older version.
+func restated(old, pod *corev1.Pod) bool {
+	return !maps.Equal(old.Annotations, pod.Annotations) || !maps.Equal(old.Labels, pod.Labels) ||
+		len(old.Status.ResourceClaimStatuses) != len(pod.Status.ResourceClaimStatuses) || !apiequality.Semantic.DeepEqual(&old.Spec, &pod.Spec)
+}
+
+func (c *Core) removePod(pod *corev1.Pod) {
+	uid := pod.UID
+	delete(c.Latest, uid)
+	c.counted.Delete(uid)
+	c.gated.Delete(uid)
+	c.drop(c.workloads[string(uid)])
+	if g := c.Groups.Of(uid); g != nil {
+		c.leave(g, pod, pod.DeletionTimestamp != nil)
+	}
+	if c.Ledger.Holding(uid) != nil {
+		c.placedChanged()
+	}
+	c.Evictor.Forget(uid)
+	c.Quotas.RemovePod(uid)
+	c.Ledger.RemovePod(uid)
+	c.HandOver.Changed(pod.Spec.NodeName)
+	c.Changed()
+}
+
+func (c *Core) evictionChanged(uid types.UID) {
+	if pod := c.Latest[uid]; pod != nil {
+		c.Quotas.SetLeaving(uid, c.Evictor.Leaving(pod))
+		c.file(pod, false)
+		c.queue.Changed()
+	}
+}
+
+// SetPodGroup takes nil for one that is gone.
+func (c *Core) SetPodGroup(key group.Key, object *group.PodGroup, malformed error) {
+	if g := c.Groups.SetPodGroup(key, object, malformed); g != nil {
+		c.groupChanged(g)
+	}
+}
+
+func (c *Core) placedChanged() {
+	c.queue.Notify(placedTopic, nil)
+	c.queue.Changed()
+}
+
+// Changed notes a change that has no topic of its own, as to a quota or a disruption budget.
+func (c *Core) Changed() {
+	c.queue.Changed()
+	c.Framework.RetryUpstream(c.ctx)
+}
+
+// PluginsChanged has every workload tried again.
+func (c *Core) PluginsChanged() {
+	c.queue.NotifyAll()
+	c.Changed()
+}
+
+// NodeFreed notes that a node may take a pod that it would not have taken before.
+func (c *Core) NodeFreed(node string) {
+	c.queue.NodeFreed(node)
+	c.Framework.RetryUpstream(c.ctx)
+}
+
+// NamespaceFreed notes that a namespace's ResourceQuotas may have more room.
+func (c *Core) NamespaceFreed(namespace string) {
+	c.queue.Notify(namespaceTopic(namespace), nil)
+	c.Framework.RetryUpstream(c.ctx)
+}
+
+// Hint implements framework.Host.
+func (c *Core) Hint(plugin string, helps func(*corev1.Pod) bool) {
+	c.queue.Notify(queue.Topic(plugin), func(r *refusal) bool { return helps(r.pod) })
+}

@@ -1,0 +1,224 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/evict"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/reservation"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/timer"
+)
+
+// A groupState is what a workload has besides if it is a group.
+type groupState struct {
+	// owned is set if Inlay places its pods. It never lets go of another scheduler's.
+	owned bool
+	// alone is set while it is whole, and each waiting member is a workload of its own.
+	alone bool
+	// told is the kind of refusal that its waiting members have been given, but for those in untold.
+	told   string
+	untold []types.UID
+	// changes counts those to its members.
+	changes int
+
+	// finishing is set once it is known to be incomplete because members have succeeded.
+	finishing bool
+	// count is for the next look at how many have, and counts says how many there have been since it last changed.
+	count  timer.Timer
+	counts int
+	letGo  timer.Timer
+}
+
+func groupID(g *group.Group) string {
+	return "group/" + g.Key.APIGroup + "/" + g.Key.Namespace + "/" + g.Key.Name
+}
+
+// join records a member. changed says that this is more than a newer version of it.
+func (c *Core) join(key group.Key, pod *corev1.Pod, node string, changed bool) *group.Group {
+	g := c.Groups.Set(key, pod, node)
+	if !changed {
+		return g
+	}
+	w := c.workloads[groupID(g)]
+	if w == nil {
+		w = &workload{group: g}
+		w.ID = groupID(g)
+		c.workloads[w.ID] = w
+	}
+	w.owned = w.owned || c.Framework.Owns(pod)
+	if _, waiting := g.Counts(); node == "" && !w.alone {
+		rank := c.rankOf(pod)
+		if waiting == 1 {
+			w.rank = rank
+		}
+		w.rank.Priority, w.untold = min(w.rank.Priority, rank.Priority), append(w.untold, pod.UID)
+	}
+	c.groupChanged(g)
+	return g
+}
+
+// leave takes a pod out of its group. deleted says that it did not end by itself.
+func (c *Core) leave(g *group.Group, pod *corev1.Pod, deleted bool) {
+	w, held := c.workloads[groupID(g)], c.Ledger.Holding(pod.UID)
+	c.Groups.Remove(pod.UID, deleted)
+	if w.abort != nil && held != nil && pod.Spec.NodeName == "" {
+		w.abort(fmt.Errorf("pod %s left the group", pod.Name))
+	}
+	// Inlay evicts no member that its group needs without evicting all.
+	ours := c.Evictor.Leaving(pod) && pod.DeletionTimestamp == nil
+	if held != nil && g.Incomplete() && w.owned && !w.finishing && !ours {
+		room := reservation.Room{Node: held.Node, Pod: held.Pod, Cost: held.Cost}
+		if r := c.Reservations.Of(w.ID); r == nil {
+			owner := ofGroup(g, []*corev1.Pod{pod}).Owner
+			owner.Quota = c.Quotas.QuotaOf(pod)
+			c.Reservations.Put(&reservation.Reservation{
+				Owner: owner, Reason: reservation.Replacement, Rooms: []reservation.Room{room}, Until: c.Loop.Now().Add(c.GroupTimeout),
+			})
+		} else if r.Reason == reservation.Replacement {
+			c.Reservations.Extend(r, room)
+		}
+	}
+	c.groupChanged(g)
+}
+
+// groupChanged queues a group, or else its waiting members one by one.
+func (c *Core) groupChanged(g *group.Group) {
+	w := c.workloads[groupID(g)]
+	if g.Empty() {
+		c.drop(w)
+		return
+	}
+	w.changes, w.counts = w.changes+1, 0
+	if w.abort != nil {
+		return
+	}
+	if w.alone != g.Whole() {
+		w.alone, w.waitState, w.told, w.untold = g.Whole(), waitState{}, "", nil
+		for i, pod := range g.Waiting() {
+			if i == 0 {
+				w.rank = c.rankOf(pod)
+			}
+			c.drop(c.workloads[string(pod.UID)])
+			if w.alone {
+				c.enqueue(c.newPodWorkload(pod))
+			}
+		}
+	}
+	c.watchIncomplete(w)
+	if _, waiting := g.Counts(); waiting > 0 && !w.alone {
+		w.rank.Incomplete = g.Incomplete()
+		c.enqueue(w)
+		return
+	}
+	c.queue.Remove(&w.Entry)
+	c.releaseRoom(w)
+	w.waitState, w.told, w.untold = waitState{}, "", nil
+}
+
+// releaseRoom ends a workload's reservation, unless that is for a member which has yet to be made.
+func (c *Core) releaseRoom(w *workload) {
+	if r := c.Reservations.Of(w.ID); r != nil && (r.Reason != reservation.Replacement || !w.group.Incomplete() || w.finishing) {
+		c.Reservations.Release(w.ID)
+	}
+}
+
+// watchIncomplete bounds how long a group holds cards that it cannot use.
+func (c *Core) watchIncomplete(w *workload) {
+	g := w.group
+	w.finishing = w.finishing && g.Incomplete()
+	if r := c.Reservations.Of(w.ID); r != nil && r.Reason == reservation.Replacement {
+		c.releaseRoom(w)
+	}
+	if g.Incomplete() && w.owned && !w.finishing && !w.count.Pending() {
+		c.countAt(w, c.Loop.Now().Add(group.SettleTime))
+	}
+	if !g.Broken() || !w.owned || w.finishing {
+		c.Loop.Stop(&w.letGo)
+	} else if !w.letGo.Pending() {
+		c.Loop.Set(&w.letGo, c.Loop.Now().Add(c.GroupTimeout), func() { c.letGo(w) })
+	}
+}
+
+// letGo deletes what is left of a group that has not become whole, so that it waits again as a whole.
+func (c *Core) letGo(w *workload) {
+	again := func(at time.Time) { c.Loop.Set(&w.letGo, at, func() { c.letGo(w) }) }
+	if r := c.Reservations.Of(w.ID); r != nil && len(r.Awaited) > 0 {
+		again(r.Until)
+		return
+	}
+	c.countFinished(w, func(known bool) {
+		switch g := w.group; {
+		case !g.Broken() || w.finishing:
+		case !known || w.abort != nil:
+			again(c.Loop.Now().Add(group.SettleTime))
+		default:
+			why := fmt.Sprintf("Deleted because the rest of group %s was not bound within %v", g.Key, c.GroupTimeout)
+			pods := g.Placed()
+			c.Evictor.Evict(c.ctx, evict.Dissolve, pods, why, func() { c.noteLoss(pods) })
+		}
+	})
+}
+
+// noteLoss has the groups of some pods let go if they stay incomplete.
+func (c *Core) noteLoss(pods []*corev1.Pod) {
+	seen := map[*group.Group]bool{nil: true}
+	for _, pod := range pods {
+		if g := c.Groups.Of(pod.UID); !seen[g] {
+			seen[g] = true
+			g.NoteLoss()
+			c.groupChanged(g)
+		}
+	}
+}
+
+// countAt has a group's finished members counted, and again ever more seldom while it lacks members. A Job's last pods
+// would else wait for others that will never be made.
+func (c *Core) countAt(w *workload, at time.Time) {
+	const longest = 256 * time.Second
+	c.Loop.Set(&w.count, at, func() {
+		c.countFinished(w, func(bool) {
+			if _, waiting := w.group.Counts(); waiting > 0 && w.group.Readiness(c.Loop.Now()).Short && !w.count.Pending() {
+				w.counts++
+				c.countAt(w, c.Loop.Now().Add(backOff(group.SettleTime, longest, w.counts)))
+			}
+		})
+	})
+}
+
+// countFinished calls then, unless the group has gone. The count is known if it could be had and is still current.
+func (c *Core) countFinished(w *workload, then func(known bool)) {
+	const timeout = 10 * time.Second
+	g, changes := w.group, w.changes
+	if !c.leading {
+		return
+	}
+	member := append(g.Placed(), g.Waiting()...)[0]
+	c.Loop.Go(func() {
+		ctx, cancel := context.WithTimeout(c.ctx, timeout)
+		defer cancel()
+		finished, err := group.CountFinished(ctx, c.Client, member)
+		c.Loop.Post(func() {
+			if c.workloads[w.ID] != w {
+				return
+			}
+			if err != nil {
+				klog.FromContext(c.ctx).V(1).Info("Cannot count a group's finished pods", "group", g.Key.String(), "cause", err)
+			}
+			// Pods without a controller may be left from an earlier group of the same name.
+			if finished > 0 && (g.Incomplete() || group.HasController(member) && w.changes == changes) {
+				g.SetFinished(finished)
+				w.finishing = g.Incomplete()
+				counts := w.counts
+				c.groupChanged(g)
+				w.counts = counts
+			}
+			then(err == nil && w.changes == changes)
+		})
+	})
+}

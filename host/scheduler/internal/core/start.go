@@ -1,0 +1,165 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
+	"github.com/inlay-scheduler/inlay/internal/podgroup"
+)
+
+// start binds the placements of a committed transaction, in the background.
+func (c *Core) start(w *workload, placements []*txn.Placement) {
+	var preparing context.Context
+	preparing, w.abort = context.WithCancelCause(c.ctx)
+	c.Reservations.Release(w.ID)
+	nodes := make([]*corev1.Node, len(placements))
+	for i, p := range placements {
+		nodes[i] = c.Ledger.Node(p.Node).Object
+		c.file(c.Latest[p.Pod.Object.UID], false)
+	}
+	c.placedChanged()
+	history, abort, together := w.history, w.abort, w.group != nil
+	c.Loop.Go(func() {
+		defer abort(nil)
+		errs := make([]error, len(placements))
+		if err := c.prepare(preparing, abort, placements, together); err != nil {
+			errs = slices.Repeat([]error{err}, len(errs))
+		} else {
+			c.Loop.Each(len(errs), len(errs), func(i int) {
+				var next *txn.Placement
+				if together {
+					next = placements[(i+1)%len(placements)]
+				}
+				errs[i] = c.bind(c.ctx, placements[i], nodes[i], next, history)
+			})
+		}
+		// A pod that is bound ends its workload by the watch's word.
+		if together || errs[0] != nil {
+			c.Loop.Post(func() { c.started(w, placements, errs) })
+		}
+	})
+}
+
+// prepare sets up the volumes and claims of all pods. No Binding goes out unless that succeeds for each.
+func (c *Core) prepare(ctx context.Context, abort context.CancelCauseFunc, placements []*txn.Placement, together bool) error {
+	var needy []*txn.Placement
+	for _, p := range placements {
+		if needs, err := c.Framework.NeedsPreBind(ctx, p.Attempt); err != nil {
+			return err
+		} else if needs {
+			needy = append(needy, p)
+		}
+	}
+	if len(needy) == 0 {
+		return context.Cause(ctx)
+	}
+	if p := needy[0]; !together {
+		// This can take minutes, and an autoscaler must not remove the node meanwhile.
+		c.HandOver.Writer.Nominate(c.ctx, p.Pod.Object, p.Node)
+	}
+	c.Loop.Each(len(needy), len(needy), func(i int) {
+		if err := c.Framework.PreBind(ctx, needy[i].Attempt); err != nil {
+			abort(fmt.Errorf("pod %s: %w", needy[i].Pod.Object.Name, err))
+		}
+	})
+	err := context.Cause(ctx)
+	for i := 0; err != nil && together && i < len(needy); i++ {
+		c.HandOver.Writer.Unpin(c.ctx, needy[i].Pod.Object, needy[i].Node)
+	}
+	return err
+}
+
+// bind writes a pod's node and cards at once. A member names the next in a ring, which shows a start that was cut short.
+func (c *Core) bind(ctx context.Context, p *txn.Placement, node *corev1.Node, next *txn.Placement, history framework.History) error {
+	annotations := p.Decision.Annotation()
+	if next != nil {
+		if annotations == nil {
+			annotations = map[string]string{}
+		}
+		annotations[podgroup.NextKey] = podgroup.NextVersion + string(next.Pod.Object.UID)
+	}
+	err := c.HandOver.Bind(ctx, p.Pod, node, annotations)
+	c.Framework.Bound(p.Pod, p.Node, history, err)
+	return err
+}
+
+// started gives back what the pods that were not bound had held, and parks their workload.
+func (c *Core) started(w *workload, placements []*txn.Placement, errs []error) {
+	var failed *corev1.Pod
+	var cause error
+	for i, p := range slices.Backward(placements) {
+		if errs[i] == nil {
+			continue
+		}
+		failed, cause = p.Pod.Object, errs[i]
+		c.Framework.Abandon(c.ctx, p.Attempt)
+		c.release(failed)
+		if pod := c.Latest[failed.UID]; pod != nil {
+			c.file(pod, false)
+		}
+	}
+	w.abort = nil
+	switch {
+	case c.workloads[w.ID] != w:
+		return
+	case w.group == nil:
+		c.file(c.Latest[w.pod], true)
+	case failed != nil:
+		w.group.NoteLoss()
+		fallthrough
+	default:
+		c.groupChanged(w.group)
+	}
+	if failed != nil && w.Queued() && !errors.Is(cause, context.Canceled) {
+		c.queue.Remove(&w.Entry)
+		r := c.failure(w, failed, cause)
+		r.NotBefore = r.Retry
+		c.park(w, r)
+	}
+}
+
+// release undoes a commit for one pod.
+func (c *Core) release(pod *corev1.Pod) {
+	c.Ledger.Unreserve(pod.UID)
+	c.Quotas.Follow(pod.UID)
+	c.placedChanged()
+}
+
+// Admit implements framework.Host.
+func (c *Core) Admit(ctx context.Context, pod *corev1.Pod) (*framework.UpstreamAttempt, string, error) {
+	t := c.Begin(ctx, c.ofPod(pod))
+	refused := t.Read()
+	if refused == nil {
+		refused = t.Admit()
+	}
+	if refused != nil {
+		return nil, refused.Reason, t.Err()
+	}
+	var placed *txn.Placement
+	var node *corev1.Node
+	a := &framework.UpstreamAttempt{Attempt: t.Attempt(t.Members[0], framework.Where{})}
+	a.Reserve = func(name string) (string, error) {
+		p, refusal, err := t.Hold(a.Attempt, name)
+		if p != nil {
+			placed, node = p, c.Ledger.Node(name).Object
+		}
+		return refusal, err
+	}
+	a.Unreserve = func(trial bool) {
+		if !trial {
+			c.Loop.Post(func() { c.release(pod) })
+			return
+		}
+		// Were a trial's end announced, groups that do not fit would wake each other for ever.
+		c.Ledger.Withdraw(pod.UID)
+		c.Quotas.Follow(pod.UID)
+	}
+	a.Bind = func(ctx context.Context) error { return c.bind(ctx, placed, node, nil, framework.History{}) }
+	return a, "", nil
+}

@@ -1,0 +1,264 @@
+package framework
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
+	"github.com/inlay-scheduler/inlay/internal/explanation"
+)
+
+const (
+	stateKey      fwk.StateKey = Name
+	reasonOutside              = "node(s) were outside the group's topology"
+)
+
+// Where narrows the search for a node.
+type Where struct {
+	// Nodes, unless nil, holds those that the pod may go to. Skip, unless nil, leaves out more.
+	Nodes sets.Set[string]
+	Skip  func(*ledger.Node) bool
+	// First is tried before the others. With Only no other is, and nothing is ranked.
+	First string
+	Only  bool
+	// Quiet saves working out the reasons for a refusal.
+	Quiet bool
+}
+
+// An Attempt is one search for one pod's node.
+type Attempt struct {
+	Where
+	Pod   *ledger.Pod
+	Query *rank.Query
+	// Kept returns the pods for which a node is kept from this one, and the reason to give if they are in its way.
+	Kept func(node string) (pods []*ledger.Pod, reason string)
+	// Refuse returns why the pod's quota has no room for it on a node, or "".
+	Refuse func(node string) string
+
+	profile *profile
+	state   *framework.CycleState
+	ranking rank.Ranking
+	// filtered holds the nodes that are known to have failed a filter.
+	filtered sets.Set[string]
+	assumed  *corev1.Pod
+	upstream *UpstreamAttempt
+}
+
+// Clone implements fwk.StateData.
+func (a *Attempt) Clone() fwk.StateData { return a }
+
+func attemptIn(state fwk.CycleState) *Attempt {
+	data, _ := state.Read(stateKey) // It is absent until PreFilter in upstream's cycle.
+	a, _ := data.(*Attempt)
+	return a
+}
+
+// A Refusal is why a pod has no node.
+type Refusal struct {
+	Pod    *ledger.Pod
+	Reason string
+	// Plugins are upstream's that had a part in it. Vetoed is set if a Wasm plugin that follows placed pods had.
+	Plugins sets.Set[string]
+	Vetoed  bool
+
+	attempt *Attempt
+	failure *framework.FitError
+	// nodes holds the nodes that Wasm plugins refused, by reason, if events are wanted.
+	nodes map[string][]string
+}
+
+// Refusal returns a refusal by some of upstream's plugins, or by none.
+func (a *Attempt) Refusal(reason string, plugins ...string) *Refusal {
+	return &Refusal{Pod: a.Pod, Reason: reason, Plugins: sets.New(plugins...), attempt: a}
+}
+
+// plain are the filters whose answers change only when a node does, or room on it is freed.
+var plain = sets.New(Name, names.NodeResourcesFit, names.NodeAffinity, names.TaintToleration, names.NodeUnschedulable, names.NodeName)
+
+// Plain reports whether only a lack of room, or the nodes' own labels and taints, stood in the way.
+func (r *Refusal) Plain() bool { return plain.IsSuperset(r.Plugins) && !r.Vetoed }
+
+// begin readies the filters for an attempt.
+func (f *Framework) begin(ctx context.Context, a *Attempt, schedulerName string) error {
+	a.profile, a.state, f.current = f.profiles[schedulerName], framework.NewCycleState(), a
+	a.state.Write(stateKey, a)
+	err := f.upstream.Cache.UpdateSnapshot(klog.FromContext(ctx), f.snapshot)
+	if err == nil && !a.Only {
+		a.ranking, err = f.Ranker.Rank(a.Query)
+	}
+	return err
+}
+
+// Choose finds a pod a node among the ranker's.
+func (f *Framework) Choose(ctx context.Context, a *Attempt) (node string, refusal *Refusal, err error) {
+	pod := a.Pod.Object
+	if err = f.begin(ctx, a, pod.Spec.SchedulerName); err != nil {
+		return "", nil, err
+	}
+	switch shortCut := f.ShortCut.Has(pod.Spec.SchedulerName); {
+	case a.Only || shortCut && !hasPreferences(pod):
+		node, err = f.shortCut(ctx, a)
+	case shortCut:
+		node, err = f.withPreferences(ctx, a)
+	default:
+		node, err = f.longWay(ctx, a, a.profile)
+	}
+	var failure *framework.FitError
+	switch {
+	case errors.Is(err, scheduler.ErrNoNodesAvailable):
+		return "", a.Refusal(err.Error()), nil
+	case !errors.As(err, &failure):
+		return node, nil, err
+	}
+	refusal = &Refusal{Pod: a.Pod, Plugins: failure.Diagnosis.UnschedulablePlugins.Union(failure.Diagnosis.PendingPlugins), attempt: a, failure: failure}
+	if !a.Quiet && !a.Only {
+		_, reasons, _ := strings.Cut(failure.Error(), ": ")
+		refusal.Reason, refusal.Vetoed = strings.TrimSuffix(reasons, "."), a.ranking.Vetoed()
+		if f.Events.wanted(a.Pod) {
+			refusal.nodes = a.ranking.Refused()
+		}
+	}
+	return "", refusal, nil
+}
+
+// longWay is upstream's filtering and scoring of a sample of nodes, where the plugins' sum is one score among others.
+func (f *Framework) longWay(ctx context.Context, a *Attempt, profile framework.Framework) (string, error) {
+	pod := *a.Pod.Object
+	pod.Status.NominatedNodeName = a.First
+	result, err := f.upstream.SchedulePod(ctx, profile, a.state, &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: &pod}})
+	return result.SuggestedHost, err
+}
+
+// AfterRefusal runs upstream's post-filters, which free the claims that tie a pod to a node where it does not fit.
+func (*Framework) AfterRefusal(ctx context.Context, r *Refusal) {
+	if a := r.attempt; r.failure != nil && r.Plugins.Has(names.DynamicResources) {
+		a.profile.RunPostFilterPlugins(ctx, a.state, a.Pod.Object, r.failure.Diagnosis.NodeToStatus)
+	}
+}
+
+// View returns a node as the pod is to see it, with the room that is kept from it taken.
+func (a *Attempt) View(node *ledger.Node) *ledger.Node {
+	if kept, _ := a.Kept(node.Object.Name); len(kept) > 0 {
+		return node.With(slices.Concat(node.Pods, kept))
+	}
+	return node
+}
+
+func (f *Framework) judge(a *Attempt, name string) (rank.Verdict, error) {
+	node := f.Ranker.Node(name)
+	switch {
+	case node == nil:
+		return rank.Verdict{Reason: rank.ReasonUnknownNode}, nil
+	case a.Nodes != nil && !a.Nodes.Has(name) || a.Skip != nil && a.Skip(node):
+		return rank.Verdict{Reason: reasonOutside}, nil
+	}
+	view := a.View(node)
+	if view != node && node.MayFit(a.Pod) && !view.MayFit(a.Pod) {
+		_, reason := a.Kept(name)
+		return rank.Verdict{Reason: reason}, nil
+	}
+	verdict, err := f.Ranker.Judge(a.Query, view)
+	if err != nil || verdict.Reason != "" {
+		return verdict, err
+	}
+	if refusal := a.Refuse(name); refusal != "" {
+		return rank.Verdict{Reason: refusal, Refuser: "quota"}, nil
+	}
+	return verdict, nil
+}
+
+// Decision returns the scores behind the choice of a node. It and Decided must come before the next search.
+func (a *Attempt) Decision(node string) *explanation.Decision {
+	const runnersUp = 2
+	return a.ranking.Top(node, runnersUp, a.filtered.Has)
+}
+
+// Decided tells the plugins in shadow mode where the pod goes, or "" for nowhere.
+func (a *Attempt) Decided(node string, cards []uint32) { a.ranking.Decided(node, cards) }
+
+// Decided tells the plugins in shadow mode that the pod goes nowhere.
+func (r *Refusal) Decided() { r.attempt.Decided("", nil) }
+
+func (a *Attempt) filter(node string) {
+	if a.filtered == nil {
+		a.filtered = sets.New[string]()
+	}
+	a.filtered.Insert(node)
+}
+
+// Admits returns a quick test of a node's labels and taints. It errs only by saying yes.
+func (f *Framework) Admits(pod *corev1.Pod) func(*corev1.Node) bool {
+	filters, affinity := f.profiles[pod.Spec.SchedulerName].filters, nodeaffinity.GetRequiredNodeAffinity(pod)
+	byLabels, byTaints := filters.Has(names.NodeAffinity), filters.Has(names.TaintToleration)
+	return func(node *corev1.Node) bool {
+		_, tainted := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations,
+			func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
+		matches, _ := affinity.Match(node) // A malformed affinity matches nothing.
+		return (matches || !byLabels) && (!tainted || !byTaints)
+	}
+}
+
+// Fingerprint is equal for pods of one namespace that every filter treats alike. With plain, that need hold only as long
+// as the refusals are Plain.
+func (f *Framework) Fingerprint(pod *corev1.Pod, plain bool) string {
+	spec := &pod.Spec
+	seen := corev1.Pod{Spec: corev1.PodSpec{
+		SchedulerName: spec.SchedulerName, Priority: spec.Priority, PreemptionPolicy: spec.PreemptionPolicy, NodeSelector: spec.NodeSelector,
+		Affinity: spec.Affinity, Tolerations: spec.Tolerations, TopologySpreadConstraints: spec.TopologySpreadConstraints,
+		Overhead: spec.Overhead, Resources: spec.Resources, HostNetwork: spec.HostNetwork,
+	}}
+	for _, list := range [][]corev1.Container{spec.InitContainers, {{}}, spec.Containers} {
+		for i := range list {
+			c := &list[i]
+			seen.Spec.Containers = append(seen.Spec.Containers, corev1.Container{Resources: c.Resources, Ports: c.Ports, RestartPolicy: c.RestartPolicy})
+		}
+	}
+	own := len(spec.ResourceClaims)+len(f.upstream.Extenders) > 0
+	for _, volume := range spec.Volumes {
+		own = own || volume.Ephemeral != nil
+		if volume.Projected == nil {
+			seen.Spec.Volumes = append(seen.Spec.Volumes, volume)
+		}
+	}
+	if own {
+		seen.UID = pod.UID
+	}
+	if !plain || Interacts(pod) {
+		seen.Labels = pod.Labels
+	}
+	encoded, _ := seen.Marshal() // It has no field that can fail to encode.
+	return string(encoded)
+}
+
+// Interacts reports whether a pod's place may depend on others' by more than the room that they take on its node.
+func Interacts(pod *corev1.Pod) bool {
+	spec := &pod.Spec
+	return len(TopologyKeys(pod))+len(spec.ResourceClaims) > 0 ||
+		slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+}
+
+// TopologyKeys returns the node labels by which a pod must be near other pods, or away from them.
+func TopologyKeys(pod *corev1.Pod) (keys []string) {
+	for _, term := range slices.Concat(fwk.GetPodAffinityTerms(pod.Spec.Affinity), fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)) {
+		keys = append(keys, term.TopologyKey)
+	}
+	for _, constraint := range pod.Spec.TopologySpreadConstraints {
+		if !IsSoft(constraint) {
+			keys = append(keys, constraint.TopologyKey)
+		}
+	}
+	return keys
+}

@@ -1,0 +1,66 @@
+package group
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/inlay-scheduler/inlay/internal/podgroup"
+)
+
+// SettleTime is how long a group's pods must have stopped coming or going before its numbers are believed.
+const SettleTime = time.Second
+
+// Readiness is what the numbers of a group that is not whole mean for its waiting members.
+type Readiness struct {
+	// Needed are to be placed at once. If there are none, Reason says why.
+	Needed []*corev1.Pod
+	Reason string
+	// Settles, unless zero, is when to look again. Short is set if members that have succeeded would count then.
+	Settles time.Time
+	Short   bool
+}
+
+// Readiness is for a group with waiting members.
+func (g *Group) Readiness(now time.Time) Readiness {
+	need, settled := g.size-len(g.placed), g.shrunk.Add(SettleTime)
+	switch {
+	case g.problem != nil:
+		return Readiness{Reason: fmt.Sprintf("group %s: %v", g.Key, g.problem)}
+	case len(g.placed) > 0 && now.Before(settled):
+		// This may be the first new pod of a group that is being deleted.
+		return Readiness{Reason: fmt.Sprintf("group %s is losing members", g.Key), Settles: settled}
+	case len(g.waiting)+g.finished < need && (len(g.placed) == 0 || len(g.skipped()) > 0):
+		return Readiness{Reason: fmt.Sprintf("group %s waits until it has %d pods", g.Key, g.size), Settles: g.arrived.Add(SettleTime), Short: true}
+	}
+	return Readiness{Needed: g.Waiting()[:min(need, len(g.waiting))]}
+}
+
+// skipped returns the waiting members that a start was to bind along with those that it did.
+func (g *Group) skipped() sets.Set[types.UID] {
+	skipped := sets.New[types.UID]()
+	for _, m := range g.placed {
+		if next, known := strings.CutPrefix(m.pod.Annotations[podgroup.NextKey], podgroup.NextVersion); known && g.waiting[types.UID(next)] != nil {
+			skipped.Insert(types.UID(next))
+		}
+	}
+	return skipped
+}
+
+// Waiting returns the members without a node, in the order in which they count towards the minimum.
+func (g *Group) Waiting() []*corev1.Pod {
+	members, skipped := g.members(g.waiting), g.skipped()
+	rank := func(m *member) int {
+		if skipped.Has(m.pod.UID) || Leads(m.pod) {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(members, func(a, b *member) int { return rank(a) - rank(b) })
+	return podsOf(members)
+}

@@ -1,0 +1,150 @@
+package txn
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/internal/podgroup"
+)
+
+// A shape stands for the members that take the same room on the same nodes.
+type shape struct {
+	*Member
+	count  int64
+	admits func(*corev1.Node) bool
+}
+
+// shapes has the largest first. Beyond a few, the smaller ones are left out, which makes any test of them err by saying yes.
+func (t *Txn) shapes() (shapes []shape) {
+	const most = 8
+	positions := map[string]int{}
+	for _, m := range t.orders()[0] {
+		key := t.shapeOf(m)
+		if i, known := positions[key]; known {
+			shapes[i].count++
+		} else if len(shapes) < most {
+			positions[key], shapes = len(shapes), append(shapes, shape{m, 1, t.Framework.Admits(m.Object)})
+		}
+	}
+	return shapes
+}
+
+func (t *Txn) shapeOf(m *Member) string {
+	if len(t.Members) == 1 {
+		return ""
+	}
+	cards, _ := m.Shape().MarshalVT() // It has no field that can fail to encode.
+	seen := *m.Object
+	seen.UID, seen.Labels, seen.Spec.Volumes = "", nil, nil
+	return string(cards) + t.Framework.Fingerprint(&seen, true)
+}
+
+// MayUse returns a quick test that a node has room for one of the members, once the pods for which gone is true have gone.
+// It errs only by saying yes, and outlives the transaction.
+func (t *Txn) MayUse(gone func(*ledger.Pod) bool) func(*ledger.Node) bool {
+	shapes := t.shapes()
+	for i := range shapes {
+		shapes[i].Member = &Member{Pod: shapes[i].Pod}
+	}
+	return func(node *ledger.Node) bool {
+		return slices.ContainsFunc(shapes, func(s shape) bool {
+			return (node.MayFit(s.Pod) || gone != nil && slices.ContainsFunc(node.Pods, gone) && node.Without(gone).MayFit(s.Pod)) && s.admits(node.Object)
+		})
+	}
+}
+
+// CouldRun reports whether each member fits on some node when that is empty.
+func (t *Txn) CouldRun() bool {
+	return !slices.ContainsFunc(t.shapes(), func(s shape) bool {
+		return !slices.ContainsFunc(t.Ranker.Nodes(), func(node *ledger.Node) bool { return node.MayFitEmpty(s.Pod) && s.admits(node.Object) })
+	})
+}
+
+// each yields some nodes as the transaction has left them, or for nil all, in the order of their names.
+func (t *Txn) each(names sets.Set[string]) []*ledger.Node {
+	t.sync()
+	if names == nil {
+		return slices.Clone(t.Ranker.Nodes())
+	}
+	var nodes []*ledger.Node
+	for _, name := range sets.List(names) {
+		nodes = append(nodes, t.Ranker.Node(name))
+	}
+	return nodes
+}
+
+// mayHold reports whether some nodes may have room for all members of each shape, once the pods for which gone is true
+// have gone.
+func (t *Txn) mayHold(shapes []shape, names sets.Set[string], gone func(*ledger.Pod) bool) bool {
+	missing := make([]int64, len(shapes))
+	for i, s := range shapes {
+		missing[i] = s.count
+	}
+	for _, node := range t.each(names) {
+		if gone != nil && slices.ContainsFunc(node.Pods, gone) {
+			node = node.Without(gone)
+		}
+		for i, s := range shapes {
+			if missing[i] > 0 && s.admits(node.Object) {
+				missing[i] -= node.MayHold(s.Pod, missing[i])
+			}
+		}
+		if slices.Max(missing) <= 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// A domain is the nodes with one value of a group's topology label. Its nodes are nil if any will do.
+type domain struct {
+	value   string
+	nodes   sets.Set[string]
+	mayHold bool
+}
+
+// domains returns those to try the workload in. The one with the least room comes first, which leaves the others to
+// larger groups. A group with placed members has only theirs.
+func (t *Txn) domains() (domains []domain) {
+	if t.Group == nil || t.Group.Topology() == "" {
+		return []domain{{mayHold: true}}
+	}
+	t.sync()
+	label, largest := t.Group.Topology(), t.shapes()[0]
+	nodes, room := map[string]sets.Set[string]{}, map[string]int64{}
+	for _, node := range t.Ranker.Nodes() {
+		value, labelled := node.Object.Labels[label]
+		if !labelled {
+			continue
+		}
+		if nodes[value] == nil {
+			nodes[value] = sets.New[string]()
+		}
+		nodes[value].Insert(node.Object.Name)
+		if largest.admits(node.Object) {
+			room[value] += node.MayHold(largest.Pod, podgroup.MaxSize)
+		}
+	}
+	for _, name := range t.Group.Nodes() {
+		if anchor := t.Ranker.Node(name); anchor != nil && nodes[anchor.Object.Labels[label]].Has(name) {
+			return []domain{{nodes: nodes[anchor.Object.Labels[label]], mayHold: true}}
+		}
+	}
+	for _, value := range slices.SortedFunc(maps.Keys(nodes), func(a, b string) int { return cmp.Or(cmp.Compare(room[a], room[b]), cmp.Compare(a, b)) }) {
+		domains = append(domains, domain{value, nodes[value], room[value] >= largest.count})
+	}
+	return domains
+}
+
+// Within returns the nodes that a further member of a running group must stay on, or nil.
+func (t *Txn) Within() sets.Set[string] {
+	if domains := t.domains(); len(domains) == 1 {
+		return domains[0].nodes
+	}
+	return nil
+}

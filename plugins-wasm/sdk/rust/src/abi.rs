@@ -22,6 +22,8 @@ enumeration! {
         7 => Quota,
         /// A QosQuery, to the qos role. Answers with a plan.
         8 => Qos,
+        /// A QueueQuery, to the queue role. Answers with a queue plan.
+        9 => Queue,
     }
 }
 
@@ -37,6 +39,9 @@ enumeration! {
         3 => Quota,
         /// Protects a node's pods from each other. Each agent runs exactly one, and it has no other role.
         4 => Qos,
+        /// Decides who runs next. The built-in policy always runs, and one more plugin may change its decisions. It has no
+        /// other role.
+        5 => Queue,
     }
 }
 
@@ -90,6 +95,31 @@ enumeration! {
         0 => Undecided,
         1 => Triggered,
         2 => Restored,
+    }
+}
+
+enumeration! {
+    /// Obstacle is why a workload waits.
+    Obstacle {
+        0 => Unspecified,
+        /// It has not been tried.
+        1 => Untried,
+        /// It would run if others ended.
+        2 => Room,
+        /// Its quota refuses it.
+        3 => Quota,
+        /// Room would not help: it fits on no nodes even when they are empty, or lacks members, a volume or the like.
+        4 => Other,
+    }
+}
+
+enumeration! {
+    Keep {
+        0 => Nothing,
+        /// Sets the workload's expected_start, and keeps nothing.
+        1 => Estimate,
+        /// Also keeps that room for it. At most 64 workloads have that at a time.
+        2 => Room,
     }
 }
 
@@ -291,6 +321,7 @@ message! {
         7 => victims: Option<Victims>,
         8 => statuses: Vec<QuotaStatus>,
         9 => plan: Option<QosPlan>,
+        10 => queue_plan: Option<QueuePlan>,
     }
 }
 
@@ -439,7 +470,8 @@ message! {
         1 => purpose: Purpose,
         /// Who the room is for. Absent for PURPOSE_REVOKE.
         2 => claim: Option<Claim>,
-        /// For PURPOSE_REVOKE, pods of one quota; otherwise, pods of one node.
+        /// For PURPOSE_REVOKE, pods of one quota; otherwise, pods of one node, or of any if room in a quota or for a whole
+        /// group is wanted. Pods of a group that go together are one candidate, with the sum of their amounts.
         3 => candidates: Vec<QuotaPod>,
         /// The resources of which the node has too little free for the claim's pod.
         4 => lacking: Vec<String>,
@@ -637,5 +669,156 @@ message! {
         3 => quota_us: i64,
         /// The rule that allows it to be lowered. A raise needs none.
         4 => rule: u32,
+    }
+}
+
+message! {
+    /// QueueQuery holds what has changed since the last one, and is applied in the order of its fields. A new instance is sent
+    /// everything. It is sent when something has changed or the time that the last plan asked for has come. Times are in
+    /// seconds since 1970.
+    QueueQuery {
+        1 => now: i64,
+        /// In a new instance's first query: the state that a plugin of this name last returned, in this scheduler or an
+        /// earlier one. It may come from another version of the plugin.
+        2 => state: Vec<u8>,
+        /// What all nodes offer, in thousandths of a card.
+        3 => gpu_milli: i64,
+        4 => removed_teams: Vec<String>,
+        /// New and changed ones. A workload's team is sent no later than the workload.
+        5 => teams: Vec<Team>,
+        6 => endings: Vec<Ending>,
+        /// New and changed ones, at most 4,096.
+        7 => workloads: Vec<Workload>,
+        /// More changes follow at once, and nothing is scheduled until they have been sent.
+        8 => more: bool,
+        /// Asks for the state, to be saved.
+        9 => save: bool,
+    }
+}
+
+message! {
+    /// Team is a quota, or else a namespace whose pods have no quota but the default one.
+    Team {
+        /// The quota's name, or "namespace/" and the namespace's.
+        1 => name: String,
+        2 => is_quota: bool,
+        /// The name of the quota above it, which is a team too, or empty.
+        3 => parent: String,
+        /// Its guarantee in thousandths of a card, and its weight for cards as the quota states it.
+        4 => min_gpu_milli: i64,
+        5 => weight: i64,
+        /// For how long after their start the quota asks that its workloads are not evicted.
+        6 => shield_seconds: i64,
+        /// What its own workloads have held up to now. Each replaces the one with the same start; the others stay. A team is sent
+        /// whenever one of its workloads starts or ends, so between two sendings its use grows evenly.
+        7 => usage: Vec<UsageDay>,
+        /// As in TeamDecision: the built-in policy's, or for that policy 1. It holds unless the plan has another.
+        8 => weight_factor: f64,
+    }
+}
+
+message! {
+    UsageDay {
+        /// Midnight, UTC.
+        1 => start: i64,
+        2 => card_seconds: f64,
+    }
+}
+
+message! {
+    /// Workload is a pod, or a group of pods that start together.
+    Workload {
+        /// Never used twice by one scheduler, and larger for a workload that it saw later.
+        1 => id: u64,
+        2 => team: String,
+        3 => priority: i32,
+        4 => pods: i32,
+        /// These are for all its pods together: what they hold, or the least that the waiting ones could come to.
+        5 => gpu_milli: i64,
+        6 => cpu_milli: i64,
+        7 => memory_bytes: i64,
+        /// Equal for workloads that ask for the same kinds of card on the same nodes.
+        8 => pool: u64,
+        /// Equal for workloads with the same controller, such as a Deployment's ReplicaSet; 0 without one.
+        9 => owner: u64,
+        10 => arrival: i64,
+        /// 0 until it runs.
+        11 => start: i64,
+        /// Its stated run time, or 0.
+        12 => limit_seconds: i64,
+        /// Unspecified unless it waits. A group that has lost a member has both an obstacle and a start.
+        13 => obstacle: Obstacle,
+        /// When the room that KEEP_ESTIMATE or KEEP_ROOM found is expected to be free, by the decisions on the workloads there; or 0.
+        14 => expected_start: i64,
+        /// As far as the manifest asks for them, of its first pod.
+        15 => namespace: String,
+        16 => labels: Vec<Pair>,
+        17 => annotations: Vec<Pair>,
+        /// The built-in policy's, or for that policy: priority as tier and victim_tier, arrival as key, and nothing else. It holds
+        /// unless the plan has another, so an earlier decision on a workload ends when the workload is sent again.
+        18 => decision: Option<Decision>,
+    }
+}
+
+message! {
+    /// Ending removes a workload.
+    Ending {
+        1 => id: u64,
+        /// For how long it ran, or 0 if it never did.
+        2 => seconds: i64,
+        /// Inlay evicted it, so it would have run for longer.
+        3 => evicted: bool,
+    }
+}
+
+message! {
+    /// QueuePlan holds what the plugin wants changed.
+    QueuePlan {
+        1 => decisions: Vec<Decision>,
+        2 => teams: Vec<TeamDecision>,
+        /// When to ask again though nothing changes, at the earliest a second from now; 0 for never.
+        3 => ask_at: i64,
+        /// If the query asks to save: at most 256 KiB.
+        4 => state: Vec<u8>,
+    }
+}
+
+message! {
+    /// Decision is all that is decided about one workload. It stands until the next.
+    Decision {
+        1 => id: u64,
+        /// While it waits. Workloads are tried by the highest tier, then the lowest key, then the lowest id. One that does not fit
+        /// is passed over.
+        2 => tier: i64,
+        3 => key: f64,
+        /// It is not tried at all.
+        4 => held: bool,
+        /// Shown by explain and the queue command, and to a held workload's pods. It is cut to 256 bytes.
+        5 => reason: String,
+        /// For OBSTACLE_ROOM. The host finds the nodes whose workloads are expected to end soonest. It looks again when the
+        /// workload is next refused, and whenever review changes.
+        6 => keep: Keep,
+        7 => review: u32,
+        /// Kept room is given up then, or after a day, until the next decision.
+        8 => keep_until: i64,
+        /// Kept room is lent to a workload that would end by this time, if it started now and ran for its fill_seconds. It is not
+        /// kept at all from a workload with a higher priority.
+        9 => lend_until: i64,
+        /// 0 if it may not run in others' room. The host rounds it up, by at most half.
+        10 => fill_seconds: i64,
+        /// While it runs. 0 if unknown, which counts as later than any time.
+        11 => expected_end: i64,
+        /// Among those that may be evicted, the lowest tier goes first. The host's rules on priorities and quotas still hold.
+        12 => victim_tier: i64,
+        /// Until then it is evicted only for the cluster's own pods.
+        13 => shielded_until: i64,
+    }
+}
+
+message! {
+    TeamDecision {
+        1 => name: String,
+        /// Multiplies a quota's weights, by which the quota role divides what lies above the guarantees. From 0.01 to 100.
+        2 => weight_factor: f64,
     }
 }

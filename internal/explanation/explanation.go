@@ -123,3 +123,19 @@ type Miss struct {
 	Reason string   `json:"reason"`
 	Lacks  []string `json:"lacks,omitempty"`
 }
+
+// A Waiter is a pod, or a group of pods, in the queue.
+type Waiter struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Position is 1 for the first in line.
+	Position      int    `json:"position"`
+	WaitedSeconds int64  `json:"waitedSeconds"`
+	Reason        string `json:"reason"`
+	Pods          int    `json:"pods"`
+	// GPUMilli is what all its pods ask for, in thousandths of a card.
+	GPUMilli      int64        `json:"gpuMilli"`
+	Quota         string       `json:"quota,omitempty"`
+	ExpectedStart *metav1.Time `json:"expectedStart,omitempty"`
+	RoomKept      bool         `json:"roomKept,omitempty"`
+}

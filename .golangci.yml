@@ -26,7 +26,7 @@ linters:
           list-mode: strict
           allow: [$gostd, github.com/inlay-scheduler/inlay/plugins-wasm/abi]
         plugins:
-          files: ["**/plugins-wasm/device/**", "**/plugins-wasm/quota/**", "**/plugins-wasm/qos/**", "**/plugins-wasm/templates/**", "**/examples/**", "!$test"]
+          files: ["**/plugins-wasm/device/**", "**/plugins-wasm/quota/**", "**/plugins-wasm/qos/**", "**/plugins-wasm/queue/**", "**/plugins-wasm/templates/**", "**/examples/**", "!$test"]
           list-mode: strict
           allow: [$gostd, github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go]
         hal:

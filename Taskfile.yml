@@ -88,6 +88,7 @@ tasks:
       - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/device internal/builtin/device.wasm.gz
       - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/quota internal/builtin/quota.wasm.gz
       - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/qos internal/builtin/qos.wasm.gz
+      - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/queue internal/builtin/queue.wasm.gz
 
   generate:
     desc: Regenerate the ABI's Go and Rust code and rebuild the built-in modules

@@ -18,6 +18,9 @@ var quota []byte
 //go:embed qos.wasm.gz
 var qos []byte
 
+//go:embed queue.wasm.gz
+var queue []byte
+
 // Device returns the module built from plugins-wasm/device.
 func Device() ([]byte, error) { return unpack(device) }
 
@@ -26,6 +29,9 @@ func Quota() ([]byte, error) { return unpack(quota) }
 
 // Qos returns the module built from plugins-wasm/qos.
 func Qos() ([]byte, error) { return unpack(qos) }
+
+// Queue returns the module built from plugins-wasm/queue.
+func Queue() ([]byte, error) { return unpack(queue) }
 
 func unpack(packed []byte) ([]byte, error) {
 	reader, err := gzip.NewReader(bytes.NewReader(packed))

@@ -5,7 +5,8 @@
 //
 // The interfaces that the plugin implements decide its roles. Its methods are called one at a time, must not
 // change their arguments, and can be tested as plain Go. The host caches answers, so the same pod and node must
-// get the same answer until the plugin calls [Invalidate].
+// get the same answer until the plugin calls [Invalidate]. A plugin has no clock: where time matters, as to a
+// [QueuePolicy], it is an argument.
 package sdk
 
 import "github.com/inlay-scheduler/inlay/plugins-wasm/abi"

@@ -10,10 +10,11 @@ import (
 // A server answers the host's calls for one plugin.
 type server struct {
 	manifest *Manifest
-	// One of these three is set.
+	// One of these four is set.
 	plugin  Scorer
 	keeper  QuotaKeeper
 	planner Planner
+	policy  QueuePolicy
 
 	configurer Configurer
 	watcher    PodWatcher
@@ -23,6 +24,7 @@ type server struct {
 	placed map[uint64]*PlacedPod
 
 	decoder quotaDecoder
+	queue   *Queue
 }
 
 func newServer(manifest *Manifest, plugin Scorer, keeper QuotaKeeper) server {
@@ -93,6 +95,8 @@ func (s *server) dispatch(op abi.Op, request []byte, answer *abi.Answer) error {
 		return s.keep(request, answer)
 	case abi.Op_OP_QOS:
 		return s.plan(request, answer)
+	case abi.Op_OP_QUEUE:
+		return s.decide(request, answer)
 	default:
 		return errors.New("unknown operation " + op.String())
 	}

@@ -47,6 +47,8 @@ type Options struct {
 	PolicyConfig string
 	// Policy, NodePolicy and CardPolicy set that configuration's keys of the same names.
 	Policy, NodePolicy, CardPolicy string
+	// QueuePolicy is the built-in policy on who runs next: fair, the default, fifo or greedy.
+	QueuePolicy string
 	// CacheDir keeps compiled modules between runs.
 	CacheDir string
 
@@ -97,6 +99,7 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&o.Plugins, "plugin", nil, "A Wasm module to load, and to swap whenever it changes, as "+pluginfile.Syntax+
 		"; repeatable. One with the device or quota role replaces the built-in.")
 	flags.StringVar(&o.Policy, "policy", "", "The packing policy: pack (the default), fgd, bestfit, binpack, spread or random.")
+	flags.StringVar(&o.QueuePolicy, "queue-policy", "fair", "Who runs next: fair, fifo (strictly in order) or greedy (in order, passing over what does not fit).")
 	flags.StringVar(&o.PolicyConfig, "policy-config", "", "The device plugin's configuration, as JSON.")
 	flags.StringVar(&o.NodePolicy, "node-scheduler-policy", "", "Choose nodes as HAMi does: binpack or spread.")
 	flags.StringVar(&o.CardPolicy, "gpu-scheduler-policy", "", "Choose cards as HAMi does: binpack, spread, numa, mutex or topology-aware.")

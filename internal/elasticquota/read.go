@@ -7,6 +7,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -114,7 +116,26 @@ func (q *ElasticQuota) Malformed() []error {
 			problems = append(problems, err)
 		}
 	}
+	if _, err := q.MinRuntime(); err != nil {
+		problems = append(problems, err)
+	}
 	return problems
+}
+
+// MinRuntimeKey is an annotation of quotas: for how long after their start the quota's workloads are not to be evicted.
+const MinRuntimeKey = "inlay.dev/min-runtime"
+
+// MinRuntime returns 0 for a quota that asks for none.
+func (q *ElasticQuota) MinRuntime() (time.Duration, error) {
+	text, given := q.Annotations[MinRuntimeKey]
+	if !given {
+		return 0, nil
+	}
+	shield, err := time.ParseDuration(strings.TrimSpace(text))
+	if err != nil || shield < 0 {
+		return 0, fmt.Errorf("annotation %s is %.40q; write a duration such as 10m", MinRuntimeKey, text)
+	}
+	return shield, nil
 }
 
 // Preemptible reports whether a pod may be evicted for a quota's sake.

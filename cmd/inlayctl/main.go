@@ -11,6 +11,7 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/doctor"
 	"github.com/inlay-scheduler/inlay/internal/explanation"
 	"github.com/inlay-scheduler/inlay/internal/quotatree"
+	"github.com/inlay-scheduler/inlay/internal/usagerecord"
 )
 
 func main() {
@@ -18,5 +19,6 @@ func main() {
 	root.AddCommand(bench.Commands()...)
 	root.AddCommand(author.Command())
 	root.AddCommand(quotatree.NewCommand(), explanation.NewCommand(), dashboard.NewCommand(), doctor.NewCommand())
+	root.AddCommand(explanation.NewQueueCommand(), usagerecord.NewCommand())
 	cli.Main(root)
 }

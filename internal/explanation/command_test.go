@@ -18,7 +18,7 @@ func TestAnUnansweredQuestionSaysWhy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fake.NewSimpleDynamicClient(runtime.NewScheme())
 		ask := func(ctx context.Context) error {
-			_, err := (&asker{client: client, timeout: time.Minute}).ask(ctx, "team", Question{Pod: "p"})
+			_, err := (&Asker{client: client, timeout: time.Minute}).ask(ctx, "team", Question{Pod: "p"})
 			return err
 		}
 		require.EqualError(t, ask(t.Context()), "no scheduler answered within 1m0s")

@@ -1,4 +1,4 @@
-// Package explanation is what the scheduler says about a pod, and the command that asks it.
+// Package explanation is what the scheduler says about a pod or its queue, and the commands that ask it.
 //
 // A placed pod carries its Decision. For any other the command creates an Explanation, which the leading scheduler
 // answers. Going through the API server needs no route to the scheduler, and lets it check who is asking.
@@ -52,7 +52,7 @@ func (d *Decision) Annotation() map[string]string {
 // Resource is where the API serves Explanations.
 var Resource = schema.GroupVersionResource{Group: "inlay.dev", Version: "v1alpha1", Resource: "explanations"}
 
-// An Explanation is a question about a pod in its namespace.
+// An Explanation is a question about a pod in its namespace, or about the queue.
 type Explanation struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
@@ -67,6 +67,15 @@ type Question struct {
 	Pod string `json:"pod,omitempty"`
 	// Manifest is a Pod in JSON.
 	Manifest string `json:"manifest,omitempty"`
+	// Queue asks for the waiting workloads.
+	Queue *QueueQuestion `json:"queue,omitempty"`
+	// SaveUsage has the UsageRecords brought up to now. A report with notes says why they were not.
+	SaveUsage bool `json:"saveUsage,omitempty"`
+}
+
+// A QueueQuestion is about its own namespace, or all.
+type QueueQuestion struct {
+	AllNamespaces bool `json:"allNamespaces"`
 }
 
 // A State is where a pod stands.
@@ -94,6 +103,9 @@ type Report struct {
 	Refusals []Refusal `json:"refusals,omitempty"`
 	Nearest  *Miss     `json:"nearest,omitempty"`
 	Decision *Decision `json:"decision,omitempty"`
+
+	// Queue answers a question about it.
+	Queue *Queue `json:"queue,omitempty"`
 }
 
 // Quota holds the figures of the pod's quota.
@@ -122,6 +134,14 @@ type Miss struct {
 	By     string   `json:"by"`
 	Reason string   `json:"reason"`
 	Lacks  []string `json:"lacks,omitempty"`
+}
+
+// A Queue lists waiting workloads, first in line first.
+type Queue struct {
+	Version   int      `json:"version"`
+	Workloads []Waiter `json:"workloads"`
+	// Omitted counts those behind them that did not fit in the answer.
+	Omitted int `json:"omitted,omitempty"`
 }
 
 // A Waiter is a pod, or a group of pods, in the queue.

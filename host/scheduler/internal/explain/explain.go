@@ -1,4 +1,4 @@
-// Package explain answers the Explanations that "inlayctl explain" creates.
+// Package explain answers the Explanations that inlayctl's explain, queue and usage create.
 package explain
 
 import (
@@ -39,6 +39,9 @@ type Service struct {
 	Custom custom.Client
 	// Try fills the report of a pod that has no node, between two scheduling attempts.
 	Try func(ctx context.Context, pod *corev1.Pod, report *explanation.Report) error
+	// Line returns all waiting workloads, first in line first.
+	Line      func(context.Context) ([]explanation.Waiter, error)
+	SaveUsage func(context.Context) error
 }
 
 // Run answers until ctx ends.
@@ -82,15 +85,7 @@ func (s Service) remove(ctx context.Context, e *explanation.Explanation) {
 func (s Service) answer(ctx context.Context, e *explanation.Explanation) {
 	ctx, cancel := context.WithTimeout(ctx, lifetime)
 	defer cancel()
-	report := &explanation.Report{Version: explanation.ReportVersion, Pod: e.Namespace + "/" + e.Spec.Pod, State: explanation.Waiting}
-	pod, err := s.pod(ctx, e, report)
-	switch {
-	case err != nil:
-	case pod.Spec.NodeName != "":
-		report = explanation.OfPlaced(pod)
-	default:
-		err = s.Try(ctx, pod, report)
-	}
+	report, err := s.report(ctx, e)
 	if err != nil {
 		report.Notes = append(report.Notes, err.Error())
 	}
@@ -100,6 +95,29 @@ func (s Service) answer(ctx context.Context, e *explanation.Explanation) {
 		klog.FromContext(ctx).Error(err, "Cannot answer an Explanation", "namespace", e.Namespace)
 		s.remove(ctx, e)
 	}
+}
+
+// report returns one even with an error.
+func (s Service) report(ctx context.Context, e *explanation.Explanation) (*explanation.Report, error) {
+	report := &explanation.Report{Version: explanation.ReportVersion}
+	switch {
+	case e.Spec.SaveUsage:
+		return report, s.SaveUsage(ctx)
+	case e.Spec.Queue != nil:
+		line, err := s.Line(ctx)
+		if err == nil {
+			report.Queue = queueOf(line, e)
+		}
+		return report, err
+	}
+	report.Pod, report.State = e.Namespace+"/"+e.Spec.Pod, explanation.Waiting
+	pod, err := s.pod(ctx, e, report)
+	if err != nil {
+		return report, err
+	} else if pod.Spec.NodeName != "" {
+		return explanation.OfPlaced(pod), nil
+	}
+	return report, s.Try(ctx, pod, report)
 }
 
 func (s Service) pod(ctx context.Context, e *explanation.Explanation, report *explanation.Report) (*corev1.Pod, error) {

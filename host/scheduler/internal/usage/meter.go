@@ -4,6 +4,7 @@ package usage
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/usagerecord"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
@@ -41,37 +43,37 @@ type Meter struct {
 
 	mu       sync.Mutex
 	pods     map[types.UID][]span
-	accounts map[key]*account
+	accounts map[usagerecord.Account]*account
 	teams    map[string]*tally
 	states   map[string][]byte
 	// unsavedStates names the plugins whose state has changed.
 	unsavedStates map[string]bool
-	leading       bool
+	// takeover is nil until this scheduler leads.
+	takeover *takeover
 	// ended is kept until this scheduler leads, oldest first.
 	ended []span
 }
 
-type key struct{ quota, namespace, model string }
-
 type account struct {
-	key
+	usagerecord.Account
 	// The tally has the days that are yet to be saved.
 	tally
-	team *tally
+	team     *tally
+	lastUsed day
 }
 
 // A span is a time for which a pod has held cards of one model.
 type span struct {
 	account *account
 	milli   int64
-	// from is when it began, which may be before it was seen.
-	from, seen, to instant
+	// from may be before the meter was told.
+	from, to instant
 }
 
 // New returns a meter that has counted nothing.
 func New(clock clock.PassiveClock) *Meter {
 	return &Meter{
-		clock: clock, pods: map[types.UID][]span{}, accounts: map[key]*account{}, teams: map[string]*tally{},
+		clock: clock, pods: map[types.UID][]span{}, accounts: map[usagerecord.Account]*account{}, teams: map[string]*tally{},
 		states: map[string][]byte{}, unsavedStates: map[string]bool{},
 	}
 }
@@ -84,20 +86,27 @@ func (m *Meter) Set(pod *corev1.Pod, quota string, milliByModel map[string]int64
 	defer m.mu.Unlock()
 	now := m.now()
 	from := now
-	if !m.remove(pod.UID, now) {
+	known := m.remove(pod.UID, now)
+	if !known {
 		from = min(now, instantOf(boundAt(pod, now.time())))
 	}
 	var spans []span
 	for model, milli := range milliByModel {
 		if milli > 0 {
-			a := m.account(key{quota, pod.Namespace, model})
+			// A model is a node's text, and Prometheus takes only UTF-8.
+			model = strings.ToValidUTF8(model[:min(len(model), usagerecord.MaxModelBytes)], "")
+			a := m.account(usagerecord.Account{Quota: cmp.Or(quota, elasticquota.Default), Namespace: pod.Namespace, Model: model})
 			a.change(now, milli)
 			a.team.change(now, milli)
-			spans = append(spans, span{account: a, milli: milli, from: from, seen: now})
+			spans = append(spans, span{account: a, milli: milli, from: from})
 		}
 	}
-	if spans != nil {
-		m.pods[pod.UID] = spans
+	if !known && spans == nil {
+		return
+	}
+	m.pods[pod.UID] = spans
+	if m.takeover != nil && !known && from < m.takeover.at {
+		m.catchUp(pod.UID, spans, now)
 	}
 }
 
@@ -125,7 +134,7 @@ func (m *Meter) remove(uid types.UID, now instant) bool {
 	for _, s := range spans {
 		s.account.change(now, -s.milli)
 		s.account.team.change(now, -s.milli)
-		if !m.leading {
+		if m.takeover == nil {
 			s.to = now
 			m.ended = append(m.ended, s)
 		}
@@ -136,10 +145,10 @@ func (m *Meter) remove(uid types.UID, now instant) bool {
 	return known
 }
 
-func (m *Meter) account(k key) *account {
+func (m *Meter) account(k usagerecord.Account) *account {
 	a := m.accounts[k]
 	if a == nil {
-		a = &account{key: k, team: m.team(Team(k.quota, k.namespace))}
+		a = &account{Account: k, team: m.team(Team(k.Quota, k.Namespace))}
 		m.accounts[k] = a
 	}
 	return a
@@ -166,7 +175,7 @@ func (m *Meter) Days(team string, since time.Time) []*abi.UsageDay {
 	first, _ := slices.BinarySearchFunc(t.days, instantOf(since).day(), byDay)
 	var days []*abi.UsageDay
 	for _, b := range t.days[first:] {
-		days = append(days, &abi.UsageDay{Start: b.day.start().time().Unix(), CardSeconds: b.held.seconds()})
+		days = append(days, &abi.UsageDay{Start: b.day.Start().Unix(), CardSeconds: b.held.seconds()})
 	}
 	return days
 }
@@ -185,6 +194,36 @@ func (m *Meter) SetState(plugin string, state []byte) {
 	if len(state) <= MaxStateBytes && !slices.Equal(state, m.states[plugin]) {
 		m.states[plugin], m.unsavedStates[plugin] = slices.Clone(state), true
 	}
+}
+
+// drain hands over all that has yet to be saved, and forgets the accounts that have been idle for a whole day, and the
+// teams without history.
+func (m *Meter) drain() (now instant, unsaved map[dayAccount]cardTime, states map[string][]byte) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now, unsaved, states = m.now(), map[dayAccount]cardTime{}, map[string][]byte{}
+	for key, a := range m.accounts {
+		a.change(now, 0)
+		for _, b := range a.days {
+			unsaved[dayAccount{b.day, key}] = b.held
+		}
+		if a.milli > 0 || len(a.days) > 0 {
+			a.days, a.lastUsed = a.days[:0], now.day()
+		} else if a.lastUsed < now.day()-1 {
+			delete(m.accounts, key)
+		}
+	}
+	for name, t := range m.teams {
+		t.change(now, 0)
+		if t.milli == 0 && len(t.days) == 0 {
+			delete(m.teams, name)
+		}
+	}
+	for plugin := range m.unsavedStates {
+		states[plugin] = m.states[plugin]
+	}
+	clear(m.unsavedStates)
+	return now, unsaved, states
 }
 
 func byDay(b bucket, d day) int { return cmp.Compare(b.day, d) }

@@ -3,13 +3,14 @@ package usage
 import (
 	"slices"
 	"time"
+
+	"github.com/inlay-scheduler/inlay/internal/usagerecord"
 )
 
 // An instant is in milliseconds since 1970.
 type instant int64
 
-// A day is in UTC, and counted from 1970.
-type day int64
+type day = usagerecord.Day
 
 // cardTime is in thousandths of a card times milliseconds. It is whole, so that a sum does not depend on its order.
 type cardTime int64
@@ -19,7 +20,7 @@ const dayLength = instant(24 * time.Hour / time.Millisecond)
 func instantOf(t time.Time) instant { return instant(t.UnixMilli()) }
 func (i instant) time() time.Time   { return time.UnixMilli(int64(i)).UTC() }
 func (i instant) day() day          { return day(i / dayLength) }
-func (d day) start() instant        { return instant(d) * dayLength }
+func startOf(d day) instant         { return instant(d) * dayLength }
 func (c cardTime) seconds() float64 { return float64(c) / 1e6 }
 
 type bucket struct {
@@ -53,7 +54,7 @@ func (t *tally) change(now instant, milli int64) {
 
 func (t *tally) addSpan(from, to instant, milli int64) {
 	for milli > 0 && from < to {
-		end := min(to, (from.day() + 1).start())
+		end := min(to, startOf(from.day()+1))
 		t.add(from.day(), cardTime(milli)*cardTime(end-from))
 		from = end
 	}

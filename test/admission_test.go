@@ -41,6 +41,7 @@ func TestAdmission(t *testing.T) {
 		r.scenario("a malformed review gets an error", malformedReviews)
 		r.scenario("a renewed certificate interrupts nothing", certificateRenewal)
 		r.scenario("a Job's quota moves only while it rests", movingJobs)
+		r.scenario("run times are handed to pods, and checked", statedRunTimes)
 		r.scenario("a managed Deployment's pods run in its quota", managedDeployment)
 		for _, kind := range workloadKinds {
 			r.scenario(kind, func(r *admissionRig) {

@@ -15,6 +15,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/podspec"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/podgroup"
 )
 
 // A Checker answers the API server.
@@ -32,7 +33,8 @@ type Checker struct {
 func (c *Checker) Hooks() []hooks.Hook {
 	when := c.Rules.Names("object", corev1.DefaultSchedulerName)
 	if !c.Rules.QuotaPods && !slices.ContainsFunc(c.Rules.Vendors, func(v *hami.Vendor) bool { return v.OverwriteEnv }) {
-		when = hooks.All(when, c.Rules.Reserves("object"))
+		statesRunTime := hooks.All(c.Rules.Names("object"), hooks.Entry("object", "annotations", podgroup.RunTimeKey)+" != ''")
+		when = hooks.All(when, hooks.Any(c.Rules.Reserves("object"), statesRunTime))
 	}
 	if !c.Rules.QuotaPods {
 		when = hooks.All(hooks.Entry("object", "labels", hami.WebhookLabel)+" != '"+hami.WebhookIgnore+"'", when)

@@ -13,6 +13,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/podgroup"
 )
 
 // Rules say what becomes of a pod. The workloads' webhooks apply them to templates, ahead of time.
@@ -70,6 +71,9 @@ func (r *Rules) Apply(pod *corev1.Pod, index *elasticquota.Index) (warnings []st
 		return nil, errors.New("pod has node assigned, so it would pass the scheduler by; in place of nodeName give a nodeSelector for " + corev1.LabelHostname)
 	} else if take {
 		r.Take(pod)
+	}
+	if _, err := podgroup.RunTime(pod); err != nil && r.Serves(pod) {
+		return nil, err
 	}
 	return warnings, nil
 }

@@ -128,7 +128,7 @@ func mutating[T any](mutate func(context.Context, *T) error) admission.HandlerFu
 // quotaEdited leaves out the scheduler's status patches, which so pass even while no manager runs.
 func quotaEdited(context.Context) (string, error) {
 	return "request.operation != 'UPDATE' || object.?spec.orValue({}) != oldObject.?spec.orValue({}) || " +
-		hooks.Differs("labels", placeLabels...) + " || " + hooks.Differs("annotations", slices.Concat(resourceAnnotations, stringAnnotations)...), nil
+		hooks.Differs("labels", placeLabels...) + " || " + hooks.Differs("annotations", usersAnnotations...), nil
 }
 
 func (c *Checker) podNeedsCheck(ctx context.Context) (string, error) {

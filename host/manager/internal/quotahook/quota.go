@@ -22,9 +22,12 @@ import (
 
 // What users write that the checks read.
 var (
-	placeLabels         = []string{elasticquota.ParentLabel, elasticquota.IsParentLabel, elasticquota.TreeLabel}
-	resourceAnnotations = []string{elasticquota.WeightKey, elasticquota.AdmissionKey, elasticquota.TotalKey, elasticquota.UnschedulableKey}
-	stringAnnotations   = []string{elasticquota.NamespacesKey, elasticquota.StrictKeysKey}
+	placeLabels = []string{elasticquota.ParentLabel, elasticquota.IsParentLabel, elasticquota.TreeLabel}
+	// usersAnnotations are those that the scheduler does not write.
+	usersAnnotations = []string{
+		elasticquota.WeightKey, elasticquota.AdmissionKey, elasticquota.TotalKey, elasticquota.UnschedulableKey,
+		elasticquota.NamespacesKey, elasticquota.StrictKeysKey, elasticquota.MinRuntimeKey,
+	}
 )
 
 var unfinished = client.MatchingFieldsSelector{Selector: fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase!=Failed")}

@@ -14,10 +14,14 @@ func (c *Checker) reserves(w *workload) bool {
 	return slices.ContainsFunc(w.parts, func(p *part) bool { return c.Rules.Vendors.Reserves(p.Pod) })
 }
 
+// wants reports whether a workload is managed, or is about to be.
+func (c *Checker) wants(w *workload) bool {
+	return w.managed() || w.asksForGroup() || c.Enforce && c.reserves(w)
+}
+
 // setDefaults has no old workload when one is created.
 func (c *Checker) setDefaults(w, old *workload, user string) {
-	wanted := w.managed() || w.asksForGroup() || c.Enforce && c.reserves(w)
-	if !wanted || w.DeletionTimestamp != nil || old != nil && old.frozen || len(w.parts) > mostParts {
+	if !c.wants(w) || w.DeletionTimestamp != nil || old != nil && old.frozen || len(w.parts) > mostParts {
 		return
 	}
 	// A changed template restarts pods, so an update that changes none by itself is given no cause to.

@@ -58,14 +58,17 @@ func (c *Checker) conditions(k *kind) (defaulted, validated, strict string) {
 	some := func(condition string) string { return k.templatesOf("object") + ".exists(t, " + condition + ")" }
 	label := func(key string) string { return hooks.Entry("object", "labels", key) }
 	// Updates of anything else, such as finalizers, are never seen.
-	relabelled := hooks.Any(hooks.Differs("labels", append([]string{quotaLabel, queueLabel}, identityLabels...)...),
+	relabelled := hooks.Any(hooks.Differs("labels", append([]string{quotaLabel, queueLabel, maxExecLabel}, identityLabels...)...),
 		hooks.Differs("annotations", podgroup.OptInKey, podgroup.TopologyKey))
 	edited := hooks.All("!has(object.metadata.deletionTimestamp)", hooks.Any(created, "object.?spec.orValue({}) != oldObject.?spec.orValue({})", relabelled))
 	reserves := some(c.Rules.Reserves("t"))
 	annotated := func(key string) string { return hooks.Entry("object", "annotations", key) + " != ''" }
 	optsIn := hooks.Any(label(managedLabel)+" == 'true'", annotated(podgroup.OptInKey), annotated(podgroup.TopologyKey))
 
-	defaulted = hooks.All(edited, hooks.Any(optsIn, hooks.All(fmt.Sprint(c.Enforce), reserves)))
+	limited := hooks.All(hooks.Any(k.isLimited("object"), hooks.All("!("+created+")", k.isLimited("oldObject"))),
+		hooks.Any(fmt.Sprint(c.Rules.QuotaPods), some(c.Rules.Names("t")), reserves))
+
+	defaulted = hooks.All(edited, hooks.Any(optsIn, hooks.All(fmt.Sprint(c.Enforce), reserves), limited))
 	validated = fmt.Sprintf("%s ? %q in oldObject.metadata.?finalizers.orValue([]) : %s", deleted, kaiwoFinalizer,
 		hooks.All(edited, hooks.Any(fmt.Sprint(c.Rules.QuotaPods), optsIn, label(quotaLabel)+" != ''", some(c.Rules.Names("t")), reserves)))
 	// Scaling and suspending change no template, and so go on.
@@ -98,6 +101,7 @@ func (c *Checker) answerDefaults(_ context.Context, w, old *workload, user strin
 	if w == nil {
 		return hooks.Answer(nil)
 	}
+	c.setRunTime(w, old)
 	c.setDefaults(w, old, user)
 	return admission.Patched("", w.patch()...)
 }

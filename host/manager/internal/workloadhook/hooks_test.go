@@ -101,6 +101,7 @@ const (
 	gpuSpec   = `{"containers":[{"name":"a","future":1,"resources":{"limits":{"nvidia.com/gpu":2},"future":[]}}],"future":{"x":null}}`
 	jobText   = `{"metadata":{"name":"j","labels":{"kueue.x-k8s.io/queue-name":"q"}},"future":9007199254740993,"spec":{"template":{"spec":` + gpuSpec + `}}}`
 	groupText = `{"metadata":{"annotations":{"inlay.dev/group":"true","inlay.dev/group-topology":"rack"}},"spec":{"suspend":true,"parallelism":2,"template":{"spec":` + gpuSpec + `}}}`
+	timedText = `{"metadata":{},"spec":{"suspend":true,"activeDeadlineSeconds":20,"template":{"spec":` + gpuSpec + `}}}`
 	cluster   = `{"headGroupSpec":{"template":{}},"workerGroupSpecs":[{"groupName":"g","minReplicas":2,"numOfHosts":2,"template":{"metadata":null,"spec":` + gpuSpec + `}}]}`
 	rayText   = `{"metadata":{"generateName":"r-"},"spec":{"rayClusterSpec":` + cluster + `,"rayClusterConfig":` + cluster + `}}`
 )
@@ -181,7 +182,7 @@ func TestTooManyWorkerGroupsAreRefused(t *testing.T) {
 
 // FuzzReviews asks that no webhook fails, that each patch applies, and that a patched object needs no other.
 func FuzzReviews(f *testing.F) {
-	for _, seed := range []string{jobText, rayText, groupText, `{"spec":` + gpuSpec + `}`, `{"metadata":{},"spec":{"template":{"spec":{"overhead":{"cpu":"1e999999999"}}}}}`, "null"} {
+	for _, seed := range []string{jobText, rayText, groupText, timedText, `{"spec":` + gpuSpec + `}`, `{"metadata":{},"spec":{"template":{"spec":{"overhead":{"cpu":"1e999999999"}}}}}`, "null"} {
 		f.Add([]byte(seed), []byte{})
 		f.Add([]byte(seed), []byte(strings.Replace(seed, "2", "3", 1)))
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 
+	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/podspec"
 )
 
@@ -22,17 +23,21 @@ type kind struct {
 	read      func(*workload, *document)
 	// templates is CEL for the list of all pod templates, with OBJECT in place of the object.
 	templates string
+	// limited is CEL for an OBJECT from which a run time is read.
+	limited string
 }
 
 var ray = schema.GroupVersion{Group: "ray.io", Version: "v1"}
 
 const onlyTemplate = "[OBJECT.spec.template]"
 
+var limitedJob = hooks.Any("has(OBJECT.spec.activeDeadlineSeconds)", hooks.Entry("OBJECT", "labels", maxExecLabel)+" != ''")
+
 var kinds = []*kind{
-	{batchv1.SchemeGroupVersion.WithKind("Job"), "job", readJob, onlyTemplate},
-	{appsv1.SchemeGroupVersion.WithKind("Deployment"), "service", readDeployment, onlyTemplate},
-	{ray.WithKind("RayJob"), "job", readRayJob, rayTemplates("rayClusterSpec") + " + [OBJECT.?spec.?submitterPodTemplate.orValue({})]"},
-	{ray.WithKind("RayService"), "service", readRayService, rayTemplates("rayClusterConfig")},
+	{batchv1.SchemeGroupVersion.WithKind("Job"), "job", readJob, onlyTemplate, limitedJob},
+	{appsv1.SchemeGroupVersion.WithKind("Deployment"), "service", readDeployment, onlyTemplate, hooks.Never},
+	{ray.WithKind("RayJob"), "job", readRayJob, rayTemplates("rayClusterSpec") + " + [OBJECT.?spec.?submitterPodTemplate.orValue({})]", hooks.Never},
+	{ray.WithKind("RayService"), "service", readRayService, rayTemplates("rayClusterConfig"), hooks.Never},
 }
 
 func rayTemplates(field string) string {
@@ -43,20 +48,25 @@ func (k *kind) templatesOf(object string) string {
 	return "(" + strings.ReplaceAll(k.templates, "OBJECT", object) + ")"
 }
 
+func (k *kind) isLimited(object string) string {
+	return strings.ReplaceAll(k.limited, "OBJECT", object)
+}
+
 // A document has the fields that any kind is read from. KubeRay's own types would bring its dependencies along.
 type document struct {
 	Metadata *metav1.ObjectMeta `json:"metadata"`
 	Spec     struct {
-		Template             *podspec.Template     `json:"template"`
-		Selector             *metav1.LabelSelector `json:"selector"`
-		ManualSelector       bool                  `json:"manualSelector"`
-		Parallelism          *int32                `json:"parallelism"`
-		Completions          *int32                `json:"completions"`
-		Replicas             *int32                `json:"replicas"`
-		Suspend              bool                  `json:"suspend"`
-		RayClusterSpec       *rayCluster           `json:"rayClusterSpec"`
-		RayClusterConfig     *rayCluster           `json:"rayClusterConfig"`
-		SubmitterPodTemplate *podspec.Template     `json:"submitterPodTemplate"`
+		Template              *podspec.Template     `json:"template"`
+		Selector              *metav1.LabelSelector `json:"selector"`
+		ManualSelector        bool                  `json:"manualSelector"`
+		Parallelism           *int32                `json:"parallelism"`
+		Completions           *int32                `json:"completions"`
+		Replicas              *int32                `json:"replicas"`
+		Suspend               bool                  `json:"suspend"`
+		ActiveDeadlineSeconds *int64                `json:"activeDeadlineSeconds"`
+		RayClusterSpec        *rayCluster           `json:"rayClusterSpec"`
+		RayClusterConfig      *rayCluster           `json:"rayClusterConfig"`
+		SubmitterPodTemplate  *podspec.Template     `json:"submitterPodTemplate"`
 	} `json:"spec"`
 	Status struct {
 		StartTime           *metav1.Time `json:"startTime"`
@@ -97,7 +107,7 @@ func readJob(w *workload, d *document) {
 	pods := ptr.Deref(d.Spec.Parallelism, 1)
 	pods = min(pods, ptr.Deref(d.Spec.Completions, pods))
 	w.add(part{Template: d.Spec.Template, field: "spec.template", pods: int64(pods), least: int64(pods)})
-	w.group = jobGroup(d)
+	w.group, w.runTime = jobGroup(d), jobRunTime(d)
 	// This is the API server's rule for when a Job's template may change.
 	resting := d.Spec.Suspend && d.Status.Active == 0 && (d.Status.StartTime == nil || d.is(batchv1.JobSuspended))
 	w.frozen, w.schedulerFrozen = !resting, true

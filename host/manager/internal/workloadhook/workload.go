@@ -46,6 +46,8 @@ type workload struct {
 	suspended bool
 	// group is the name that its pods would have as a group, or "" if they cannot be one.
 	group string
+	// runTime is its limit as a pod would state it, or "".
+	runTime string
 }
 
 // A part is one pod template.

@@ -151,6 +151,7 @@ tasks:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzParse ./internal/pluginfile
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzJSONStrings ./internal/input
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzManifest ./internal/explanation
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzRows ./internal/usagerecord
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzState ./plugins-wasm/qos
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzCheck ./internal/ensurance
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload

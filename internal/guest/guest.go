@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
+	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/internal/sandbox"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
@@ -66,7 +67,7 @@ type Stats struct {
 }
 
 // Load compiles and starts a module, and gives it the JSON that config returns for its first manifest. The plugin
-// logs to the logr.Logger of ctx, and must be released.
+// logs to the logger of ctx, or else to the process's, and must be released.
 func Load(ctx context.Context, runtime *sandbox.Runtime, wasm []byte, config func(*abi.Manifest) ([]byte, error)) (*Plugin, error) {
 	module, err := runtime.Compile(ctx, wasm)
 	if err != nil {
@@ -75,7 +76,7 @@ func Load(ctx context.Context, runtime *sandbox.Runtime, wasm []byte, config fun
 	p := &Plugin{
 		Digest: Digest(wasm), Stats: &Stats{}, ctx: ctx, module: module,
 		// An instance has such a limit too, but each fault makes a new instance.
-		logger: logr.FromContextOrDiscard(ctx), logLimit: rate.NewLimiter(10, 100),
+		logger: klog.FromContext(ctx), logLimit: rate.NewLimiter(10, 100),
 	}
 	if err := p.start(config); err != nil {
 		p.Release()
@@ -127,6 +128,17 @@ func (p *Plugin) Life() uint64 { return p.lives }
 
 // Epoch changes whenever earlier answers may no longer hold.
 func (p *Plugin) Epoch() uint64 { return p.epoch }
+
+// DateReads is how often the current instance has read the date.
+func (p *Plugin) DateReads() int64 {
+	if p.instance == nil {
+		return 0
+	}
+	return p.instance.DateReads()
+}
+
+// AdvanceClock moves the current instance's clock. Call it after Prepare.
+func (p *Plugin) AdvanceClock(d time.Duration) { p.instance.AdvanceClock(d) }
 
 // SetMix gives the plugin a new mix at the next Prepare, if it wants one.
 func (p *Plugin) SetMix(mix *abi.Mix) {

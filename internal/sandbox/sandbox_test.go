@@ -169,3 +169,19 @@ func TestMemoryStaysFlatOverAMillionCalls(t *testing.T) {
 	// Each call allocates most of a kilobyte, so a leak of a hundredth of that would show.
 	require.LessOrEqual(t, instance.MemoryBytes(), warm+4<<20)
 }
+
+func TestALineWithoutANewlineIsLoggedWhenItsCallEnds(t *testing.T) {
+	const call, drop, stdout = 0x10, 0x1a, 1
+	printer := wasmtest.Module{
+		Imports: []wasmtest.Import{{Module: wasiModule, Name: "fd_write", Type: wasmtest.TypeErrno4}},
+		// One vector, which names the five bytes that follow it.
+		Data: []byte("\x08\x00\x00\x00\x05\x00\x00\x00hello"),
+		Call: slices.Concat(wasmtest.I32(stdout), wasmtest.I32(0), wasmtest.I32(1), wasmtest.I32(16), []byte{call, 0, drop}, wasmtest.I64(0)),
+	}
+	var lines []string
+	instance, err := start(t, Options{}, printer.Bytes(), func(line string) { lines = append(lines, line) })
+	require.NoError(t, err)
+	_, err = instance.Call(abi.Op_OP_SCORE, nil, 0)
+	require.NoError(t, err)
+	require.Equal(t, []string{"hello"}, lines)
+}

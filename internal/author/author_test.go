@@ -79,6 +79,7 @@ func TestEveryScaffoldBuildsOfflineAndPassesTheCheck(t *testing.T) {
 				require.NoError(t, err, "%+v", report)
 				require.Equal(t, []string{"1st-policy", role}, []string{report.Name, report.Role})
 				require.NotEmpty(t, report.Operations)
+				require.Zero(t, report.ClockReads)
 				if lang == "go" {
 					list := exec.CommandContext(t.Context(), "go", "list", "-C", dir, "-m", "-f", "{{.Path}}", "all")
 					modules, err := list.Output()
@@ -128,6 +129,20 @@ func TestCheckFindsWhatIsWrong(t *testing.T) {
 	require.ErrorContains(t, err, "with 5 faults")
 	require.Contains(t, stdout, `pod small-share-12 with "do"="panic": it trapped (unreachable) after printing "panic: `)
 	require.Contains(t, stderr, `"text"="panic: `)
+}
+
+func TestCheckExplainsTheClockInRust(t *testing.T) {
+	offline(t, "rust")
+	dir := filepath.Join(t.TempDir(), "timely")
+	succeeds(t, "new", dir, "--lang", "rust", "--role", "qos")
+	source, err := os.ReadFile(filepath.Join(dir, "src/lib.rs"))
+	require.NoError(t, err)
+	source = bytes.Replace(source, []byte("let high ="), []byte("let _ = std::time::SystemTime::now(); let high ="), 1)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "src/lib.rs"), source, 0o600))
+	succeeds(t, "build", dir, "-o", dir+".wasm")
+	stdout, _, err := plugin(t, "check", dir+".wasm")
+	require.Error(t, err)
+	require.Regexp(t, `Calls that read the clock: 5\. .* panics in Rust.* time_ms`, stdout)
 }
 
 func TestCheckNamesEachBadModulesFault(t *testing.T) {

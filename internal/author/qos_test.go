@@ -63,6 +63,7 @@ func TestTheCheckOfAQosPlugin(t *testing.T) {
 	require.NoError(t, err)
 	report, err := checked(t, write(t, "qos.wasm", wasm))
 	require.NoError(t, err, "%+v", report)
+	require.Zero(t, report.ClockReads)
 	require.Equal(t, "plan", report.Operations[0].Name)
 
 	rogue := wasmtest.Build(t, "internal/qos/testdata/rogue")

@@ -84,13 +84,6 @@ func noStrings(c hostCall) uint64 {
 	return errnoNone
 }
 
-// clockTimeGet advances a microsecond per reading, the same in every run.
-func clockTimeGet(c hostCall) uint64 {
-	c.nanoseconds += 1000
-	binary.LittleEndian.PutUint64(c.memory(c.arg(2), 8), c.nanoseconds)
-	return errnoNone
-}
-
 func randomGet(c hostCall) uint64 {
 	_, _ = c.random.Read(c.memory(c.arg(0), c.arg(1))) // It never fails.
 	return errnoNone
@@ -116,7 +109,7 @@ func pollOneoff(c hostCall) uint64 {
 			panic(&Fault{Cause: ErrFuel, Detail: fmt.Sprintf("it tried to sleep for %v; a plugin must not wait", length)})
 		}
 		c.spend(Fuel(timeout / nanosecondsPerFuel))
-		c.nanoseconds += timeout
+		c.clock.nanoseconds += timeout
 	}
 	c.putU32(c.arg(3), uint32(count))
 	return errnoNone

@@ -70,7 +70,7 @@ type Instance struct {
 
 	allowance, granted Fuel
 	output             output
-	nanoseconds        uint64
+	clock              clock
 	random             *rand.ChaCha8
 }
 
@@ -123,6 +123,7 @@ func (in *Instance) Call(op abi.Op, request []byte, allowance Fuel) ([]byte, err
 	in.allowance, in.granted = allowance, sliceFuel
 	in.counter.Set(uint64(sliceFuel))
 	in.output.beginCall()
+	in.clock.timed = false
 
 	in.stack[0] = uint64(len(request))
 	if err := in.buffer.CallWithStack(in.ctx, in.stack[:]); err != nil {
@@ -135,6 +136,7 @@ func (in *Instance) Call(op abi.Op, request []byte, allowance Fuel) ([]byte, err
 	if err := in.call.CallWithStack(in.ctx, in.stack[:]); err != nil {
 		return nil, in.fail(err)
 	}
+	in.output.endLine()
 	address, length := uint32(in.stack[0]>>32), uint32(in.stack[0])
 	if length > MaxAnswerBytes {
 		detail := fmt.Sprintf("its answer has %d bytes, but the limit is %d", length, MaxAnswerBytes)

@@ -2,6 +2,7 @@
 //
 // It asks two instances the same questions. The first reaches the cluster's final state by a detour and is asked along
 // the way. The second is told only the final state, as after a fault or a swap, and is asked in the opposite order.
+// A third does as the second did while its clock races, which must change no answer.
 package check
 
 import (
@@ -54,24 +55,33 @@ func Run(ctx context.Context, runtime *sandbox.Runtime, wasm []byte, options Opt
 		return nil, fmt.Errorf("there is no check for the %s role", guest.RoleName(plugin.Role()))
 	}
 	report := newReport(plugin, len(wasm))
-	var runs [2]*session
-	for i := range runs {
-		runs[i] = &session{
-			Plugin: plugin, ctx: ctx, report: report, detour: i == 0, answers: map[string]answer{},
-			values: append(slices.Clone(options.Values), usualValues...),
-		}
-		plugin.Pods = runs[i].podChanges
-		exercise(runs[i])
+	run := func(s *session) map[string]answer {
+		s.Plugin, s.ctx, s.answers = plugin, ctx, map[string]answer{}
+		s.values, plugin.Pods = append(slices.Clone(options.Values), usualValues...), s.podChanges
+		exercise(s)
 		plugin.Close()
+		return s.answers
 	}
-	if !plugin.Manifest.Uncacheable && report.Faults.Count == 0 {
-		for _, question := range slices.Sorted(maps.Keys(runs[1].answers)) {
-			if first, second := runs[0].answers[question].text, runs[1].answers[question].text; first != second {
-				report.RunDifferences.add("%s: %s, but from a new instance %s", question, first, second)
-			}
+	first, second := run(&session{report: report, detour: true}), run(&session{report: report})
+	if report.Faults.Count > 0 {
+		return report, context.Cause(ctx)
+	}
+	if !plugin.Manifest.Uncacheable {
+		report.RunDifferences.compare(first, second, "from a new instance")
+	}
+	racing := &session{report: newReport(plugin, len(wasm)), racing: true}
+	report.ClockDifferences.compare(second, run(racing), "when its clock is set ahead")
+	report.Faults = racing.report.Faults
+	return report, context.Cause(ctx)
+}
+
+// compare adds each question that the later run answered otherwise.
+func (f *Findings) compare(earlier, later map[string]answer, when string) {
+	for _, question := range slices.Sorted(maps.Keys(later)) {
+		if before, after := earlier[question].text, later[question].text; before != after {
+			f.add("%s: %s, but %s %s", question, before, when, after)
 		}
 	}
-	return report, context.Cause(ctx)
 }
 
 // A session is one run of an exercise.
@@ -81,6 +91,9 @@ type session struct {
 	report *Report
 	values []string
 	detour bool
+	// racing moves the plugin's clock before each call, and racedLife is the instance whose clock has left 1970.
+	racing    bool
+	racedLife uint64
 
 	answers map[string]answer
 	// epoch is the one that held when the last call began.
@@ -104,13 +117,21 @@ func (s *session) call(operation, about string, ask func() error) bool {
 	if !s.measure("update", "while it was told of the mix or of placed pods", s.Prepare) {
 		return false
 	}
+	if s.racing {
+		s.race()
+	}
 	s.epoch = s.Epoch()
 	return s.measure(operation, about, ask)
 }
 
 func (s *session) measure(operation, about string, work func() error) bool {
-	calls, fuel := s.Stats.Calls.Load(), s.Stats.Fuel.Load()
-	if err := work(); err != nil {
+	calls, fuel, life, dateReads := s.Stats.Calls.Load(), s.Stats.Fuel.Load(), s.Life(), s.DateReads()
+	err := work()
+	// What a library does while the module starts is no part of an answer.
+	if s.Life() == life && s.DateReads() > dateReads || lackedClock(err) {
+		s.report.ClockReads.add("%s", about)
+	}
+	if err != nil {
 		s.report.Faults.add("%s: %v", about, errors.Unwrap(err))
 		return false
 	}

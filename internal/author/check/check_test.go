@@ -21,6 +21,7 @@ func TestTheBuiltInPluginsPass(t *testing.T) {
 		report, err := Run(t.Context(), runtime, wasm, Options{Log: t.Output()})
 		require.NoError(t, err)
 		require.NoError(t, report.Err(), "%+v", report)
+		require.Zero(t, report.ClockReads)
 		calls := map[string]int64{}
 		for _, o := range report.Operations {
 			calls[o.Name] = o.Calls

@@ -31,6 +31,9 @@ type Report struct {
 	Faults           Findings `json:"faults"`
 	RunDifferences   Findings `json:"runDifferences"`
 	CacheDifferences Findings `json:"cacheDifferences"`
+	ClockDifferences Findings `json:"clockDifferences"`
+	// ClockReads do not fail a check by themselves, since a logger may read the date.
+	ClockReads Findings `json:"clockReads"`
 }
 
 // An Operation is what one kind of call costs.
@@ -98,11 +101,11 @@ func (r *Report) noteRefusals(reasons []string) {
 
 // Err returns nil if the plugin keeps the contract.
 func (r *Report) Err() error {
-	if r.Faults.Count+r.RunDifferences.Count+r.CacheDifferences.Count == 0 {
+	if r.Faults.Count+r.RunDifferences.Count+r.CacheDifferences.Count+r.ClockDifferences.Count == 0 {
 		return nil
 	}
-	return fmt.Errorf("the check failed, with %d faults, %d answers that differ between two runs and %d that differ from the cache",
-		r.Faults.Count, r.RunDifferences.Count, r.CacheDifferences.Count)
+	return fmt.Errorf("the check failed, with %d faults, %d answers that differ between two runs, %d that differ from the cache and %d that depend on the clock",
+		r.Faults.Count, r.RunDifferences.Count, r.CacheDifferences.Count, r.ClockDifferences.Count)
 }
 
 func (r *Report) reads() (reads []string) {
@@ -149,6 +152,9 @@ func (r *Report) Print(out io.Writer) error {
 	r.Faults.print(w, "Faults", "The scheduler would restart the plugin after each.")
 	r.RunDifferences.print(w, "Answers that differ between two runs", "A restart or a swap would change them. Answer only from what the plugin is told.")
 	r.CacheDifferences.print(w, "Answers that differ from the cache", "Invalidate the cache when answers change, or make the plugin uncacheable.")
+	advice := clockAdvice(guest.RoleOf(r.Manifest))
+	r.ClockReads.print(w, "Calls that read the clock", advice)
+	r.ClockDifferences.print(w, "Answers that depend on the clock", advice)
 	return w.Flush()
 }
 

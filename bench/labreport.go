@@ -34,31 +34,3 @@ func (r whatIfReport) page() report.Page {
 	page.Rankings, page.Details = []report.Ranking{waiting, allocated, idle}, strings.TrimSpace(columns(r.writeChanges))
 	return page
 }
-
-func (r replayReport) page() report.Page {
-	page := report.Page{
-		Title: "Inlay replay: " + filepath.Base(r.pods), Setting: r.setting() + ", on a virtual clock.",
-		Columns: []string{"Policy", "GPU allocated", "Started", "Mean wait", "Median", "95%", "Longest", "Preemptions", "Lost card hours", "Violations"},
-	}
-	const since = "hours since the trace's start"
-	means := report.Ranking{Title: "GPU allocated", Note: "The mean over the trace's period.", Format: "%.2f%%"}
-	waits := report.Ranking{Title: "Mean wait", Note: "Each pod's whole time without a node. Less is better.", Format: "%.0f s"}
-	allocated := report.Chart{Title: "Allocation", Note: "The mean of each hundredth of the period.", X: since, Y: "% of GPU allocated"}
-	waiting := report.Chart{Title: "Pods waiting", Note: allocated.Note, X: since, Y: "pods"}
-	for _, result := range r.Results {
-		page.Entrants = append(page.Entrants, report.Entrant{Name: result.Policy, Cells: strings.Split(resultCells(result), "\t")})
-		for _, example := range result.Examples {
-			page.Problems = append(page.Problems, "Violation by "+result.Policy+": "+example)
-		}
-		var curve, queue []report.Point
-		for _, interval := range result.Timeline {
-			at := (interval.Second - result.Timeline[0].Second) / hour
-			curve, queue = append(curve, report.Point{X: at, Y: interval.Allocation}), append(queue, report.Point{X: at, Y: interval.Waiting})
-		}
-		means.Values, waits.Values = append(means.Values, result.Allocation), append(waits.Values, result.Wait.Mean)
-		allocated.Lines, waiting.Lines = append(allocated.Lines, curve), append(waiting.Lines, queue)
-	}
-	page.Rankings, page.Charts = []report.Ranking{means, waits}, []report.Chart{allocated, waiting}
-	page.Details = strings.TrimSpace(columns(r.writeQuotas))
-	return page
-}

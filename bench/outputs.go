@@ -16,8 +16,8 @@ import (
 
 // The flags that name a file which a run reads, and those that name one which it writes.
 var (
-	inputFlags  = []string{"nodes", "pods", "profile", "kubeconfig", "snapshot", "plugin"}
-	outputFlags = []string{"placements", "cpu-profile", "heap-profile", "report"}
+	inputFlags  = []string{"nodes", "pods", "jobs", "teams", "profile", "kubeconfig", "snapshot", "plugin"}
+	outputFlags = []string{"placements", "schedule", "cpu-profile", "heap-profile", "report"}
 )
 
 // checkOutputs refuses an output that is no plain file, or that would take the place of another flag's file.

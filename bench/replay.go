@@ -15,36 +15,33 @@ import (
 	"github.com/inlay-scheduler/inlay/bench/internal/contest"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/replay"
+	"github.com/inlay-scheduler/inlay/bench/internal/snapshot"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/cli"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
+// queuePolicies has the default first.
+var queuePolicies = []string{"fair", "fifo", "greedy"}
+
 type replayer struct {
-	nodes, pods, profile string
-	policies             []string
-	priorities           map[string]int
-	json                 bool
-	inlay                scheduler.Options
-	display              *progress.Display
-	page                 pageMaker
-}
-
-type replayReport struct {
-	Version int             `json:"version"`
-	Nodes   int             `json:"nodes"`
-	Seconds int64           `json:"seconds"`
-	Results []replay.Result `json:"results"`
-
-	pods string
+	nodes, pods, jobs, teams string
+	profile, snapshot        string
+	schedule                 string
+	queues, policies         []string
+	priorities               map[string]int
+	json                     bool
+	inlay                    scheduler.Options
+	display                  *progress.Display
+	page                     pageMaker
 }
 
 func replayCommand() *cobra.Command {
 	var r replayer
 	command := &cobra.Command{
 		Use:   "replay",
-		Short: "Play a trace's arrivals and departures on a virtual clock: waits, allocation, preemptions and shares",
+		Short: "Play a trace's jobs or pods on a virtual clock: waits, allocation, preemptions and shares",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			r.display = progress.New(command.ErrOrStderr())
@@ -54,79 +51,196 @@ func replayCommand() *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.StringVar(&r.nodes, "nodes", "", "the trace's node list as CSV")
+	flags.StringVar(&r.jobs, "jobs", "", "the trace's job list as CSV, or the output of sacct --parsable2")
 	flags.StringVar(&r.pods, "pods", "", "the trace's pod list as CSV, with creation_time and deletion_time")
-	flags.StringVar(&r.profile, "profile", "", "a profile with the quotas that the trace's quota or qos column names")
+	flags.StringVar(&r.teams, "teams", "", "a CSV file with each team's gpus, which its quota guarantees")
+	flags.StringVar(&r.profile, "profile", "", "a profile with the quotas that the trace names, or with nodes in place of --nodes")
+	flags.StringVar(&r.snapshot, "snapshot", "", "a file of inlayctl snapshot, whose nodes take the place of --nodes")
 	flags.StringToIntVar(&r.priorities, "priorities", nil, "priorities by the qos column, over LS=2,Guaranteed=2,Burstable=1,BE=0")
-	flags.StringSliceVar(&r.policies, "policy", nil, "the policies to compare: "+policyNames+" (default pack)")
+	flags.StringSliceVar(&r.queues, "queue", nil, "the queue policies to compare: "+strings.Join(queuePolicies, ", ")+" (default "+queuePolicies[0]+")")
+	flags.StringSliceVar(&r.policies, "policy", nil, "the packing policies to compare: "+policyNames+" (default pack)")
+	flags.StringVar(&r.schedule, "schedule", "", "write each run of each pod to a CSV `file`")
 	flags.BoolVar(&r.json, "json", false, "print one JSON document")
 	addPluginFlag(flags, &r.inlay)
 	return withReport(command, &r.page)
 }
 
-func (r *replayer) load() (*workload.Timeline, []*elasticquota.ElasticQuota, error) {
-	if r.nodes == "" || r.pods == "" {
-		return nil, nil, errors.New("give a trace with --nodes and --pods")
-	}
-	tenancy := workload.Tenancy{Priorities: map[string]int32{"ls": 2, "guaranteed": 2, "burstable": 1, "be": 0}, Quotas: map[string]bool{}}
-	for class, priority := range r.priorities {
-		if priority < 0 || priority > workload.MaxPriority {
-			return nil, nil, fmt.Errorf("--priorities gives %.40q %d; write 0 to %d", class, priority, workload.MaxPriority)
+func (r *replayer) checkFlags() error {
+	for i, queue := range r.queues {
+		if r.queues[i] = strings.ToLower(strings.TrimSpace(queue)); !slices.Contains(queuePolicies, r.queues[i]) {
+			return fmt.Errorf("--queue has %.40q; write any of %s", queue, strings.Join(queuePolicies, ", "))
 		}
-		tenancy.Priorities[strings.ToLower(strings.TrimSpace(class))] = int32(priority)
 	}
+	switch {
+	case (r.jobs == "") == (r.pods == ""):
+		return errors.New("give a trace with either --jobs or --pods")
+	case r.nodes+r.profile+r.snapshot == "":
+		return errors.New("give the nodes with --nodes, --profile or --snapshot")
+	case r.nodes != "" && r.snapshot != "":
+		return errors.New("--nodes and --snapshot both give the nodes; leave one out")
+	case r.teams != "" && r.jobs == "":
+		return errors.New("--teams needs --jobs; a pod list takes its quotas from --profile")
+	case len(r.priorities) > 0 && r.pods == "":
+		return errors.New("--priorities needs --pods; jobs all have one priority")
+	}
+	return nil
+}
+
+func (r *replayer) load(ctx context.Context) (timeline *workload.Timeline, quotas []*elasticquota.ElasticQuota, err error) {
 	profile, err := workload.LoadProfile(cmp.Or(r.profile, "empty"))
 	if err != nil {
 		return nil, nil, err
 	}
-	if len(profile.Nodes)+len(profile.Pods) > 0 {
-		return nil, nil, fmt.Errorf("profile %s has nodes or pods, but a replay takes those from the trace; leave only its quotas", r.profile)
+	if r.nodes != "" && len(profile.Nodes)+len(profile.Pods) > 0 {
+		return nil, nil, fmt.Errorf("profile %s has nodes or pods, but with --nodes a replay takes those from the trace; leave only its quotas", r.profile)
 	}
-	for _, q := range profile.Quotas {
+	if r.teams != "" && len(profile.Quotas) > 0 {
+		return nil, nil, fmt.Errorf("--teams and profile %s both give quotas; leave out those of one", r.profile)
+	}
+	if timeline, err = r.loadTrace(profile.Quotas); err != nil {
+		return nil, nil, err
+	}
+	if r.nodes != "" {
+		err = timeline.LoadNodes(r.nodes)
+	} else {
+		err = r.takeNodes(ctx, timeline, profile)
+	}
+	if quotas = profile.Quotas; err == nil && r.teams != "" {
+		quotas, err = timeline.LoadTeams(r.teams)
+	}
+	return timeline, quotas, err
+}
+
+// loadTrace reads the jobs or pods, and puts them in a profile's quotas.
+func (r *replayer) loadTrace(quotas []*elasticquota.ElasticQuota) (timeline *workload.Timeline, err error) {
+	tenancy := workload.Tenancy{Priorities: map[string]int32{"ls": 2, "guaranteed": 2, "burstable": 1, "be": 0}, Quotas: map[string]bool{}}
+	for class, priority := range r.priorities {
+		if priority < 0 || priority > workload.MaxPriority {
+			return nil, fmt.Errorf("--priorities gives %.40q %d; write 0 to %d", class, priority, workload.MaxPriority)
+		}
+		tenancy.Priorities[strings.ToLower(strings.TrimSpace(class))] = int32(priority)
+	}
+	for _, q := range quotas {
 		tenancy.Quotas[q.Name] = !q.IsParent()
 	}
-	timeline, err := workload.LoadTimeline(r.nodes, r.pods, tenancy)
-	if err == nil && len(profile.Quotas) > 0 && !slices.ContainsFunc(timeline.Lives, func(l workload.Life) bool { return l.Quota != "" }) {
-		err = fmt.Errorf("no pod of %s is in a quota of %s; add a quota column, or name the quotas after the qos column", r.pods, r.profile)
+	advice := "add a quota column, or name the quotas after the qos column"
+	if r.pods != "" {
+		timeline, err = workload.LoadTimeline(r.pods, tenancy)
+	} else if timeline, err = workload.LoadJobs(r.jobs); err == nil {
+		advice, err = "name the quotas after the teams, in lower case", timeline.JoinQuotas(tenancy.Quotas)
 	}
-	return timeline, profile.Quotas, err
+	if err == nil && len(quotas) > 0 && !slices.ContainsFunc(timeline.Lives, func(l workload.Life) bool { return l.Quota != "" }) {
+		err = fmt.Errorf("no pod of %s is in a quota of %s; %s", r.pods+r.jobs, r.profile, advice)
+	}
+	return timeline, err
+}
+
+// takeNodes gives a trace the snapshot's nodes and the profile's.
+func (r *replayer) takeNodes(ctx context.Context, timeline *workload.Timeline, profile *workload.Workload) (err error) {
+	saved := &snapshot.Snapshot{}
+	if r.snapshot != "" {
+		if saved, err = snapshot.Load(r.snapshot); err != nil {
+			return err
+		}
+	}
+	cluster, err := (&snapshot.Snapshot{Nodes: saved.Nodes}).With(ctx, &workload.Workload{Nodes: profile.Nodes}, scheduler.DefaultName, false)
+	if err != nil {
+		return err
+	}
+	nodes := cluster.TraceNodes()
+	if len(nodes) == 0 {
+		return fmt.Errorf("%s has no node that takes pods; add some, or use --nodes", cmp.Or(r.snapshot, r.profile))
+	}
+	if len(saved.Pods)+len(profile.Pods) > 0 {
+		timeline.Notes = append(timeline.Notes, "The cluster starts empty, without the pods of "+cmp.Or(r.snapshot, r.profile))
+	}
+	return timeline.SetNodes(nodes)
 }
 
 func (r *replayer) run(ctx context.Context, out io.Writer) error {
-	timeline, quotas, err := r.load()
+	if err := r.checkFlags(); err != nil {
+		return err
+	}
+	var report replayReport
+	var err error
+	if r.schedule == "" {
+		report, err = r.play(ctx)
+	} else {
+		// The file is opened first, so that a bad path costs no replay.
+		err = writeWhole(r.schedule, 0o644, func(file io.Writer) (err error) {
+			if report, err = r.play(ctx); err != nil {
+				return err
+			}
+			return replay.WriteSchedule(file, report.Results, r.queueColumn)
+		})
+	}
 	if err != nil {
 		return err
-	}
-	options, unnamed, err := policyOptions(ctx, r.inlay, r.policies)
-	if err != nil {
-		return err
-	}
-	if err := showMisfits(ctx, r.display, timeline.Workload("")); err != nil {
-		return err
-	}
-	report := replayReport{Version: 1, Nodes: len(timeline.Nodes), Seconds: timeline.End - timeline.Start, pods: r.pods}
-	for _, o := range options {
-		name := cmp.Or(o.Policy, unnamed)
-		r.display.Begin(name+": arrivals", len(timeline.Pods))
-		result, err := replay.Play(ctx, timeline, quotas, o, r.display.Step)
-		if err != nil {
-			return fmt.Errorf("policy %s: %w", name, err)
-		}
-		result.Policy = name
-		report.Results = append(report.Results, result)
 	}
 	r.page = report.page
 	r.display.Clear()
 	if r.json {
 		err = cli.WriteJSON(out, report)
 	} else {
-		_, err = io.WriteString(out, columns(report.writeResults, report.writeQuotas, report.writeTimeline))
+		_, err = io.WriteString(out, columns(report.writeResults, report.writeSizes, report.writeTenants, report.writeTimeline))
 	}
 	for _, result := range report.Results {
-		if err := violationsError(result.Policy, result.Violations, result.Examples); err != nil {
+		if err := violationsError(report.name(result), result.Violations, result.Examples); err != nil {
 			return err
 		}
 	}
 	return err
+}
+
+func (r *replayer) queueColumn(result replay.Result) string {
+	if len(r.policies) > 1 {
+		return result.Queue + "/" + result.Policy
+	}
+	return result.Queue
+}
+
+// play replays the trace under each pair of a queue policy and a packing policy.
+func (r *replayer) play(ctx context.Context) (report replayReport, err error) {
+	timeline, quotas, err := r.load(ctx)
+	if err != nil {
+		return report, err
+	}
+	options, unnamed, err := policyOptions(ctx, r.inlay, r.policies)
+	if err != nil {
+		return report, err
+	}
+	if oversized := timeline.OversizedJobs(); oversized != "" {
+		timeline.Notes = append(timeline.Notes, oversized)
+	}
+	for _, note := range timeline.Notes {
+		r.display.Printf("%s", cell(note))
+	}
+	if err := showMisfits(ctx, r.display, timeline.Workload("")); err != nil {
+		return report, err
+	}
+	report = replayReport{
+		Version: 1, Nodes: len(timeline.Nodes), Seconds: timeline.End - timeline.Start, Notes: timeline.Notes, trace: r.pods + r.jobs, ofJobs: timeline.OfJobs,
+		namesQueue: timeline.OfJobs || len(r.queues) > 0, namesPolicy: len(r.policies)+len(r.inlay.Plugins) > 0,
+	}
+	// With no queue policy named, a user's queue plugin is given no configuration.
+	queues := r.queues
+	if len(queues) == 0 {
+		queues = []string{""}
+	}
+	for _, queue := range queues {
+		for _, o := range options {
+			names := replay.Result{Queue: cmp.Or(queue, queuePolicies[0]), Policy: cmp.Or(o.Policy, unnamed)}
+			r.display.Begin(fmt.Sprintf("%s: %ss started", cell(report.name(names)), report.unit()), len(timeline.Lives))
+			o.QueuePolicy = queue
+			result, err := replay.Play(ctx, timeline, quotas, o, r.display.Step)
+			if err != nil {
+				return report, fmt.Errorf("policy %s: %w", report.name(names), err)
+			}
+			result.Queue, result.Policy = names.Queue, names.Policy
+			report.Results = append(report.Results, result)
+		}
+	}
+	return report, nil
 }
 
 // policyOptions returns a checked configuration for each policy, and what to call one that names none.
@@ -146,58 +260,4 @@ func policyOptions(ctx context.Context, inlay scheduler.Options, policies []stri
 		options = append(options, inlay)
 	}
 	return options, unnamed, nil
-}
-
-const outcomeHeader = "STARTED\tMEAN WAIT\tMEDIAN\t95%\tLONGEST\tPREEMPTIONS"
-
-func outcomeCells(o replay.Outcome) string {
-	return fmt.Sprintf("%d of %d\t%s\t%s\t%s\t%s\t%d", o.Started, o.Pods,
-		span(o.Wait.Mean), span(float64(o.Wait.P50)), span(float64(o.Wait.P95)), span(float64(o.Wait.Max)), o.Preemptions)
-}
-
-func resultCells(r replay.Result) string {
-	return fmt.Sprintf("%.2f%%\t%s\t%.1f\t%d", r.Allocation, outcomeCells(r.Outcome), r.LostCardHours, r.Violations)
-}
-
-func (r replayReport) setting() string {
-	return fmt.Sprintf("%d pods on %d nodes over %s", r.Results[0].Pods, r.Nodes, span(float64(r.Seconds)))
-}
-
-func (r replayReport) writeResults(table io.Writer) {
-	fmt.Fprintf(table, "\n%s\n\nPOLICY\tGPU ALLOCATED\t%s\tLOST CARD HOURS\tVIOLATIONS\n", r.setting(), outcomeHeader)
-	for _, result := range r.Results {
-		fmt.Fprintf(table, "%s\t%s\n", cell(result.Policy), resultCells(result))
-	}
-}
-
-func (r replayReport) writeQuotas(table io.Writer) {
-	fmt.Fprintf(table, "\nPOLICY\tQUOTA\tSHARE\tCARD HOURS\t%s\n", outcomeHeader)
-	for _, result := range r.Results {
-		for _, t := range result.Quotas {
-			name := cell(cmp.Or(t.Name, "-"))
-			if !t.Enforced {
-				name += " (no limit)"
-			}
-			fmt.Fprintf(table, "%s\t%s\t%.1f%%\t%.1f\t%s\n", cell(result.Policy), name, t.Share, t.CardHours, outcomeCells(t.Outcome))
-		}
-	}
-}
-
-func (r replayReport) writeTimeline(table io.Writer) {
-	fmt.Fprint(table, "\nFROM")
-	for _, result := range r.Results {
-		fmt.Fprintf(table, "\t%s: ALLOCATED\tWAITING", cell(result.Policy))
-	}
-	const perRow = replay.Intervals / 10
-	for first := 0; first < replay.Intervals; first += perRow {
-		fmt.Fprint(table, "\n", span(float64(r.Seconds)*float64(first)/replay.Intervals))
-		for _, result := range r.Results {
-			var allocation, waiting float64
-			for _, interval := range result.Timeline[first : first+perRow] {
-				allocation, waiting = allocation+interval.Allocation/perRow, waiting+interval.Waiting/perRow
-			}
-			fmt.Fprintf(table, "\t%.1f%%\t%.1f", allocation, waiting)
-		}
-	}
-	fmt.Fprintln(table)
 }

@@ -47,10 +47,10 @@ func TestReplay(t *testing.T) {
 serve,1,1,1,500,LS,,100,150,350
 impatient,1,1,1,1000,BE,,200,,250
 late,1,1,1,250,BE,,600,600,1000`, "--report", page)[0]
-		require.Contains(t, contentOf(t, page), "pack</th><td>67.50%</td><td>3 of 4</td>")
+		require.Contains(t, contentOf(t, page), "pack</th><td>57.50%</td><td>3 of 4</td>")
 		require.Equal(t, [2]int{3, 1}, [2]int{r.Started, r.Preemptions})
 		require.InDelta(t, (200+0+50+100)/4.0, r.WaitSeconds.Mean, 1e-9)
-		require.InDelta(t, 100*(500+200*0.5+300*0.25)/1000, r.Allocation, 1e-9)
+		require.InDelta(t, 100*(400+200*0.5+300*0.25)/1000, r.Allocation, 1e-9)
 		require.InDelta(t, 100/3600.0, r.LostCardHours, 1e-9)
 		require.InDelta(t, 50, r.Timeline[22].Allocation, 1e-9)
 		require.InDelta(t, 2, r.Timeline[22].Waiting, 1e-9)

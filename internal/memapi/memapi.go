@@ -24,7 +24,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/fake"
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
-	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/clock"
 )
 
@@ -120,6 +119,13 @@ func (p pods) Update(_ context.Context, pod *corev1.Pod, _ metav1.UpdateOptions)
 	return p.client.pods.update(pod)
 }
 
+func (p pods) UpdateStatus(_ context.Context, pod *corev1.Pod, _ metav1.UpdateOptions) (*corev1.Pod, error) {
+	return p.client.pods.change(p.namespace, pod.Name, func(stored *corev1.Pod) (watch.EventType, error) {
+		stored.Status, stored.ResourceVersion = *pod.Status.DeepCopy(), pod.ResourceVersion
+		return watch.Modified, nil
+	})
+}
+
 func (p pods) Patch(_ context.Context, name string, _ types.PatchType, patch []byte, _ metav1.PatchOptions, subresources ...string) (*corev1.Pod, error) {
 	ofStatus := slices.Contains(subresources, "status")
 	if ofStatus && p.client.BeforePatchStatus != nil {
@@ -130,6 +136,9 @@ func (p pods) Patch(_ context.Context, name string, _ types.PatchType, patch []b
 	return p.client.pods.change(p.namespace, name, func(pod *corev1.Pod) (watch.EventType, error) {
 		if !ofStatus {
 			return watch.Modified, applyPatch(pod, patch)
+		}
+		if patchConditions(pod, patch) {
+			return watch.Modified, nil
 		}
 		status := &corev1.Pod{Status: pod.Status}
 		err := applyPatch(status, patch)
@@ -177,7 +186,9 @@ func (p pods) Bind(_ context.Context, binding *corev1.Binding, _ metav1.CreateOp
 			maps.Copy(annotations, binding.Annotations)
 			pod.Annotations, pod.Spec.NodeName, pod.Status.NominatedNodeName = annotations, binding.Target.Name, ""
 			pod.Status.Conditions = slices.Clone(pod.Status.Conditions)
-			podutil.UpdatePodCondition(&pod.Status, &corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionTrue})
+			*condition(&pod.Status, corev1.PodScheduled) = corev1.PodCondition{
+				Type: corev1.PodScheduled, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(p.client.Now()),
+			}
 			return watch.Modified, nil
 		})
 		return err

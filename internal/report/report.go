@@ -22,6 +22,7 @@ type Page struct {
 	Problems []string
 	Rankings []Ranking
 	Charts   []Chart
+	Tables   []Table
 	// Details are shown as a terminal would.
 	Details string
 }
@@ -45,6 +46,15 @@ type Chart struct {
 	Title, Note string
 	X, Y        string
 	Lines       [][]Point
+}
+
+// A Table breaks the results down.
+type Table struct {
+	Title   string
+	Columns []string
+	// Names is how many of a row's first cells name it.
+	Names int
+	Rows  [][]string
 }
 
 // A Point is in the units of its chart's axes.

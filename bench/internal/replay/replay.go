@@ -14,7 +14,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
@@ -43,22 +44,23 @@ type change struct {
 type player struct {
 	*memapi.Client
 	clock   *clocktesting.FakePassiveClock
-	pods    typedcore.PodInterface
 	changes []change
 	auditor *audit.Auditor
 	books   *books
 	// jobs is in the order of arrival.
-	jobs    []*job
-	arrived func()
+	jobs []*job
+	step func()
+	// nodeNames has the trace's name for each node.
+	nodeNames map[string]string
 
 	now int64
-	// present holds the jobs that run or wait, by their pods' names.
-	present map[string]*job
+	// present holds the jobs that run or wait, by their pods' UIDs.
+	present map[types.UID]*job
 	// departures has the next one last.
 	departures []departure
 }
 
-// Play replays a timeline from an empty cluster, calling step for each arrival.
+// Play replays a timeline from an empty cluster, calling step when a job first starts.
 func Play(ctx context.Context, timeline *workload.Timeline, quotas []*elasticquota.ElasticQuota, options scheduler.Options, step func()) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -68,13 +70,19 @@ func Play(ctx context.Context, timeline *workload.Timeline, quotas []*elasticquo
 	if err != nil {
 		return Result{}, err
 	}
+	if err := createNamespaces(client, timeline); err != nil {
+		return Result{}, err
+	}
 	stored, err := w.CreateQuotas(ctx, client.Dynamic(), func() {})
 	if err != nil {
 		return Result{}, err
 	}
 	p := &player{
-		Client: client, clock: clock, pods: client.CoreV1().Pods(metav1.NamespaceDefault), auditor: audit.New(nodes, true), books: newBooks(timeline),
-		jobs: newJobs(timeline, w), arrived: step, present: map[string]*job{},
+		Client: client, clock: clock, auditor: audit.New(nodes, true), books: newBooks(timeline),
+		jobs: newJobs(timeline, w), step: step, present: map[types.UID]*job{}, nodeNames: map[string]string{},
+	}
+	for i, node := range nodes {
+		p.nodeNames[node.Name] = timeline.Nodes[i].Name
 	}
 	p.auditor.AddQuotas(stored)
 	client.Follow(ctx, corev1.SchemeGroupVersion.WithResource("pods"), func(object runtime.Object, deleted bool) {
@@ -83,10 +91,27 @@ func Play(ctx context.Context, timeline *workload.Timeline, quotas []*elasticquo
 	if err := scheduler.Run(ctx, stepping.Driver(p), options); err != nil {
 		return Result{}, err
 	}
-	for _, j := range p.present {
-		p.books.close(j, max(p.now, p.books.end))
+	p.now = max(p.now, p.books.end)
+	for _, j := range p.jobs {
+		if len(j.members) > 0 {
+			p.close(j, stillRunning)
+		}
 	}
+	p.auditor.CheckGroups()
 	return p.books.result(p.jobs, p.auditor.Violations), nil
+}
+
+func createNamespaces(client *memapi.Client, timeline *workload.Timeline) error {
+	names := sets.New[string]()
+	for _, life := range timeline.Lives {
+		names.Insert(cmp.Or(life.Namespace, metav1.NamespaceDefault))
+	}
+	for name := range names {
+		if err := client.Tracker().Add(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Drive implements stepping.Driver. The scheduler's own timers fire at the next whole second.
@@ -130,8 +155,8 @@ func (p *player) play(ctx context.Context, now int64, coming []*job) ([]*job, er
 	for n := len(p.departures); n > 0 && p.departures[n-1].at == now; n-- {
 		j := p.departures[n-1].job
 		p.departures = p.departures[:n-1]
-		p.leave(j)
-		if err := p.pods.Delete(ctx, j.pod.Name, metav1.DeleteOptions{}); err != nil {
+		j.timedOut = j.outrunsLimit()
+		if err := p.leave(ctx, j, finished); err != nil {
 			return nil, err
 		}
 	}
@@ -139,7 +164,6 @@ func (p *player) play(ctx context.Context, now int64, coming []*job) ([]*job, er
 		if err := p.submit(ctx, coming[0]); err != nil {
 			return nil, err
 		}
-		p.arrived()
 		if coming[0].Leaves != workload.Never {
 			p.plan(departure{coming[0].Leaves, coming[0]})
 		}
@@ -153,18 +177,41 @@ func (p *player) plan(d departure) {
 }
 
 func (p *player) submit(ctx context.Context, j *job) error {
-	j.since, p.present[j.pod.Name] = p.now, j
-	pod := j.pod.Object(scheduler.DefaultName)
-	pod.Spec.Priority = new(j.Priority)
-	_, err := p.pods.Create(ctx, pod, metav1.CreateOptions{})
-	return err
+	j.since = p.now
+	for member := range j.Pods {
+		pod := j.object(member)
+		pod, err := p.CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{})
+		if err != nil {
+			return err
+		}
+		j.members, p.present[pod.UID] = append(j.members, pod), j
+	}
+	return nil
 }
 
-// leave ends a job's running or waiting.
-func (p *player) leave(j *job) {
-	p.books.close(j, p.now)
-	j.running = false
-	delete(p.present, j.pod.Name)
+// close books a job's running or waiting.
+func (p *player) close(j *job, how ending) {
+	if !j.running {
+		p.books.waited(j, p.now)
+		return
+	}
+	p.books.ran(j, p.now, how)
+	for _, pod := range j.bound {
+		p.books.runs = append(p.books.runs, run{j.name, p.nodeNames[pod.Spec.NodeName], j.since, p.now, how})
+	}
+}
+
+// leave ends a job's running or waiting, and deletes what is left of its pods.
+func (p *player) leave(ctx context.Context, j *job, how ending) error {
+	p.close(j, how)
+	for _, pod := range j.members {
+		delete(p.present, pod.UID)
+		if err := p.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	j.running, j.members, j.bound = false, nil, nil
+	return nil
 }
 
 // schedule lets the scheduler work, and answers what it does, until nothing more happens.
@@ -176,14 +223,14 @@ func (p *player) schedule(ctx context.Context, settle stepping.Settle, now int64
 		p.changes = nil
 		for _, c := range changes {
 			p.auditor.Observe(c.pod, c.deleted)
-			switch j := p.present[c.pod.Name]; {
+			switch j := p.present[c.pod.UID]; {
 			case j == nil:
 			case c.deleted:
 				p.now, budget = now, budget-1
 				err = p.evicted(ctx, j)
 			case c.pod.Spec.NodeName != "" && !j.running:
 				p.now = now
-				err = p.start(ctx, j, c.pod)
+				err = p.bound(ctx, j, c.pod)
 			}
 			if err != nil {
 				return timer, err
@@ -196,27 +243,44 @@ func (p *player) schedule(ctx context.Context, settle stepping.Settle, now int64
 	return timer, nil
 }
 
-// evicted gives a job a new pod, as its controller would.
+// evicted sends a job that has lost a pod back to the queue whole, as its controller would.
 func (p *player) evicted(ctx context.Context, j *job) error {
-	p.books.evicted(j, p.now)
-	p.leave(j)
+	j.evictions++
 	if j.RunsFor != workload.Never {
 		p.departures = slices.DeleteFunc(p.departures, func(d departure) bool { return d.job == j })
+	}
+	if err := p.leave(ctx, j, evicted); err != nil {
+		return err
 	}
 	return p.submit(ctx, j)
 }
 
-func (p *player) start(ctx context.Context, j *job, pod *corev1.Pod) error {
-	p.books.close(j, p.now)
-	j.started, j.running, j.since = true, true, p.now
-	if j.RunsFor != workload.Never {
-		p.plan(departure{p.now + j.RunsFor, j})
+// bound starts a pod, as its kubelet would, and the job with its last pod.
+func (p *player) bound(ctx context.Context, j *job, pod *corev1.Pod) error {
+	if slices.ContainsFunc(j.bound, func(other *corev1.Pod) bool { return other.UID == pod.UID }) {
+		return nil
+	}
+	if j.bound = append(j.bound, pod); len(j.bound) == len(j.members) {
+		p.start(j)
 	}
 	started := *pod
-	started.Status.StartTime = new(metav1.NewTime(p.Now()))
+	started.Status.Phase, started.Status.StartTime = corev1.PodRunning, new(metav1.NewTime(p.Now()))
 	// It may have been evicted already.
-	if _, err := p.pods.Update(ctx, &started, metav1.UpdateOptions{}); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+	if _, err := p.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, &started, metav1.UpdateOptions{}); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 		return err
 	}
 	return nil
+}
+
+func (p *player) start(j *job) {
+	p.books.waited(j, p.now)
+	if !j.started {
+		p.step()
+	}
+	j.started, j.running, j.since = true, true, p.now
+	if j.outrunsLimit() {
+		p.plan(departure{p.now + j.Limit, j})
+	} else if j.RunsFor != workload.Never {
+		p.plan(departure{p.now + j.RunsFor, j})
+	}
 }

@@ -40,6 +40,11 @@ func (r *row) endsFile(column string) bool {
 	return r.unterminated && r.columns[column] == len(r.cells)-1
 }
 
+func (r *row) has(column string) bool {
+	_, present := r.columns[column]
+	return present
+}
+
 // written returns a cell as it stands, even if it is a word for no value.
 func (r *row) written(column string) string {
 	i, present := r.columns[column]

@@ -27,6 +27,8 @@ type table struct {
 	// aliases has the other names of a column, which count where the header lacks its own.
 	aliases map[string][]string
 	maxRows int
+	// generated is for a program's output, which misspells no column, and between bars quotes no cell.
+	generated bool
 }
 
 var camelCase = regexp.MustCompile(`([a-z])([A-Z][a-z])`)
@@ -55,6 +57,15 @@ func firstRow(text []byte, separator rune, buffer *bufio.Reader) (cells []string
 	return cells, int(reader.InputOffset()), err
 }
 
+// firstLine is firstRow for text in which a quote is a character like any other.
+func firstLine(text []byte, separator rune, _ *bufio.Reader) (cells []string, length int, err error) {
+	line, after, _ := bytes.Cut(text, []byte("\n"))
+	if len(line) > maxRowBytes {
+		return nil, 0, errLongRow
+	}
+	return strings.Split(string(line), string(separator)), len(text) - len(after), nil
+}
+
 // isComment tells a comment from a row that starts with a spreadsheet's error value, such as #N/A.
 func isComment(line []byte) bool {
 	line = bytes.TrimSpace(line)
@@ -69,6 +80,7 @@ type header struct {
 	missing      []string
 	// commented is a header after #, as NumPy writes it. It gives way to one that is not.
 	commented bool
+	quoted    bool
 }
 
 func findHeader(file string, data []byte, required []string) (header, error) {
@@ -88,7 +100,7 @@ func findHeader(file string, data []byte, required []string) (header, error) {
 			}
 			missing := slices.DeleteFunc(slices.Clone(required), func(name string) bool { return slices.Contains(names, name) })
 			if len(missing) < len(best.missing) || len(missing) == 0 && best.commented {
-				best = header{number, offset, separator, names, missing, isComment(line)}
+				best = header{number, offset, separator, names, missing, isComment(line), bytes.ContainsRune(line, '"')}
 			}
 		}
 	}
@@ -122,7 +134,7 @@ func (t table) positions(h header) (map[string]int, error) {
 				positions[column] = i
 			}
 		}
-		if _, found := positions[column]; found {
+		if _, found := positions[column]; found || t.generated {
 			continue
 		}
 		// A misspelt optional column would otherwise be dropped without a word.
@@ -159,7 +171,11 @@ func (t table) read(file string, data []byte, each func(*row)) error {
 			rest = after
 			continue
 		}
-		cells, length, err := firstRow(rest, h.separator, buffer)
+		split := firstRow
+		if t.generated && h.separator == '|' && !h.quoted {
+			split = firstLine
+		}
+		cells, length, err := split(rest, h.separator, buffer)
 		if err != nil {
 			return input.Errorf(file, number, "%w", err)
 		}

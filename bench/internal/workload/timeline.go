@@ -2,6 +2,7 @@ package workload
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -13,19 +14,27 @@ const (
 	// maxSeconds lets Unix times in, but not Unix times in milliseconds.
 	maxSeconds  = 10_000_000_000
 	MaxPriority = 1_000_000_000
+	// maxLimit is the API server's for activeDeadlineSeconds.
+	maxLimit = math.MaxInt32
 )
 
 // Never stands for a time or a duration that a trace does not give.
 const Never = -1
 
-// A Life is what a trace says of a pod besides its size. Times are in seconds.
+// A Life is what a trace says of a job besides the size of its pods. Times are in seconds.
 type Life struct {
+	// Pods is how many start together.
+	Pods    int64
 	Arrives int64
 	// RunsFor counts from the pod's start. Leaves is set instead for a pod that the traced cluster never started.
 	RunsFor, Leaves int64
-	Priority        int32
-	// Tenant is its quota column, or else its class of service. Quota is the same if there is such a quota.
+	// Limit is its stated run time, or 0.
+	Limit    int64
+	Priority int32
+	// Tenant is its team, its quota column, or else its class of service. Quota names its quota, if it has one.
 	Tenant, Quota string
+	// Namespace is empty for the default one.
+	Namespace string
 }
 
 // A Timeline is a trace with times.
@@ -35,6 +44,10 @@ type Timeline struct {
 	Lives []Life
 	// Start and End are the first and the last time in the file.
 	Start, End int64
+	// OfJobs is set for a job list, whose tenants are teams.
+	OfJobs bool
+	// Notes says what of the file is not played as it stands.
+	Notes []string
 }
 
 // Tenancy says what a trace's names mean.
@@ -49,17 +62,13 @@ var lifeTable = table{
 	required: []string{"name", "creation_time", "deletion_time"}, optional: []string{"scheduled_time", "qos", "quota", "priority"}, maxRows: MaxPods,
 }
 
-// LoadTimeline reads two CSV files.
-func LoadTimeline(nodesFile, podsFile string, tenancy Tenancy) (*Timeline, error) {
-	pods, err := input.ReadFile(podsFile, maxTableBytes)
+// LoadTimeline reads a pod list. The timeline has no nodes yet.
+func LoadTimeline(file string, tenancy Tenancy) (*Timeline, error) {
+	data, err := input.ReadFile(file, maxTableBytes)
 	if err != nil {
 		return nil, err
 	}
-	t, err := parseTimeline(podsFile, pods, tenancy)
-	if err == nil {
-		err = t.loadNodes(nodesFile)
-	}
-	return t, err
+	return parseTimeline(file, data, tenancy)
 }
 
 func parseTimeline(file string, data []byte, tenancy Tenancy) (t *Timeline, err error) {
@@ -75,7 +84,7 @@ func parseTimeline(file string, data []byte, tenancy Tenancy) (t *Timeline, err 
 }
 
 func (t *Timeline) readTimes(r *row) Life {
-	life := Life{Arrives: r.number("creation_time", maxSeconds), RunsFor: Never, Leaves: Never}
+	life := Life{Pods: 1, Arrives: r.number("creation_time", maxSeconds), RunsFor: Never, Leaves: Never}
 	last, lastColumn := life.Arrives, "creation_time"
 	next := func(column string) (elapsed int64, given bool) {
 		if r.text(column) == "" {
@@ -88,9 +97,8 @@ func (t *Timeline) readTimes(r *row) Life {
 		elapsed, last, lastColumn = at-last, at, column
 		return elapsed, true
 	}
-	_, recordsStarts := r.columns["scheduled_time"]
 	_, started := next("scheduled_time")
-	if ran, ended := next("deletion_time"); ended && (started || !recordsStarts) {
+	if ran, ended := next("deletion_time"); ended && (started || !r.has("scheduled_time")) {
 		life.RunsFor = ran
 	} else if ended {
 		life.Leaves = last

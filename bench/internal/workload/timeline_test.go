@@ -10,10 +10,9 @@ import (
 
 func timelineOf(t *testing.T, pods string) (*Timeline, error) {
 	t.Helper()
-	nodesFile, podsFile := filepath.Join(t.TempDir(), "nodes.csv"), filepath.Join(t.TempDir(), "pods.csv")
-	require.NoError(t, os.WriteFile(nodesFile, []byte("sn,cpu_milli,memory_mib,gpu\nn,1,1,1\n"), 0o600))
-	require.NoError(t, os.WriteFile(podsFile, []byte(pods), 0o600))
-	return LoadTimeline(nodesFile, podsFile, tenancy)
+	file := filepath.Join(t.TempDir(), "pods.csv")
+	require.NoError(t, os.WriteFile(file, []byte(pods), 0o600))
+	return LoadTimeline(file, tenancy)
 }
 
 var tenancy = Tenancy{Priorities: map[string]int32{"ls": 2, "be": 0}, Quotas: map[string]bool{"be": true, "team": true, "dept": false}}
@@ -24,15 +23,15 @@ func TestATracesTimesBecomeLives(t *testing.T) {
 	timeline, err := timelineOf(t, timedHeader+"ran,1,1,0,0,LS,,,10,15,40\nnever,1,1,0,0,BE,,,20,,50\nlasts,1,1,0,0,LS,Team,7,30,30,\n")
 	require.NoError(t, err)
 	require.Equal(t, []Life{
-		{Arrives: 10, RunsFor: 25, Leaves: Never, Priority: 2, Tenant: "ls"},
-		{Arrives: 20, RunsFor: Never, Leaves: 50, Tenant: "be", Quota: "be"},
-		{Arrives: 30, RunsFor: Never, Leaves: Never, Priority: 7, Tenant: "team", Quota: "team"},
+		{Pods: 1, Arrives: 10, RunsFor: 25, Leaves: Never, Priority: 2, Tenant: "ls"},
+		{Pods: 1, Arrives: 20, RunsFor: Never, Leaves: 50, Tenant: "be", Quota: "be"},
+		{Pods: 1, Arrives: 30, RunsFor: Never, Leaves: Never, Priority: 7, Tenant: "team", Quota: "team"},
 	}, timeline.Lives)
 	require.Equal(t, [2]int64{10, 50}, [2]int64{timeline.Start, timeline.End})
 
 	timeline, err = timelineOf(t, "\ufeffMy trace\r\nName;CPU milli;memory_mib;num_gpu;gpu_milli;Creation Time;Deletion Time\r\n\r\np;1;1;0;0;10,0;40\r\n")
 	require.NoError(t, err)
-	require.Equal(t, []Life{{Arrives: 10, RunsFor: 30, Leaves: Never}}, timeline.Lives, "without scheduled_time a pod started at once")
+	require.Equal(t, []Life{{Pods: 1, Arrives: 10, RunsFor: 30, Leaves: Never}}, timeline.Lives, "without scheduled_time a pod started at once")
 }
 
 func TestBadTimesAreNamed(t *testing.T) {

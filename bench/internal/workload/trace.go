@@ -69,13 +69,13 @@ func LoadTrace(nodesFile, podsFile string) (*Trace, error) {
 		trace.Pods, err = parsePods(podsFile, data)
 	}
 	if err == nil {
-		err = trace.loadNodes(nodesFile)
+		err = trace.LoadNodes(nodesFile)
 	}
 	return trace, err
 }
 
-// loadNodes reads the node list for the trace's pods.
-func (t *Trace) loadNodes(file string) error {
+// LoadNodes reads the node list for the trace's pods.
+func (t *Trace) LoadNodes(file string) error {
 	data, err := input.ReadFile(file, maxTableBytes)
 	if err == nil {
 		t.Nodes, err = parseNodes(file, data)
@@ -89,6 +89,25 @@ func (t *Trace) loadNodes(file string) error {
 		}
 	}
 	return nil
+}
+
+// SetNodes takes nodes that come from elsewhere than a node list.
+func (t *Trace) SetNodes(nodes []TraceNode) error {
+	for _, n := range nodes {
+		if n.Cards > maxNodeCards || n.Cards < 0 {
+			return fmt.Errorf("node %.80q has %d cards, but the limit is %d", n.Name, n.Cards, maxNodeCards)
+		}
+	}
+	t.Nodes = nodes
+	return nil
+}
+
+// Cards counts those of all nodes.
+func (t *Trace) Cards() (cards int64) {
+	for _, node := range t.Nodes {
+		cards += node.Cards
+	}
+	return cards
 }
 
 var totalName = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum):?$`)

@@ -85,11 +85,9 @@ func (m *Meter) Set(pod *corev1.Pod, quota string, milliByModel map[string]int64
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := m.now()
-	from := now
-	known := m.remove(pod.UID, now)
-	if !known {
-		from = min(now, instantOf(boundAt(pod, now.time())))
-	}
+	// A new scheduler may hear of a pod before its quota or its cards, so the time that it has yet to count goes by the last word.
+	from := min(now, instantOf(boundAt(pod, now.time())))
+	known := m.release(pod.UID, now) != nil
 	var spans []span
 	for model, milli := range milliByModel {
 		if milli > 0 {
@@ -101,7 +99,7 @@ func (m *Meter) Set(pod *corev1.Pod, quota string, milliByModel map[string]int64
 			spans = append(spans, span{account: a, milli: milli, from: from})
 		}
 	}
-	if !known && spans == nil {
+	if spans == nil {
 		return
 	}
 	m.pods[pod.UID] = spans
@@ -125,15 +123,8 @@ func boundAt(pod *corev1.Pod, otherwise time.Time) time.Time {
 func (m *Meter) Remove(uid types.UID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.remove(uid, m.now())
-}
-
-func (m *Meter) remove(uid types.UID, now instant) bool {
-	spans, known := m.pods[uid]
-	delete(m.pods, uid)
-	for _, s := range spans {
-		s.account.change(now, -s.milli)
-		s.account.team.change(now, -s.milli)
+	now := m.now()
+	for _, s := range m.release(uid, now) {
 		if m.takeover == nil {
 			s.to = now
 			m.ended = append(m.ended, s)
@@ -142,7 +133,16 @@ func (m *Meter) remove(uid types.UID, now instant) bool {
 	for len(m.ended) > mostEnded || len(m.ended) > 0 && m.ended[0].to < now-instant(endedFor.Milliseconds()) {
 		m.ended = m.ended[1:]
 	}
-	return known
+}
+
+func (m *Meter) release(uid types.UID, now instant) []span {
+	spans := m.pods[uid]
+	delete(m.pods, uid)
+	for _, s := range spans {
+		s.account.change(now, -s.milli)
+		s.account.team.change(now, -s.milli)
+	}
+	return spans
 }
 
 func (m *Meter) account(k usagerecord.Account) *account {

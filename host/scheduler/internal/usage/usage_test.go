@@ -197,6 +197,18 @@ func TestARestartCountsTheTimeWithoutAScheduler(t *testing.T) {
 	require.Equal(t, map[string]float64{"a": 7320}, c.saved())
 }
 
+func TestAPodThatIsHeardOfBeforeItsQuotaCountsForTheQuota(t *testing.T) {
+	c := newCluster(t, midnight)
+	pod, s := c.bind("a"), c.standby()
+	c.Step(time.Minute)
+	s.Set(pod, "", map[string]int64{"A100": 1000})
+	c.Step(time.Second)
+	s.see(pod)
+	s.Load(t.Context())
+	c.save(s)
+	require.Equal(t, map[string]float64{"a": 61}, c.saved())
+}
+
 func TestASaveThatIsCutShortLosesAndRepeatsNothing(t *testing.T) {
 	for writes := range 4 {
 		c := newCluster(t, midnight.Add(-time.Minute))

@@ -62,14 +62,14 @@ func (s *scheduler) follow(ctx context.Context, c cluster, nodeAdded bell.Bell) 
 		Set: func(q *elasticquota.ElasticQuota, malformed error) {
 			post(func() {
 				if core.Quotas.SetQuota(q, malformed) {
-					core.Changed()
+					core.QuotasChanged()
 				}
 			})
 		},
 		Remove: func(namespace, name string) {
-			post(func() { core.Quotas.RemoveQuota(namespace, name); core.Changed() })
+			post(func() { core.Quotas.RemoveQuota(namespace, name); core.QuotasChanged() })
 		},
-		Synced: func() { post(func() { core.Quotas.Open(core.Latest) }) },
+		Synced: func() { post(func() { core.Quotas.Open(core.Latest); core.QuotasChanged() }) },
 	})), nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -67,7 +68,7 @@ type Options struct {
 	// SystemNamespaces may use the system quota, as Kubernetes' own may.
 	SystemNamespaces []string
 
-	// GroupTimeout is how long a group is overtaken before room is kept for it, and may run with too few members.
+	// GroupTimeout is how long a workload waits at least before room is kept for it, and how long a group may run with too few members.
 	GroupTimeout time.Duration
 
 	// DeviceConfigFile is HAMi's device configuration. It overrides the names below.
@@ -97,7 +98,7 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Name, "scheduler-name", DefaultName, "The schedulerName to serve, unless --config names its profiles.")
 	flags.StringSliceVar(&o.Aliases, "scheduler-alias", nil, "Further schedulerNames to serve like the first, such as hami-scheduler.")
 	flags.StringArrayVar(&o.Plugins, "plugin", nil, "A Wasm module to load, and to swap whenever it changes, as "+pluginfile.Syntax+
-		"; repeatable. One with the device or quota role replaces the built-in.")
+		"; repeatable. One with the device or quota role replaces the built-in, and one with the queue role amends it.")
 	flags.StringVar(&o.Policy, "policy", "", "The packing policy: pack (the default), fgd, bestfit, binpack, spread or random.")
 	flags.StringVar(&o.QueuePolicy, "queue-policy", "fair", "Who runs next: fair, fifo (strictly in order) or greedy (in order, passing over what does not fit).")
 	flags.StringVar(&o.PolicyConfig, "policy-config", "", "The device plugin's configuration, as JSON.")
@@ -110,7 +111,7 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.NoQuotaStatus, "no-quota-status", false, "Enforce quotas, but write none, for as long as Koordinator does.")
 	flags.StringSliceVar(&o.SystemNamespaces, "system-namespaces", nil, "Namespaces whose pods may use the system quota, besides Kubernetes' own and the quota's.")
 	flags.DurationVar(&o.GroupTimeout, "group-timeout", defaultGroupTimeout,
-		"How long other pods may overtake a group before room is kept for it, and how long it may run with too few members.")
+		"How long a pod or group waits at least before room is kept for it, and how long a group may run with too few members.")
 	flags.StringVar(&o.DeviceConfigFile, "device-config-file", "", "HAMi's device configuration: resource names, defaults and further vendors.")
 	flags.StringVar(&o.DCUName, "dcu-name", "", "The DCU count resource (default hygon.com/dcunum).")
 	flags.StringVar(&o.DCUMemory, "dcu-memory", "", "The DCU memory resource (default hygon.com/dcumem).")
@@ -133,6 +134,10 @@ func (o *Options) complete() error {
 		return fmt.Errorf("--group-timeout is %v, but may not be negative", o.GroupTimeout)
 	}
 	o.GroupTimeout = cmp.Or(o.GroupTimeout, defaultGroupTimeout)
+	o.QueuePolicy = cmp.Or(o.QueuePolicy, "fair")
+	if !slices.Contains([]string{"fair", "fifo", "greedy"}, o.QueuePolicy) {
+		return fmt.Errorf("--queue-policy is %.20q; write fair, fifo or greedy", o.QueuePolicy)
+	}
 	o.QuotaReclaim = cmp.Or(o.QuotaReclaim, string(core.On))
 	if !slices.Contains([]core.ReclaimMode{core.Off, core.Preview, core.On}, core.ReclaimMode(o.QuotaReclaim)) {
 		return fmt.Errorf("--quota-reclaim is %.20q; write off, preview or on", o.QuotaReclaim)
@@ -161,6 +166,10 @@ func (o *Options) vendors() (hami.Vendors, error) {
 		return vendors.WithConfigFile(o.DeviceConfigFile)
 	}
 	return vendors, vendors.Validate()
+}
+
+func (o *Options) queueConfig() []byte {
+	return fmt.Appendf(nil, `{"policy":%q,"patienceSeconds":%.0f}`, o.QueuePolicy, math.Ceil(o.GroupTimeout.Seconds()))
 }
 
 // policyConfig returns nil if nothing is set, since a user's device plugin may take no configuration.

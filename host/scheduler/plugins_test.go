@@ -290,6 +290,6 @@ func TestAPluginResource(t *testing.T) {
 	require.Equal(t, "coolest", stored(roster.Active, "").Name)
 	r.bound("second")
 	require.NoError(t, r.client.Dynamic().Resource(roster.Resource).Delete(t.Context(), "cap", metav1.DeleteOptions{}))
-	r.eventually("only the built-ins", func() bool { return len(r.roster.List()) == 2 })
+	r.eventually("only the built-ins", func() bool { return len(r.roster.List()) == 3 })
 	require.Len(t, explanation.OfPlaced(r.placed(Pod("third", GPU(1, 0, -1)))).Decision.Plugins, 1)
 }

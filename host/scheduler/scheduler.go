@@ -37,6 +37,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/resquota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/roster"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/usage"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
 	"github.com/inlay-scheduler/inlay/internal/bell"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
@@ -156,7 +157,7 @@ func prepare(ctx context.Context, options Options, configFile string, withQuotas
 	if err = s.gates.Set(options.QuotaGates); err != nil {
 		return nil, err
 	}
-	plugins := roster.Options{CacheDir: options.CacheDir}
+	plugins := roster.Options{CacheDir: options.CacheDir, QueueConfig: s.options.queueConfig()}
 	if s.quotaArgs, err = takeQuotaArgs(s.config); err == nil {
 		plugins.Files, err = takePlugins(s.config, configFile)
 	}
@@ -203,7 +204,7 @@ func (s *scheduler) connect(ctx context.Context, c cluster) (err error) {
 		return err
 	}
 	err = s.roster.Start(roster.Host{
-		Ranker: s.core.Ranker, Quotas: s.core.Quotas, Ledger: s.core.Ledger, Recorder: s.core.Recorder, Between: s.loop.Between,
+		Ranker: s.core.Ranker, Quotas: s.core.Quotas, Ledger: s.core.Ledger, Queue: s.core.Policy, Recorder: s.core.Recorder, Between: s.loop.Between,
 		Swapped: func() { s.loop.Post(s.core.PluginsChanged) },
 	})
 	nodeAdded := bell.New()
@@ -275,7 +276,7 @@ func (s *scheduler) assemble(ctx context.Context, c cluster, recorder events.Eve
 		Loop: s.loop, Ranker: parts.Ranker, Config: s.config, Served: s.profiles.served, ShortCut: s.profiles.shortCut, Events: hamiEvents,
 	})
 	s.core = core.New(ctx, core.Options{
-		Loop: s.loop, Client: c.client, Recorder: recorder, MayAct: c.mayAct,
+		Loop: s.loop, Client: c.client, Recorder: recorder, MayAct: c.mayAct, Meter: usage.New(s.loop),
 		HandOver: &bind.HandOver{
 			Writer: bind.NewWriter(c.client, s.loop, o.MaxWrites, c.mayAct), Ledger: parts.Ledger,
 			Nodes: listers.Nodes().Lister(), Pods: listers.Pods().Lister(), Serves: s.serves, Timeout: o.NodeLockTimeout, Now: s.loop.Now,

@@ -49,6 +49,11 @@ func (x *Index) CheckPod(pod *corev1.Pod) error {
 	return nil
 }
 
+// IsSystem reports whether a namespace is for the cluster's own pods.
+func (x *Index) IsSystem(namespace string) bool {
+	return slices.Contains(KubernetesNamespaces, namespace) || slices.Contains(x.SystemNamespaces, namespace)
+}
+
 func (x *Index) check(namespace, name string) error {
 	q, bound := x.ByName[name], x.byNamespace[namespace]
 	listed, closed := x.listed[name]
@@ -59,7 +64,7 @@ func (x *Index) check(namespace, name string) error {
 		return fmt.Errorf("label %s names quota %s, which does not exist", NameLabel, name)
 	case q != nil && q.Namespace == namespace, slices.Contains(listed, namespace):
 		return nil
-	case name == System && (slices.Contains(KubernetesNamespaces, namespace) || slices.Contains(x.SystemNamespaces, namespace)):
+	case name == System && x.IsSystem(namespace):
 		return nil
 	case name == System:
 		return fmt.Errorf("quota %s takes only the pods of system namespaces, and %s is not one; change label %s", name, namespace, NameLabel)

@@ -6,12 +6,14 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queue"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
 // attempt starts a workload that the queue has yielded, or makes room for it if it may and parks it.
 func (c *Core) attempt(w *workload) {
 	now := c.Loop.Now()
 	w.history.First, w.history.Last = cmp.Or(w.history.First, now), now
+	w.restored = false
 	described, ready := c.describe(w)
 	if !ready {
 		return
@@ -37,10 +39,16 @@ func (c *Core) attempt(w *workload) {
 
 // describe returns the pods that are to be placed, or parks a workload that cannot be tried yet.
 func (c *Core) describe(w *workload) (described txn.Workload, ready bool) {
+	if d := c.decision(w.ID); d.GetHeld() {
+		reason := "it waits its turn: " + cmp.Or(d.Reason, "the queue policy holds it back")
+		c.releaseRoom(w)
+		c.park(w, &refusal{reason: reason, kind: reason, unusable: true, obstacle: cmp.Or(w.obstacle, abi.Obstacle_OBSTACLE_UNTRIED)})
+		return described, false
+	}
 	if w.group == nil {
 		described = c.ofPod(c.Latest[w.pod])
 	} else if readiness := w.group.Readiness(c.Loop.Now()); len(readiness.Needed) > 0 {
-		described = ofGroup(w.group, readiness.Needed)
+		described = c.ofGroup(w.group, readiness.Needed)
 	} else {
 		r := &refusal{reason: readiness.Reason, kind: readiness.Reason, unusable: true}
 		if !readiness.Short {
@@ -50,7 +58,6 @@ func (c *Core) describe(w *workload) (described txn.Workload, ready bool) {
 		}
 		w.history.Attempts++
 		c.releaseRoom(w)
-		c.Ranker.Sync(c.Ledger.Changes())
 		c.park(w, r)
 		return described, false
 	}
@@ -107,6 +114,6 @@ func (c *Core) mayHaveHadRoom(w *workload) bool {
 	if len(needed) == 0 {
 		return false
 	}
-	t := c.Begin(c.ctx, ofGroup(w.group, needed))
+	t := c.Begin(c.ctx, c.ofGroup(w.group, needed))
 	return t.Admit() == nil && c.Quotas.Entitled(t.Admission)
 }

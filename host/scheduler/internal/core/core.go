@@ -25,10 +25,12 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/loop"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queue"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queuepolicy"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/reservation"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/timer"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/usage"
 )
 
 // A ReclaimMode says whether lent capacity is taken back.
@@ -47,6 +49,7 @@ type Options struct {
 	Client   kubernetes.Interface
 	Recorder events.EventRecorder
 	HandOver *bind.HandOver
+	Meter    *usage.Meter
 	// MayAct returns an error while the scheduler must not write.
 	MayAct func() error
 
@@ -54,7 +57,7 @@ type Options struct {
 	// ReclaimDelay is how long a workload waits for room to come by itself, and ReclaimRate bounds evictions a second.
 	ReclaimDelay time.Duration
 	ReclaimRate  float64
-	// GroupTimeout is how long a group is overtaken before room is kept for it, and how long it may stay incomplete.
+	// GroupTimeout is how long a group may stay incomplete.
 	GroupTimeout time.Duration
 	// A pod whose attempt ends in an error waits for FirstBackOff, doubling to LongestBackOff.
 	FirstBackOff, LongestBackOff time.Duration
@@ -66,6 +69,7 @@ type Options struct {
 type Core struct {
 	Options
 	txn.Cluster
+	Policy *queuepolicy.Policy
 	// ctx is the scheduler's lifetime, which the work that an attempt begins must have too.
 	ctx     context.Context
 	leading bool
@@ -73,7 +77,10 @@ type Core struct {
 
 	queue     *queue.Queue[*refusal]
 	workloads map[string]*workload
-	arrivals  uint64
+	records   map[string]*record
+	charges   map[types.UID]charge
+	// syncDue and teamsDue are for telling the policy what can wait.
+	syncDue, teamsDue timer.Timer
 	// counted holds the waiting pods that are part of the plugins' mix, and gated those with a scheduling gate.
 	counted, gated sets.Set[types.UID]
 	published      framework.Pending
@@ -88,10 +95,12 @@ type Core struct {
 func New(ctx context.Context, options Options, cluster txn.Cluster) *Core {
 	c := &Core{
 		Options: options, Cluster: cluster, ctx: ctx, queue: queue.New[*refusal](&options.Loop.Timers),
-		workloads: map[string]*workload{}, counted: sets.New[types.UID](), gated: sets.New[types.UID](),
+		workloads: map[string]*workload{}, records: map[string]*record{}, charges: map[types.UID]charge{},
+		counted: sets.New[types.UID](), gated: sets.New[types.UID](),
 	}
 	c.Clock, c.Groups, c.Latest = c.Loop, group.New(c.Loop), map[types.UID]*corev1.Pod{}
-	c.Reservations = reservation.NewTable(&c.Loop.Timers, c.reservationEnded)
+	c.Reservations = reservation.NewTable(&c.Loop.Timers, c.roomReleased, c.reservationExpired)
+	c.Policy = queuepolicy.New(c, &c.Loop.Timers, c.Meter)
 	c.Evictor = evict.New(evict.Options{
 		Loop: c.Loop, Client: c.Client, Recorder: c.Recorder, MayAct: c.MayAct, ReclaimRate: c.ReclaimRate, Changed: c.evictionChanged,
 	})
@@ -102,6 +111,7 @@ func New(ctx context.Context, options Options, cluster txn.Cluster) *Core {
 // owners go first, find their victims terminating, and keep the same room again.
 func (c *Core) Lead() {
 	c.leading = true
+	c.regroupTeams()
 	for _, id := range slices.Sorted(maps.Keys(c.workloads)) {
 		w := c.workloads[id]
 		if w.group != nil {
@@ -109,9 +119,8 @@ func (c *Core) Lead() {
 			c.watchIncomplete(w)
 		}
 		if w.Queued() && c.mayHaveHadRoom(w) {
-			rank := w.rank
-			rank.Restored = true
-			c.enqueueAt(w, rank)
+			w.restored = true
+			c.enqueue(w)
 		}
 	}
 	if interval := c.Quotas.RevokeInterval(); interval > 0 {
@@ -122,7 +131,13 @@ func (c *Core) Lead() {
 // Work makes one attempt, and reports whether there was any to make.
 func (c *Core) Work() bool {
 	const poll = 20 * time.Millisecond
-	if !c.leading || c.queue.Empty() || c.HandOver.Writer.Full() {
+	if !c.leading || c.HandOver.Writer.Full() {
+		return false
+	}
+	if c.queue.Empty() {
+		if c.Policy.Due() && !c.syncDue.Pending() {
+			c.Loop.Set(&c.syncDue, c.Loop.Now().Add(time.Second), c.Policy.Sync)
+		}
 		return false
 	}
 	if err := c.MayAct(); err != nil {
@@ -132,12 +147,16 @@ func (c *Core) Work() bool {
 		}
 		return false
 	}
-	c.recheckQuotas()
-	next := c.queue.Pop()
-	if next != nil {
-		c.attempt(c.workloads[next.ID])
+	if c.Policy.Urgent() {
+		c.Policy.Sync()
 	}
-	return next != nil
+	c.recheckQuotas()
+	if next := c.queue.Pop(); next != nil {
+		c.attempt(c.workloads[next.ID])
+		return true
+	}
+	defer c.Policy.Sync()
+	return c.Policy.Due()
 }
 
 // recheckQuotas wakes the workloads whose quota would now answer otherwise, in at most about a tenth of the loop's time.

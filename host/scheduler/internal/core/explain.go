@@ -25,6 +25,7 @@ func (c *Core) suppose(ctx context.Context, pod *corev1.Pod) (t *txn.Txn, refuse
 	described := c.ofPod(pod)
 	if g := described.Group; g != nil && !g.Whole() {
 		described.ID = groupID(g)
+		described.Owner = c.withFill(described.Owner)
 	}
 	t = c.Begin(ctx, described)
 	refused = t.Read()
@@ -62,6 +63,7 @@ func (c *Core) Explain(ctx context.Context, pod *corev1.Pod, report *explanation
 	}
 	err = c.explainGroup(ctx, pod, report)
 	c.explainReservations(t, report)
+	c.explainPlace(t.ID, report)
 	return err
 }
 
@@ -91,7 +93,7 @@ func (c *Core) explainGroup(ctx context.Context, pod *corev1.Pod, report *explan
 		waits("%s; %d are bound and %d wait", readiness.Reason, placed, waiting)
 		return nil
 	}
-	t := c.Begin(ctx, ofGroup(g, readiness.Needed))
+	t := c.Begin(ctx, c.ofGroup(g, readiness.Needed))
 	refused := t.Read()
 	if refused == nil {
 		refused = t.Admit()

@@ -32,6 +32,9 @@ func (c *Core) SetNode(old, node *corev1.Node) {
 	c.Ledger.SetNode(node)
 	c.Quotas.SetNode(node.Name)
 	c.HandOver.Changed(node.Name)
+	for _, held := range c.Ledger.Node(node.Name).Pods {
+		c.meter(held.Object.UID)
+	}
 	if old != nil && (!maps.Equal(old.Labels, node.Labels) || old.Spec.Unschedulable != node.Spec.Unschedulable ||
 		!apiequality.Semantic.DeepEqual(old.Spec.Taints, node.Spec.Taints)) {
 		c.NodeFreed(node.Name)
@@ -59,6 +62,7 @@ func (c *Core) SetPod(old, pod *corev1.Pod, initial bool) {
 	}
 	if pod.Spec.NodeName != "" {
 		c.counted.Delete(pod.UID)
+		c.meter(pod.UID)
 		c.HandOver.Changed(pod.Spec.NodeName)
 	}
 	c.file(pod, pod.Spec.NodeName == "" && (old == nil || restated(old, pod)))
@@ -76,6 +80,11 @@ func (c *Core) removePod(pod *corev1.Pod) {
 	c.counted.Delete(uid)
 	c.gated.Delete(uid)
 	c.drop(c.workloads[string(uid)])
+	c.track(string(uid), false, nil, false)
+	if _, charged := c.charges[uid]; charged {
+		delete(c.charges, uid)
+		c.Meter.Remove(uid)
+	}
 	if g := c.Groups.Of(uid); g != nil {
 		c.leave(g, pod, pod.DeletionTimestamp != nil)
 	}
@@ -109,7 +118,7 @@ func (c *Core) placedChanged() {
 	c.queue.Changed()
 }
 
-// Changed notes a change that has no topic of its own, as to a quota or a disruption budget.
+// Changed notes a change that has no topic of its own, as to a disruption budget.
 func (c *Core) Changed() {
 	c.queue.Changed()
 	c.Framework.RetryUpstream(c.ctx)

@@ -13,6 +13,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/reservation"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/timer"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
 // A groupState is what a workload has besides if it is a group.
@@ -24,6 +25,8 @@ type groupState struct {
 	// told is the kind of refusal that its waiting members have been given, but for those in untold.
 	told   string
 	untold []types.UID
+	// evicted is set if Inlay evicted the member that left last.
+	evicted bool
 	// changes counts those to its members.
 	changes int
 
@@ -52,14 +55,13 @@ func (c *Core) join(key group.Key, pod *corev1.Pod, node string, changed bool) *
 		c.workloads[w.ID] = w
 	}
 	w.owned = w.owned || c.Framework.Owns(pod)
-	if _, waiting := g.Counts(); node == "" && !w.alone {
-		rank := c.rankOf(pod)
-		if waiting == 1 {
-			w.rank = rank
-		}
-		w.rank.Priority, w.untold = min(w.rank.Priority, rank.Priority), append(w.untold, pod.UID)
+	if node == "" && !w.alone {
+		w.untold = append(w.untold, pod.UID)
 	}
 	c.groupChanged(g)
+	if node != "" {
+		c.Policy.Changed(c.records[w.ID].Record, false)
+	}
 	return g
 }
 
@@ -71,11 +73,11 @@ func (c *Core) leave(g *group.Group, pod *corev1.Pod, deleted bool) {
 		w.abort(fmt.Errorf("pod %s left the group", pod.Name))
 	}
 	// Inlay evicts no member that its group needs without evicting all.
-	ours := c.Evictor.Leaving(pod) && pod.DeletionTimestamp == nil
-	if held != nil && g.Incomplete() && w.owned && !w.finishing && !ours {
+	w.evicted = c.Evictor.Leaving(pod) && pod.DeletionTimestamp == nil
+	if held != nil && g.Incomplete() && w.owned && !w.finishing && !w.evicted {
 		room := reservation.Room{Node: held.Node, Pod: held.Pod, Cost: held.Cost}
 		if r := c.Reservations.Of(w.ID); r == nil {
-			owner := ofGroup(g, []*corev1.Pod{pod}).Owner
+			owner := c.ofGroup(g, []*corev1.Pod{pod}).Owner
 			owner.Quota = c.Quotas.QuotaOf(pod)
 			c.Reservations.Put(&reservation.Reservation{
 				Owner: owner, Reason: reservation.Replacement, Rooms: []reservation.Room{room}, Until: c.Loop.Now().Add(c.GroupTimeout),
@@ -90,6 +92,7 @@ func (c *Core) leave(g *group.Group, pod *corev1.Pod, deleted bool) {
 // groupChanged queues a group, or else its waiting members one by one.
 func (c *Core) groupChanged(g *group.Group) {
 	w := c.workloads[groupID(g)]
+	c.track(w.ID, !g.Empty(), g.AnyPlaced(), w.evicted)
 	if g.Empty() {
 		c.drop(w)
 		return
@@ -99,25 +102,33 @@ func (c *Core) groupChanged(g *group.Group) {
 		return
 	}
 	if w.alone != g.Whole() {
+		if w.obstacle != 0 {
+			c.restate(w)
+		}
 		w.alone, w.waitState, w.told, w.untold = g.Whole(), waitState{}, "", nil
-		for i, pod := range g.Waiting() {
-			if i == 0 {
-				w.rank = c.rankOf(pod)
-			}
+		for _, pod := range g.Waiting() {
 			c.drop(c.workloads[string(pod.UID)])
+			c.track(string(pod.UID), w.alone, nil, false)
 			if w.alone {
 				c.enqueue(c.newPodWorkload(pod))
 			}
 		}
 	}
 	c.watchIncomplete(w)
-	if _, waiting := g.Counts(); waiting > 0 && !w.alone {
-		w.rank.Incomplete = g.Incomplete()
+	if placed, waiting := g.Counts(); waiting > 0 && !w.alone {
+		// The policy need not hear of each member that comes before there are enough.
+		if placed > 0 || waiting >= g.Size() {
+			w.obstacle = abi.Obstacle_OBSTACLE_UNTRIED
+			c.restate(w)
+		}
 		c.enqueue(w)
 		return
 	}
 	c.queue.Remove(&w.Entry)
 	c.releaseRoom(w)
+	if w.obstacle != 0 {
+		c.restate(w)
+	}
 	w.waitState, w.told, w.untold = waitState{}, "", nil
 }
 

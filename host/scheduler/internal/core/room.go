@@ -34,15 +34,17 @@ func (c *Core) makeRoom(t *txn.Txn, w *workload, r *refusal) func(*ledger.Pod) b
 		w.rechecks++
 		r.Recheck = c.Loop.Now().Add(backOff(firstRecheck, longestRecheck, w.rechecks))
 	}
-	kept := c.Reservations.Of(w.ID)
-	if kept != nil && len(kept.Awaited) > 0 && !t.StillHolds(kept) {
+	if kept := c.Reservations.Of(w.ID); kept != nil && (kept.Reason == reservation.Preemption || kept.Reason == reservation.Reclaim) {
+		if t.StillHolds(kept) {
+			r.remedy = w.remedy
+			recheck()
+			return nil
+		}
 		c.Reservations.Release(w.ID)
-		kept = nil
 	}
-	if kept != nil && (kept.Reason == reservation.Preemption || kept.Reason == reservation.Reclaim) {
-		r.remedy = w.remedy
-		recheck()
-		return nil
+	outwaits := r.obstacle == abi.Obstacle_OBSTACLE_ROOM && c.decision(w.ID).GetKeep() != abi.Keep_KEEP_NOTHING
+	if !outwaits {
+		c.releaseRoom(w)
 	}
 
 	mayEvict := !slices.ContainsFunc(t.Pods, func(pod *corev1.Pod) bool { return !c.Framework.MayEvict(pod) })
@@ -54,31 +56,36 @@ func (c *Core) makeRoom(t *txn.Txn, w *workload, r *refusal) func(*ledger.Pod) b
 	switch {
 	case entitled && c.holdReclaim(t, w, r):
 		return nil
-	case (entitled || lower || c.overtaken(w)) && c.Loop.Now().Before(w.searchAt):
-		r.remedy, r.Retry = w.remedy, w.searchAt
+	case (entitled || lower || outwaits) && c.Loop.Now().Before(w.searchAt):
+		r.remedy, r.expectedStart, r.Retry = w.remedy, w.expectedStart, w.searchAt
 		return nil
 	}
 	started := c.Loop.Now()
-	made := entitled && c.reclaim(t, w, r) || lower && c.preempt(t, w, r)
-	if !made && !lower && mayEvict && !t.IsGroup {
+	defer func() { w.remedy = r.remedy }()
+	if entitled && c.reclaim(t, w, r) || lower && c.preempt(t, w, r) {
+		w.rechecks = 0
+		recheck()
+		return nil
+	}
+	if entitled || lower {
+		recheck()
+	}
+	if !lower && mayEvict && !t.IsGroup {
 		where := ""
 		if t.Admission.Named() {
 			where = " in its quota"
 		}
 		r.remedy.add(reservation.Preemption, "", "no pod has a lower priority%s", where)
 	}
-	made = made || t.IsGroup && c.outwait(t, w, r, kept)
-	w.remedy = r.remedy
-	if made {
-		w.rechecks = 0
-		recheck()
-		return nil
+	if outwaits {
+		c.outwait(t, w, r)
 	}
-	// A search that finds nothing gets about a tenth of the loop's time.
+	if kept := c.Reservations.Of(w.ID); kept != nil && kept.Reason == reservation.Overtaken {
+		r.remedy.add(kept.Reason, "", "room is kept for it while %d pods end", len(kept.Awaited))
+		c.Quotas.Watch(t.Admission)
+	}
+	// A search that evicts nobody gets about a tenth of the loop's time.
 	w.searchAt = started.Add(10 * c.Loop.Since(started))
-	if entitled || lower || c.overtaken(w) {
-		recheck()
-	}
 	if !mayEvict || t.Admission.Refused() && !entitled && !lower {
 		return nil
 	}
@@ -105,7 +112,7 @@ func (c *Core) holdReclaim(t *txn.Txn, w *workload, r *refusal) bool {
 
 func (c *Core) reclaim(t *txn.Txn, w *workload, r *refusal) bool {
 	const mostNames = 10
-	if !t.MakeRoom(c.Evicting(abi.Purpose_PURPOSE_RECLAIM, t.Admission, t.Priority)) {
+	if !t.MakeRoom(c.victimRules(c.Evicting(abi.Purpose_PURPOSE_RECLAIM, t.Admission, t.Priority), t.Owner, r)) {
 		r.remedy.add(reservation.Reclaim, "none", "no borrower can be evicted where that would let it run")
 		return false
 	}
@@ -129,7 +136,7 @@ func (c *Core) reclaim(t *txn.Txn, w *workload, r *refusal) bool {
 }
 
 func (c *Core) preempt(t *txn.Txn, w *workload, r *refusal) bool {
-	if !t.MakeRoom(c.Evicting(abi.Purpose_PURPOSE_PREEMPT, t.Admission, t.Priority)) {
+	if !t.MakeRoom(c.victimRules(c.Evicting(abi.Purpose_PURPOSE_PREEMPT, t.Admission, t.Priority), t.Owner, r)) {
 		framework.Preempted(0)
 		r.remedy.add(reservation.Preemption, "none", "no less important pod can be evicted where that would let it run")
 		return false
@@ -169,62 +176,23 @@ func (c *Core) evictFor(w *workload, kept *reservation.Reservation, purpose evic
 	})
 }
 
-// overtaken reports whether a group has waited so long that room may be kept for it.
-func (c *Core) overtaken(w *workload) bool {
-	return !w.overtakenSince.IsZero() && c.Loop.Since(w.overtakenSince) >= c.GroupTimeout
-}
-
-// outwait keeps room for a group that would fit but for pods that were placed while it waited. Pods that were there before
-// are not counted on to end, so a group that could not run anyway keeps nothing idle. One group at a time has that.
-func (c *Core) outwait(t *txn.Txn, w *workload, r *refusal, kept *reservation.Reservation) bool {
-	const longest = 72 * time.Hour
-	if w.overtakenSince.IsZero() {
-		w.overtakenSince, w.mark = c.Loop.Now(), c.Ledger.LastID()
-	}
-	if !c.overtaken(w) {
-		r.Retry = w.overtakenSince.Add(c.GroupTimeout)
-		return false
-	}
-	if kept == nil || kept.Reason != reservation.Overtaken {
-		// The earliest are likely to end first.
-		placed := func(pod *corev1.Pod) int64 { return int64(c.Ledger.Holding(pod.UID).ID) }
-		overtook := func(pod *corev1.Pod) bool {
-			held := c.Ledger.Holding(pod.UID)
-			return held != nil && held.ID > w.mark && held.Pod.Priority <= t.Priority
-		}
-		if c.Ledger.LastID() == w.mark || c.Reservations.Count(reservation.Overtaken) > 0 || !t.MakeRoom(&txn.Rules{MayTake: overtook, Rank: placed}) {
-			return false
-		}
-		kept = t.Reserve(reservation.Overtaken)
-		kept.Until = c.Loop.Now().Add(backOff(c.GroupTimeout, max(longest, c.GroupTimeout), w.patience+1))
-		c.Reservations.Put(kept)
-	}
-	r.remedy.add(kept.Reason, "", "room is kept for it while %d pods end", len(kept.Awaited))
-	return true
-}
-
-func (c *Core) reservationEnded(r *reservation.Reservation, expired bool) {
-	for _, room := range r.Rooms {
-		c.NodeFreed(room.Node)
-	}
-	// What it kept in its quota is free too.
+func (c *Core) roomReleased(node string) {
+	c.NodeFreed(node)
+	// What was kept in a quota is free too.
 	c.quotaUse--
-	w := c.workloads[r.ID]
-	if !expired || w == nil || !w.Queued() {
-		return
+}
+
+func (c *Core) reservationExpired(r *reservation.Reservation) {
+	if w := c.workloads[r.ID]; w != nil && w.Queued() {
+		c.enqueue(w)
 	}
-	if r.Reason == reservation.Overtaken {
-		// Those pods may never end, so they are no longer counted on. The next ones are given twice as long.
-		w.overtakenSince, w.patience = time.Time{}, w.patience+1
-	}
-	c.enqueue(w)
 }
 
 // revoke brings the quotas that have been over their runtime for too long back within it, now and at each interval.
 func (c *Core) revoke(interval time.Duration) {
 	c.Loop.After(interval, func() { c.revoke(interval) })
 	for _, name := range c.Quotas.Overdue() {
-		for _, pods := range c.Revocable(name) {
+		for _, pods := range c.Revocable(name, c.victimRules(c.Evicting(abi.Purpose_PURPOSE_REVOKE, nil, 0), reservation.Owner{}, nil)) {
 			c.Evictor.Evict(c.ctx, evict.Revoke, pods, fmt.Sprintf("Evicted because quota %s uses more than its runtime", name), func() { c.noteLoss(pods) })
 		}
 	}

@@ -17,6 +17,9 @@ import (
 func (c *Core) start(w *workload, placements []*txn.Placement) {
 	var preparing context.Context
 	preparing, w.abort = context.WithCancelCause(c.ctx)
+	if c.Reservations.Of(w.ID) != nil {
+		c.restate(w)
+	}
 	c.Reservations.Release(w.ID)
 	nodes := make([]*corev1.Node, len(placements))
 	for i, p := range placements {

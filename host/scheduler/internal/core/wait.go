@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +38,11 @@ type refusal struct {
 	// admission is the quota's answer. With unusable, the workload could not run even if its quota kept room for it.
 	admission *quota.Admission
 	unusable  bool
+	// These are for the queue policy. An unspecified obstacle stands for OBSTACLE_OTHER.
+	obstacle      abi.Obstacle
+	expectedStart int64
+	// shieldEnds, unless zero, is when a pod that was in the way may be evicted.
+	shieldEnds time.Time
 }
 
 // refuse makes room for a workload if it may, and works out which changes could let it in.
@@ -46,7 +52,7 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 	if w.resume != "" && refused.Resume == "" {
 		r.Recheck = c.Loop.Now()
 	}
-	w.resume, w.errors = refused.Resume, 0
+	w.resume, w.errors, w.owner = refused.Resume, 0, t.Owner
 	plain := r.nodes == nil || r.nodes.Plain()
 	if t.IsGroup || !plain {
 		r.Cost = c.Loop.Since(w.history.Last)
@@ -57,12 +63,13 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 	if t.Budgeted || refused.Cause == txn.ResourceQuota {
 		r.Topics = append(r.Topics, namespaceTopic(r.pod.Namespace))
 	}
-	anyNode := func(string) bool { return true }
+	anyNode := func(_, _ string) bool { return true }
 
 	switch refused.Cause {
 	case txn.Unfinished:
-		r.Retry = c.Loop.Now()
+		r.Retry, r.obstacle, r.expectedStart = c.Loop.Now(), cmp.Or(w.obstacle, abi.Obstacle_OBSTACLE_UNTRIED), w.expectedStart
 	case txn.Quota:
+		r.obstacle = abi.Obstacle_OBSTACLE_QUOTA
 		if r.admission.Refusal == abi.Refusal_REFUSAL_LIMIT {
 			r.condition, r.kind = reasonOverLimit, reasonOverLimit
 		}
@@ -77,6 +84,9 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 		}
 		couldRun := t.CouldRun()
 		r.pod, r.unusable = r.nodes.Pod.Object, !plain || !couldRun
+		if couldRun && (plain || !r.nodes.Outright() && t.LacksRoom()) {
+			r.obstacle = abi.Obstacle_OBSTACLE_ROOM
+		}
 		for _, plugin := range sets.List(r.nodes.Plugins) {
 			r.Topics = append(r.Topics, queue.Topic(plugin))
 		}
@@ -88,22 +98,31 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 			takes = func(*ledger.Pod) bool { return true }
 		}
 		mayUse, noNodes := t.MayUse(takes), len(c.Ranker.Nodes()) == 0
-		r.Helps = func(name string) bool {
+		r.Helps = func(id, name string) bool {
 			node := c.Ledger.Node(name)
-			return node != nil && (noNodes || mayUse(node))
+			if node == nil || !mayUse(node) {
+				return noNodes
+			}
+			kept, _ := c.Reservations.On(name, c.withFill(c.workloads[id].owner))
+			return len(kept) == 0 || mayUse(node.With(slices.Concat(node.Pods, kept)))
 		}
-	case txn.Unplaceable:
-		r.Helps, r.kind = anyNode, r.reason
-		fallthrough
 	default:
 		r.unusable = true
 		c.releaseRoom(w)
+		if refused.Cause == txn.Unplaceable {
+			r.Helps, r.kind = anyNode, r.reason
+		} else if refused.Cause == txn.ResourceQuota {
+			r.obstacle = abi.Obstacle_OBSTACLE_QUOTA
+		}
+	}
+	if !r.shieldEnds.IsZero() && (r.Retry.IsZero() || r.shieldEnds.Before(r.Retry)) {
+		r.Retry = r.shieldEnds
 	}
 
 	kept := c.Reservations.Of(w.ID) != nil
 	r.unusable = r.unusable && !kept
-	if !t.IsGroup && !kept && t.Group == nil && len(t.Members) == 1 && refused.Cause != txn.Malformed {
-		r.Class = c.classOf(t.Members[0], plain) + r.kind
+	if !kept && c.decision(w.ID).GetKeep() == abi.Keep_KEEP_NOTHING && t.Group == nil && refused.Cause != txn.Malformed {
+		r.Class = fmt.Sprint(c.classOf(t.Members[0], plain), r.kind, int(r.obstacle))
 	}
 	return r
 }
@@ -152,8 +171,12 @@ func (c *Core) park(w *workload, r *refusal) {
 	if c.LongestWait > 0 && r.Retry.IsZero() {
 		r.Retry = c.Loop.Now().Add(c.LongestWait)
 	}
+	if obstacle := cmp.Or(r.obstacle, abi.Obstacle_OBSTACLE_OTHER); obstacle != cmp.Or(w.obstacle, abi.Obstacle_OBSTACLE_UNTRIED) || r.expectedStart != w.expectedStart {
+		w.obstacle, w.expectedStart = obstacle, r.expectedStart
+		c.restate(w)
+	}
 	r.Refusal, r.nodes = r, nil
-	c.queue.Park(&w.Entry, r.Wait)
+	c.queue.Park(&w.Entry, c.rank(w), r.Wait)
 }
 
 // untold returns the pods that are to hear of a refusal. In a group that is the oldest alone, unless it is news.
@@ -179,6 +202,7 @@ func (c *Core) untold(w *workload, r *refusal) (pods []*corev1.Pod) {
 // event is a write that client-go then keeps for up to twelve minutes. So after its first attempts a pod has few.
 func (c *Core) tell(w *workload, r *refusal, pods []*corev1.Pod) {
 	const firstAttempts, period = 3, 5 * time.Minute
+	c.Ranker.Sync(c.Ledger.Changes())
 	message, nodes := r.reason, len(c.Ranker.Nodes())
 	if r.condition != corev1.PodReasonSchedulerError && (nodes > 0 || r.nodes == nil || w.group != nil) {
 		message = fmt.Sprintf("0/%d nodes are available: %s.", nodes, r.reason)
@@ -186,6 +210,7 @@ func (c *Core) tell(w *workload, r *refusal, pods []*corev1.Pod) {
 	if r.remedy.note != "" {
 		message += " " + r.remedy.note + "."
 	}
+	w.message = message
 	withEvents := w.history.Attempts <= firstAttempts || w.group != nil && len(pods) > 1 || c.Loop.Since(w.lastEvent) >= period ||
 		r.condition == corev1.PodReasonSchedulerError
 	if withEvents {

@@ -13,6 +13,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queue"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/reservation"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
 // A workload is a pod until it is bound, or a group for as long as it has members.
@@ -23,7 +24,8 @@ type workload struct {
 	group *group.Group
 	groupState
 
-	rank queue.Rank
+	// restored is as in queue.Rank.
+	restored bool
 	// abort is set while the workload is being bound. It has an effect until the first Binding goes out.
 	abort context.CancelCauseFunc
 	waitState
@@ -42,11 +44,12 @@ type waitState struct {
 	entitledAt, searchAt time.Time
 	// remedy is what was last done, or tried, to make room.
 	remedy remedy
-	// overtakenSince is when it began to lack room, and mark the ledger's last holding then. patience counts the
-	// reservations that have run out since.
-	overtakenSince time.Time
-	mark           uint64
-	patience       int
+
+	// These are as of the last refusal.
+	owner         reservation.Owner
+	message       string
+	obstacle      abi.Obstacle
+	expectedStart int64
 }
 
 // file makes a pod part of the group and the workload that it belongs to now. With retry, a waiting pod is tried again.
@@ -73,9 +76,14 @@ func (c *Core) file(pod *corev1.Pod, retry bool) {
 		g = c.join(key, pod, node, retry || g == nil || g.IsPlaced(pod.UID) != (node != ""))
 	}
 
+	alone, placed := waits && (g == nil || c.workloads[groupID(g)].alone), pod
+	if node == "" {
+		placed = nil
+	}
+	c.track(string(pod.UID), alone || g == nil && node != "" && staying, placed, !staying && pod.DeletionTimestamp == nil)
 	switch w := c.workloads[string(pod.UID)]; {
 	case w != nil && w.abort != nil && pod.Spec.NodeName == "" && staying:
-	case !waits || g != nil && !c.workloads[groupID(g)].alone:
+	case !alone:
 		c.drop(w)
 	case w == nil:
 		c.enqueue(c.newPodWorkload(pod))
@@ -84,26 +92,19 @@ func (c *Core) file(pod *corev1.Pod, retry bool) {
 	}
 }
 
-func (c *Core) rankOf(pod *corev1.Pod) queue.Rank {
-	c.arrivals++
-	return queue.Rank{Priority: corev1helpers.PodPriority(pod), Created: pod.CreationTimestamp.Time, Arrival: c.arrivals}
-}
-
 func (c *Core) newPodWorkload(pod *corev1.Pod) *workload {
-	w := &workload{pod: pod.UID, rank: c.rankOf(pod)}
+	w := &workload{pod: pod.UID}
 	w.ID = string(pod.UID)
 	c.workloads[w.ID] = w
 	return w
 }
 
-func (c *Core) enqueue(w *workload) { c.enqueueAt(w, w.rank) }
-
-func (c *Core) enqueueAt(w *workload, rank queue.Rank) {
+func (c *Core) enqueue(w *workload) {
 	pods := 1
 	if w.group != nil {
 		_, pods = w.group.Counts()
 	}
-	c.queue.Add(&w.Entry, rank, pods)
+	c.queue.Add(&w.Entry, c.rank(w), pods)
 }
 
 // drop does nothing for nil.
@@ -131,17 +132,21 @@ func (c *Core) waiting(w *workload) []*corev1.Pod {
 
 // ofPod describes a pod that is placed alone.
 func (c *Core) ofPod(pod *corev1.Pod) txn.Workload {
-	return txn.Workload{
-		Owner: reservation.Owner{ID: string(pod.UID), Name: "pod " + pod.Namespace + "/" + pod.Name, Priority: corev1helpers.PodPriority(pod)},
-		Pods:  []*corev1.Pod{pod}, Group: c.Groups.Of(pod.UID),
-	}
+	owner := reservation.Owner{ID: string(pod.UID), Name: "pod " + pod.Namespace + "/" + pod.Name, Priority: corev1helpers.PodPriority(pod)}
+	return txn.Workload{Owner: c.withFill(owner), Pods: []*corev1.Pod{pod}, Group: c.Groups.Of(pod.UID)}
 }
 
 // ofGroup describes some members that are placed together. They have the lowest of their priorities.
-func ofGroup(g *group.Group, pods []*corev1.Pod) txn.Workload {
+func (c *Core) ofGroup(g *group.Group, pods []*corev1.Pod) txn.Workload {
 	owner := reservation.Owner{ID: groupID(g), Name: "group " + g.Key.String(), Priority: corev1helpers.PodPriority(pods[0]), IsGroup: true}
 	for _, pod := range pods {
 		owner.Priority = min(owner.Priority, corev1helpers.PodPriority(pod))
 	}
-	return txn.Workload{Owner: owner, Pods: pods, Group: g}
+	return txn.Workload{Owner: c.withFill(owner), Pods: pods, Group: g}
+}
+
+func (c *Core) withFill(owner reservation.Owner) reservation.Owner {
+	const longest = 1 << 30
+	owner.Fills = time.Duration(min(fillSeconds(c.decision(owner.ID)), longest)) * time.Second
+	return owner
 }

@@ -108,13 +108,13 @@ func (e *Evictor) Spared(uid types.UID) bool { return e.spared[uid] }
 // Forget is for a pod that is gone.
 func (e *Evictor) Forget(uid types.UID) { delete(e.chosen, uid) }
 
-// ReclaimAt returns when the rate next allows a reclaim.
+// ReclaimAt returns when the rate next allows a reclaim, or zero if it does now.
 func (e *Evictor) ReclaimAt() time.Time {
 	now := e.Loop.Now()
 	if missing := 1 - e.limiter.TokensAt(now); missing > 0 {
 		return now.Add(time.Duration(missing/e.ReclaimRate*float64(time.Second)) + time.Millisecond)
 	}
-	return now
+	return time.Time{}
 }
 
 // Previewed counts pods that a reclaim would have taken.

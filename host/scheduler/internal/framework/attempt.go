@@ -91,6 +91,11 @@ var plain = sets.New(Name, names.NodeResourcesFit, names.NodeAffinity, names.Tai
 // Plain reports whether only a lack of room, or the nodes' own labels and taints, stood in the way.
 func (r *Refusal) Plain() bool { return plain.IsSuperset(r.Plugins) && !r.Vetoed }
 
+// Outright reports whether a filter refused the pod before any node was looked at, as for a volume that does not exist.
+func (r *Refusal) Outright() bool {
+	return !plain.IsSuperset(r.Plugins) && (r.failure == nil || r.failure.Diagnosis.NodeToStatus.Len() == 0)
+}
+
 // begin readies the filters for an attempt.
 func (f *Framework) begin(ctx context.Context, a *Attempt, schedulerName string) error {
 	a.profile, a.state, f.current = f.profiles[schedulerName], framework.NewCycleState(), a

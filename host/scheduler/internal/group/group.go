@@ -132,6 +132,14 @@ func (g *Group) Topology() string { return g.topology }
 // Counts returns how many members are placed and how many wait.
 func (g *Group) Counts() (placed, waiting int) { return len(g.placed), len(g.waiting) }
 
+// AnyPlaced returns a member that has a node, or nil.
+func (g *Group) AnyPlaced() *corev1.Pod {
+	for _, m := range g.placed {
+		return m.pod
+	}
+	return nil
+}
+
 // IsPlaced reports whether a member has a node.
 func (g *Group) IsPlaced(uid types.UID) bool { return g.placed[uid] != nil }
 

@@ -40,18 +40,22 @@ func (p *Pod) cost(h *hardware) Cost {
 	for _, held := range p.holdings(h) {
 		amount, card := cost.Amounts[held.vendor], h.find(held.vendor, held.id)
 		amount.MemoryMiB += held.most.MemoryMiB
-		switch {
-		case held.id == "":
+		if held.id == "" {
 			amount.MemoryMiB += int64(held.most.Slots) * card.GetMemoryMib()
-			cost.Milli += int64(held.most.Slots) * WholeCard
-		case card == nil:
-			cost.Milli += WholeCard
-		default:
-			cost.Milli += milliOf(held.most, card)
 		}
-		cost.Amounts[held.vendor] = amount
+		cost.Amounts[held.vendor], cost.Milli = amount, cost.Milli+held.milli(card)
 	}
 	return cost
+}
+
+func (h holding) milli(card *abi.Card) int64 {
+	switch {
+	case h.id == "":
+		return int64(h.most.Slots) * WholeCard
+	case card == nil:
+		return WholeCard
+	}
+	return milliOf(h.most, card)
 }
 
 // find returns a vendor's card, its first for "", or nil.
@@ -125,11 +129,4 @@ func (l *Ledger) Holding(uid types.UID) *Holding {
 		return entry.Holding
 	}
 	return nil
-}
-
-// LastID returns the ID of the latest holding. Later ones are higher.
-func (l *Ledger) LastID() uint64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.lastID
 }

@@ -49,6 +49,7 @@ type Ledger struct {
 	smallestCard, largestCard int64
 	feeds                     []*Feed
 	lastID                    uint64
+	capacity                  int64
 }
 
 // A nodeEntry has no object while pods name a node that is unknown.
@@ -107,6 +108,7 @@ func (l *Ledger) SetNode(node *corev1.Node) {
 	entry := l.touch(node.Name)
 	entry.object, entry.hardware, entry.inputs = node, hardware, inputs
 	if hardware != old.hardware {
+		l.capacity += hardware.capacity() - old.hardware.capacity()
 		l.recharge(entry)
 		for _, card := range hardware.cards {
 			l.smallestCard, l.largestCard = min(cmp.Or(l.smallestCard, card.MemoryMib), card.MemoryMib), max(l.largestCard, card.MemoryMib)
@@ -129,6 +131,7 @@ func (l *Ledger) RemoveNode(name string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	entry := l.touch(name)
+	l.capacity -= entry.hardware.capacity()
 	*entry = nodeEntry{pods: entry.pods}
 	l.prune(name)
 }

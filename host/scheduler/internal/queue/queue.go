@@ -18,18 +18,21 @@ import (
 type Rank struct {
 	// Restored is set for one attempt if an earlier scheduler may have been making room for the workload.
 	Restored bool
-	Priority int32
+	// Tier and Key are the queue policy's.
+	Tier int64
 	// Incomplete is set for a group whose other members hold cards already.
 	Incomplete bool
-	Created    time.Time
+	Key        float64
 	// Arrival breaks ties, so no two workloads have the same.
 	Arrival uint64
+	// Variant has no part in the order. Workloads in which it differs are never in one class.
+	Variant int64
 }
 
 // Compare returns less than 0 if r goes first.
 func (r Rank) Compare(other Rank) int {
-	return cmp.Or(trueFirst(r.Restored, other.Restored), cmp.Compare(other.Priority, r.Priority), trueFirst(r.Incomplete, other.Incomplete),
-		r.Created.Compare(other.Created), cmp.Compare(r.Arrival, other.Arrival))
+	return cmp.Or(trueFirst(r.Restored, other.Restored), cmp.Compare(other.Tier, r.Tier), trueFirst(r.Incomplete, other.Incomplete),
+		cmp.Compare(r.Key, other.Key), cmp.Compare(r.Arrival, other.Arrival))
 }
 
 func trueFirst(a, b bool) int {
@@ -53,6 +56,9 @@ type Entry[R any] struct {
 // Queued reports whether the workload has been added, and neither popped nor removed since.
 func (e *Entry[R]) Queued() bool { return e.class != nil }
 
+// Rank returns the workload's place as it was last given.
+func (e *Entry[R]) Rank() Rank { return e.rank }
+
 // A Topic names a kind of change.
 type Topic string
 
@@ -70,14 +76,19 @@ type Wait[R any] struct {
 	Class   string
 	Refusal R
 	Topics  []Topic
-	// Helps reports whether a node as it is now may change the answer. It may err only by saying yes.
-	Helps func(node string) bool
+	// Helps reports whether a node as it is now may change the answer for a member. It may err only by saying yes.
+	Helps func(id, node string) bool
 	// Retry is when to try again in any case, and Recheck from when on any change will do. Either may be zero.
 	Retry, Recheck time.Time
 	// NotBefore holds the workload back whatever changes.
 	NotBefore time.Time
 	// Cost is how long the attempt took, if a change is often in vain. Such attempts get about a tenth of the loop's time.
 	Cost time.Duration
+}
+
+type name struct {
+	class   string
+	variant int64
 }
 
 type class[R any] struct {
@@ -99,6 +110,8 @@ func (c *class[R]) Before(other *class[R]) bool {
 
 func (c *class[R]) Position() *indexheap.Position { return &c.position }
 
+func (c *class[R]) helps(node string) bool { return c.Helps(c.members[0].ID, node) }
+
 func (c *class[R]) find(e *Entry[R]) int {
 	at, _ := slices.BinarySearchFunc(c.members, e, func(a, b *Entry[R]) int { return a.rank.Compare(b.rank) })
 	return at
@@ -108,7 +121,7 @@ func (c *class[R]) find(e *Entry[R]) int {
 type Queue[R any] struct {
 	timers *timer.Timers
 	ready  indexheap.Heap[*class[R]]
-	named  map[string]*class[R]
+	named  map[name]*class[R]
 	topics map[Topic]map[*class[R]]struct{}
 	// freed holds the nodes that the classes have yet to be shown.
 	freed   []string
@@ -119,7 +132,7 @@ type Queue[R any] struct {
 
 // New returns an empty queue.
 func New[R any](timers *timer.Timers) *Queue[R] {
-	return &Queue[R]{timers: timers, named: map[string]*class[R]{}, topics: map[Topic]map[*class[R]]struct{}{}}
+	return &Queue[R]{timers: timers, named: map[name]*class[R]{}, topics: map[Topic]map[*class[R]]struct{}{}}
 }
 
 // Add has a new or changed workload tried in its turn, though not before an earlier refusal allows.
@@ -144,7 +157,7 @@ func (q *Queue[R]) Remove(e *Entry[R]) {
 		q.ready.Remove(c)
 		q.timers.Stop(&c.timer)
 		q.unsubscribe(c)
-		delete(q.named, c.Class)
+		delete(q.named, name{c.Class, e.rank.Variant})
 		return
 	}
 	if at := c.find(e); at > 0 {
@@ -162,7 +175,7 @@ func (q *Queue[R]) Pop() *Entry[R] {
 	q.showFreed()
 	for c := q.ready.First(); c != nil; c = q.ready.First() {
 		// Those that were ahead may have taken the room.
-		for !c.due && len(c.freed) > 0 && !c.Helps(c.freed[0]) {
+		for !c.due && len(c.freed) > 0 && !c.helps(c.freed[0]) {
 			c.freed = c.freed[1:]
 		}
 		if c.due || len(c.freed) > 0 {
@@ -175,37 +188,69 @@ func (q *Queue[R]) Pop() *Entry[R] {
 	return nil
 }
 
+// Move gives a queued workload another place in line, without having it tried sooner than the rest of its class.
+func (q *Queue[R]) Move(e *Entry[R], rank Rank) {
+	c := e.class
+	if len(c.members) == 1 && (c.Class == "" || rank.Variant == e.rank.Variant) {
+		e.rank = rank
+		if c.position > 0 {
+			q.ready.Put(c)
+		}
+		return
+	}
+	q.Remove(e)
+	e.rank = rank
+	to := q.named[name{c.Class, rank.Variant}]
+	if to == nil {
+		to = &class[R]{changes: c.changes}
+		q.await(to, c.Wait, rank.Variant)
+	}
+	if to != c {
+		to.due, to.freed = to.due || c.due, append(slices.Clip(to.freed), c.freed...)
+	}
+	q.join(to, e)
+}
+
 // Park puts back a workload that has just been popped and refused. That settles its whole class.
-func (q *Queue[R]) Park(e *Entry[R], wait Wait[R]) {
+func (q *Queue[R]) Park(e *Entry[R], rank Rank, wait Wait[R]) {
 	const longestPause = 10 * time.Second
-	c, now := q.named[wait.Class], q.timers.Now()
+	e.rank = rank
+	c, now := q.named[name{wait.Class, e.rank.Variant}], q.timers.Now()
 	if c == nil {
 		c = &class[R]{}
-	}
-	if wait.Class != "" {
-		q.named[wait.Class] = c
 	}
 	// A stream of new members must not put off the others' retry.
 	if c.Retry.After(now) && (wait.Retry.IsZero() || c.Retry.Before(wait.Retry)) {
 		wait.Retry = c.Retry
 	}
+	if until := now.Add(min(9*wait.Cost*time.Duration(q.costly+1), longestPause)); until.After(now) && until.After(wait.NotBefore) {
+		wait.NotBefore = until
+	}
+	wait.Topics = append(slices.Clip(wait.Topics), everything)
+	if wait.Helps != nil {
+		wait.Topics = append(wait.Topics, Room)
+	}
 	q.unsubscribe(c)
-	c.Wait, c.due, c.freed, c.changes = wait, false, nil, q.changes
-	c.Topics = append(slices.Clip(c.Topics), everything)
-	if c.Helps != nil {
-		c.Topics = append(c.Topics, Room)
+	q.await(c, wait, e.rank.Variant)
+	c.due, c.freed, c.changes = false, nil, q.changes
+	q.join(c, e)
+}
+
+func (q *Queue[R]) await(c *class[R], wait Wait[R], variant int64) {
+	c.Wait, c.Topics = wait, slices.Clip(wait.Topics)
+	if c.Class != "" {
+		q.named[name{c.Class, variant}] = c
 	}
 	for _, topic := range c.Topics {
 		q.subscribe(c, topic)
 	}
 	if c.Cost > 0 {
 		q.costly++
-		if until := now.Add(min(9*c.Cost*time.Duration(q.costly), longestPause)); until.After(c.NotBefore) {
-			c.NotBefore = until
-		}
 	}
-	e.rank.Restored, e.class, q.pods = false, c, q.pods+e.pods
-	c.members = slices.Insert(c.members, c.find(e), e)
+}
+
+func (q *Queue[R]) join(c *class[R], e *Entry[R]) {
+	e.class, q.pods, c.members = c, q.pods+e.pods, slices.Insert(c.members, c.find(e), e)
 	q.schedule(c)
 }
 

@@ -82,7 +82,7 @@ func (q *Queue[R]) showFreed() {
 		if c.due {
 			continue
 		}
-		first := slices.IndexFunc(q.freed, c.Helps)
+		first := slices.IndexFunc(q.freed, c.helps)
 		if first < 0 {
 			continue
 		}

@@ -33,6 +33,7 @@ type Admission struct {
 
 	head     *entry
 	priority int32
+	critical bool
 	account  *account
 	reserved func() []reservation.Room
 	// A single pod has an answer for each price that its cards could have.
@@ -97,13 +98,13 @@ func (m *Manager) admit(r Request) (a *Admission, err error) {
 		case e == nil || e.account == nil || e.placed:
 			continue
 		case a == nil:
-			a = &Admission{head: e, priority: e.priority, account: e.account, reserved: r.Reserved, choices: e.choices}
+			a = &Admission{head: e, priority: e.priority, account: e.account, reserved: r.Reserved, choices: e.choices, critical: true}
 		case e.account != a.account:
 			stray = e
 		case e.nonPreemptible:
 			a.head = e
 		}
-		a.priority = min(a.priority, e.priority)
+		a.priority, a.critical = min(a.priority, e.priority), a.critical && m.critical(pod)
 		if r.Costs != nil {
 			total.add(m.raise(e, r.Costs[i]))
 		} else if len(r.Pods) > 1 {

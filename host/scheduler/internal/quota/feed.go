@@ -68,11 +68,8 @@ func (m *Manager) changes(f *feed, whole bool) *abi.QuotaChanges {
 	if whole {
 		f.reset()
 		f.capacity = true
-		for name, a := range m.accounts {
-			if a.spec != nil {
-				f.quotas[name], f.usage[name] = struct{}{}, struct{}{}
-			}
-		}
+		f.everyQuota(m.accounts)
+		f.usage = maps.Clone(f.quotas)
 	}
 	changes := &abi.QuotaChanges{}
 	if f.capacity {
@@ -83,7 +80,7 @@ func (m *Manager) changes(f *feed, whole bool) *abi.QuotaChanges {
 	}
 	slices.Sort(changes.Removed)
 	for _, a := range m.named(f.quotas) {
-		changes.Quotas = append(changes.Quotas, a.spec)
+		changes.Quotas = append(changes.Quotas, m.weighted(a))
 	}
 	for _, a := range m.named(f.usage) {
 		changes.Usage = append(changes.Usage, a.usage())

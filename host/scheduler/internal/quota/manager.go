@@ -58,6 +58,8 @@ type Manager struct {
 	problems map[types.NamespacedName]string
 	pods     map[types.UID]*entry
 	fleet    fleet
+	// factors holds the queue policy's on weights, but for those that are 1.
+	factors map[string]float64
 
 	// feeds has the live one and those on trial or warming up.
 	feeds []*feed
@@ -101,7 +103,7 @@ type account struct {
 func New(options Options) *Manager {
 	return &Manager{
 		options: options, metrics: newMetrics(), objects: map[types.NamespacedName]*elasticquota.ElasticQuota{}, stale: true,
-		accounts: map[string]*account{}, pods: map[types.UID]*entry{}, fleet: newFleet(), barred: newBarredAccount(),
+		accounts: map[string]*account{}, pods: map[types.UID]*entry{}, fleet: newFleet(), barred: newBarredAccount(), factors: map[string]float64{},
 	}
 }
 

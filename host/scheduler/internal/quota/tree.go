@@ -51,7 +51,7 @@ func (m *Manager) RemoveQuota(namespace, name string) {
 func sameTerms(a, b *elasticquota.ElasticQuota) bool {
 	read := []string{
 		elasticquota.WeightKey, elasticquota.NamespacesKey, elasticquota.TotalKey,
-		elasticquota.AdmissionKey, elasticquota.UnschedulableKey, elasticquota.StrictKeysKey,
+		elasticquota.AdmissionKey, elasticquota.UnschedulableKey, elasticquota.StrictKeysKey, elasticquota.MinRuntimeKey,
 	}
 	return a.UID == b.UID && maps.Equal(a.Labels, b.Labels) && apiequality.Semantic.DeepEqual(a.Spec, b.Spec) &&
 		!slices.ContainsFunc(read, func(key string) bool { return a.Annotations[key] != b.Annotations[key] })

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/kubernetes/pkg/apis/scheduling"
 
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
@@ -15,7 +16,22 @@ import (
 
 // confined reports whether the workload may preempt only within its quota. The cluster's own pods may in any.
 func (a *Admission) confined() bool {
-	return a != nil && a.priority < scheduling.SystemCriticalPriority
+	return a != nil && !a.critical
+}
+
+// Critical reports whether a pod is one of the cluster's own. Any namespace may use the critical priority classes, so
+// where there are quotas it must be in a system namespace too.
+func (m *Manager) Critical(pod *corev1.Pod) bool {
+	if corev1helpers.PodPriority(pod) < scheduling.SystemCriticalPriority {
+		return false
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return !m.open.Load() || m.critical(pod)
+}
+
+func (m *Manager) critical(pod *corev1.Pod) bool {
+	return corev1helpers.PodPriority(pod) >= scheduling.SystemCriticalPriority && m.index.IsSystem(pod.Namespace)
 }
 
 // MayPreempt is a quick test that the workload's quota has a less important pod.
@@ -61,7 +77,7 @@ func (m *Manager) MayTake(a *Admission, purpose abi.Purpose, pod *corev1.Pod) bo
 	case static:
 		return false
 	case purpose != abi.Purpose_PURPOSE_PREEMPT:
-		return counted && !e.nonPreemptible && e.priority < scheduling.SystemCriticalPriority && (a == nil || e.account != a.account)
+		return counted && !e.nonPreemptible && !m.critical(pod) && (a == nil || e.account != a.account)
 	case a == nil:
 		return !counted
 	}

@@ -39,6 +39,13 @@ func (m *Manager) Wait(pods []*corev1.Pod, a *Admission) (class string) {
 	return fmt.Sprint(encode(m.live.describe(a.head, a.choices[0].amounts)), len(a.choices), encode(&abi.QuotaPod{Amounts: a.awaited}))
 }
 
+// Watch has Outdated report when an admission that holds on every node ceases to.
+func (*Manager) Watch(a *Admission) {
+	if a != nil && a.awaited == nil {
+		a.awaited = a.choices[0].amounts
+	}
+}
+
 // narrow finds one resource that a refused workload lacks. Until it has that, it waits for nothing else. Were it to keep
 // its quota's other resources meanwhile, two workloads could each hold the share that the other needs.
 func (m *Manager) narrow(a *Admission) {
@@ -73,7 +80,7 @@ func (m *Manager) Outdated(admissions []*Admission) []bool {
 		if m.live == nil || a.account.broken != "" {
 			continue
 		}
-		if a.Limits() {
+		if a.awaited != nil {
 			refused, outdated[i] = append(refused, i), a.noneBelow && a.hasPodBelow()
 		}
 		// Only a check of ancestors refuses a workload that may take something back.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/kubernetes/pkg/apis/scheduling"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/timer"
@@ -35,6 +34,10 @@ type Owner struct {
 	Quota    string
 	Priority int32
 	IsGroup  bool
+	// Critical is set for the cluster's own pods.
+	Critical bool
+	// Fills, unless 0, is for how long it is trusted to run at most in room that is lent.
+	Fills time.Duration
 }
 
 // A Room is a pod as it will be on its node, with its cards.
@@ -52,15 +55,17 @@ type Reservation struct {
 	// Awaited are the pods that must go before the owner fits.
 	Awaited []*corev1.Pod
 	Until   time.Time
+	// LendUntil, unless zero, lets those use the room who would have ended by then.
+	LendUntil time.Time
 
 	expiry timer.Timer
 }
 
 // holds reports whether the room is kept from a workload. What a quota takes back is kept from other quotas whatever
 // their priority, or a borrower that matters more would take it again at once.
-func (r *Reservation) holds(from Owner) bool {
-	return r.ID != from.ID &&
-		(r.Priority >= from.Priority || r.Reason == Reclaim && r.Quota != from.Quota && from.Priority < scheduling.SystemCriticalPriority)
+func (t *Table) holds(r *Reservation, from Owner) bool {
+	lent := from.Fills > 0 && !t.timers.Now().Add(from.Fills).After(r.LendUntil)
+	return r.ID != from.ID && !lent && (r.Priority >= from.Priority || r.Reason == Reclaim && r.Quota != from.Quota && !from.Critical)
 }
 
 // A Table belongs to one goroutine, except for its metrics.
@@ -68,7 +73,9 @@ type Table struct {
 	prometheus.Collector
 	gauge  *prometheus.GaugeVec
 	timers *timer.Timers
-	ended  func(r *Reservation, expired bool)
+	// freed is called for each node on which less is kept than before, and expired after a reservation has run out.
+	freed   func(node string)
+	expired func(*Reservation)
 
 	byOwner         map[string]*Reservation
 	byNode, byQuota index
@@ -91,11 +98,11 @@ func (x index) remove(key string, r *Reservation) {
 	}
 }
 
-// NewTable returns a table that calls ended after a reservation has left it.
-func NewTable(timers *timer.Timers, ended func(r *Reservation, expired bool)) *Table {
+// NewTable returns an empty table.
+func NewTable(timers *timer.Timers, freed func(node string), expired func(*Reservation)) *Table {
 	gauge := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "inlay_reservations", Help: "Workloads for which room is kept."}, []string{"reason"})
 	t := &Table{
-		Collector: gauge, gauge: gauge, timers: timers, ended: ended,
+		Collector: gauge, gauge: gauge, timers: timers, freed: freed, expired: expired,
 		byOwner: map[string]*Reservation{}, byNode: index{}, byQuota: index{}, counts: map[Reason]int{},
 	}
 	for _, reason := range []Reason{Preemption, Reclaim, Overtaken, Replacement} {
@@ -111,14 +118,41 @@ func (t *Table) count(reason Reason, change int) {
 
 // Put replaces the owner's reservation, if it has one.
 func (t *Table) Put(r *Reservation) {
-	t.Release(r.ID)
+	old := t.byOwner[r.ID]
+	if old != nil {
+		t.remove(old)
+	}
 	t.byOwner[r.ID] = r
 	t.byQuota.add(r.Quota, r)
 	for _, room := range r.Rooms {
 		t.byNode.add(room.Node, r)
 	}
 	t.count(r.Reason, +1)
-	t.timers.Set(&r.expiry, r.Until, func() { t.remove(r, true) })
+	t.expire(r)
+	for i := 0; old != nil && i < len(old.Rooms); i++ {
+		if room := old.Rooms[i]; r.Priority != old.Priority || !slices.ContainsFunc(r.Rooms, room.same) {
+			t.freed(room.Node)
+		}
+	}
+}
+
+func (r Room) same(other Room) bool {
+	return r.Node == other.Node && r.Pod.CPUMilli == other.Pod.CPUMilli && r.Pod.MemoryBytes == other.Pod.MemoryBytes &&
+		slices.EqualFunc(r.Pod.Allocation, other.Pod.Allocation, slices.Equal)
+}
+
+func (t *Table) expire(r *Reservation) {
+	t.timers.Set(&r.expiry, r.Until, func() { t.Release(r.ID); t.expired(r) })
+}
+
+// Amend gives a reservation that is in the table other times.
+func (t *Table) Amend(r *Reservation, until, lendUntil time.Time) {
+	lendsMore := lendUntil.After(r.LendUntil)
+	r.Until, r.LendUntil = until, lendUntil
+	t.expire(r)
+	for i := 0; lendsMore && i < len(r.Rooms); i++ {
+		t.freed(r.Rooms[i].Node)
+	}
 }
 
 // Extend adds a room to a reservation that is in the table.
@@ -130,11 +164,14 @@ func (t *Table) Extend(r *Reservation, room Room) {
 // Release ends a workload's reservation, if it has one.
 func (t *Table) Release(id string) {
 	if r := t.byOwner[id]; r != nil {
-		t.remove(r, false)
+		t.remove(r)
+		for _, room := range r.Rooms {
+			t.freed(room.Node)
+		}
 	}
 }
 
-func (t *Table) remove(r *Reservation, expired bool) {
+func (t *Table) remove(r *Reservation) {
 	delete(t.byOwner, r.ID)
 	t.byQuota.remove(r.Quota, r)
 	for _, room := range r.Rooms {
@@ -142,7 +179,6 @@ func (t *Table) remove(r *Reservation, expired bool) {
 	}
 	t.count(r.Reason, -1)
 	t.timers.Stop(&r.expiry)
-	t.ended(r, expired)
 }
 
 // Of returns a workload's reservation, or nil.
@@ -157,7 +193,7 @@ func (t *Table) Count(reason Reason) int { return t.counts[reason] }
 // On returns the pods for which a node is kept from a workload, and the oldest of their reservations.
 func (t *Table) On(node string, from Owner) (pods []*ledger.Pod, oldest *Reservation) {
 	for _, r := range t.byNode[node] {
-		if !r.holds(from) {
+		if !t.holds(r, from) {
 			continue
 		}
 		if oldest == nil {
@@ -175,7 +211,7 @@ func (t *Table) On(node string, from Owner) (pods []*ledger.Pod, oldest *Reserva
 // InQuota returns what is kept from a workload for others of its own quota.
 func (t *Table) InQuota(from Owner) (rooms []Room) {
 	for _, r := range t.byQuota[from.Quota] {
-		if r.holds(from) {
+		if t.holds(r, from) {
 			rooms = append(rooms, r.Rooms...)
 		}
 	}

@@ -69,6 +69,8 @@ type seat struct {
 	// name is set for the score role, and shadow for an entry on trial.
 	name   string
 	shadow *entry
+	// under is set for the built-in queue policy, which runs beneath a user's plugin and not in its place.
+	under bool
 }
 
 func (s seat) String() string {
@@ -80,6 +82,7 @@ func (s seat) String() string {
 
 func (e *entry) wants() seat {
 	s := seat{role: guest.RoleOf(e.current.manifest)}
+	s.under = s.role == abi.Role_ROLE_QUEUE && e.origin == builtIn
 	if s.role == abi.Role_ROLE_SCORE {
 		s.name = e.current.manifest.Name
 	}

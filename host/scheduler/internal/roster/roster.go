@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -19,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queuepolicy"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
 	"github.com/inlay-scheduler/inlay/internal/bell"
@@ -37,13 +37,17 @@ type Options struct {
 	DeviceConfig []byte
 	// QuotaConfig is for the built-in quota plugin, which is not loaded without it.
 	QuotaConfig []byte
+	// QueueConfig is for the built-in queue policy.
+	QueueConfig []byte
 }
 
 // Host is where plugins are put to work.
 type Host struct {
-	Ranker   *rank.Ranker
-	Quotas   *quota.Manager
-	Ledger   *ledger.Ledger
+	Ranker *rank.Ranker
+	Quotas *quota.Manager
+	Ledger *ledger.Ledger
+	// Queue belongs to the scheduling loop, and so is used only through Between.
+	Queue    *queuepolicy.Policy
 	Recorder events.EventRecorder
 	// Between calls f while no pod is being scheduled, unless ctx ends first.
 	Between func(ctx context.Context, f func()) error
@@ -111,7 +115,10 @@ func (r *Roster) loadFirst() error {
 		role   abi.Role
 		read   func() ([]byte, error)
 		config []byte
-	}{{abi.Role_ROLE_DEVICE, builtin.Device, r.options.DeviceConfig}, {abi.Role_ROLE_QUOTA, builtin.Quota, r.options.QuotaConfig}} {
+	}{
+		{abi.Role_ROLE_DEVICE, builtin.Device, r.options.DeviceConfig}, {abi.Role_ROLE_QUOTA, builtin.Quota, r.options.QuotaConfig},
+		{abi.Role_ROLE_QUEUE, builtin.Queue, r.options.QueueConfig},
+	} {
 		if b.role == abi.Role_ROLE_QUOTA && b.config == nil {
 			continue
 		}
@@ -141,7 +148,7 @@ func (r *Roster) load(v *version) error {
 	}
 	plugin, err := guest.Load(r.ctx, r.runtime, wasm, func(m *abi.Manifest) ([]byte, error) {
 		switch role := guest.RoleOf(m); {
-		case !slices.Contains([]abi.Role{abi.Role_ROLE_SCORE, abi.Role_ROLE_DEVICE, abi.Role_ROLE_QUOTA}, role):
+		case role == abi.Role_ROLE_QOS:
 			return nil, fmt.Errorf("its role is %s, which the scheduler does not run; give it to the agent", guest.RoleName(role))
 		case v.config == nil && role == abi.Role_ROLE_DEVICE:
 			return v.deviceConfig, nil

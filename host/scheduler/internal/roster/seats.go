@@ -2,6 +2,7 @@ package roster
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -54,7 +55,7 @@ func (r *Roster) settle() {
 		}
 		for s, t := range r.seats {
 			// The last device or quota plugin keeps its seat even so, since nothing could be scheduled without it.
-			needed := s.shadow == nil && s.role != abi.Role_ROLE_SCORE
+			needed := s.shadow == nil && s.role != abi.Role_ROLE_SCORE && s.role != abi.Role_ROLE_QUEUE
 			if !again && wanted[s] == nil && !needed && r.host.Between(r.ctx, func() { r.withdraw(t) }) == nil {
 				r.vacate(t)
 				delete(r.seats, s)
@@ -145,6 +146,14 @@ func (r *Roster) ready(s seat, t *tenant) (takeOver func(), err error) {
 		t.trial = shadow.Start(r.reporter(t.plugin.Manifest.Name))
 	}
 	switch {
+	case s.role == abi.Role_ROLE_QUEUE && t.trial != nil:
+		return func() { r.host.Queue.Shadow(t.plugin, t.trial) }, nil
+	case s.role == abi.Role_ROLE_QUEUE:
+		var rehearse func() error
+		if err := r.host.Between(r.ctx, func() { rehearse = r.host.Queue.Rehearsal(t.plugin) }); err != nil {
+			return nil, err
+		}
+		return func() { r.host.Queue.Use(t.plugin, s.under) }, rehearse()
 	case s.role == abi.Role_ROLE_QUOTA && t.trial != nil:
 		return func() { r.host.Quotas.Shadow(t.plugin, t.trial) }, nil
 	case s.role == abi.Role_ROLE_QUOTA:
@@ -187,7 +196,12 @@ func (r *Roster) withdraw(t *tenant) {
 
 // vacate frees a tenant, once no call to it is running.
 func (r *Roster) vacate(t *tenant) {
-	if r.withdraw(t); t.trial != nil {
+	if t.plugin.Role() == abi.Role_ROLE_QUEUE {
+		// Also when the scheduler stops, a step that has begun must end first.
+		_ = r.host.Between(context.WithoutCancel(r.ctx), func() { r.host.Queue.Drop(t.plugin) })
+	}
+	r.withdraw(t)
+	if t.trial != nil {
 		t.trial.Stop()
 	}
 	if t.feed != nil {
@@ -211,7 +225,7 @@ func (r *Roster) dismissFaulting() {
 			continue
 		}
 		rival := func(other *entry) bool { return other != e && other.current != nil && other.wants() == e.wants() }
-		if e.previous != nil || e.displaced && slices.ContainsFunc(r.entries, rival) {
+		if e.previous != nil || e.wants().role == abi.Role_ROLE_QUEUE || e.displaced && slices.ContainsFunc(r.entries, rival) {
 			r.giveUp(e, fmt.Errorf("%s faulted %d times within %v, last because %w", v.digest, mostFaults, faultWindow, v.lastError()))
 		}
 	}

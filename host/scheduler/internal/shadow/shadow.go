@@ -37,9 +37,17 @@ type Report struct {
 // A Question asks the candidate about one decision. An error means that its instance has been discarded.
 type Question func() (Outcome, error)
 
+// A Comparison is the outcome for one pod.
+type Comparison struct {
+	Pod *corev1.Pod
+	Outcome
+}
+
+// Questions is a Question about several decisions.
+type Questions func() ([]Comparison, error)
+
 type job struct {
-	pod   *corev1.Pod
-	ask   Question
+	ask   Questions
 	whole bool
 }
 
@@ -72,13 +80,24 @@ func (t *Trial) Stop() {
 // Offer never waits for the candidate. If there is room it calls prepare, which captures the state that the decision
 // was made in: all of it if whole is set, and otherwise what has changed since it was last called.
 func (t *Trial) Offer(pod *corev1.Pod, prepare func(whole bool) Question) {
+	t.OfferAll(func(whole bool) Questions {
+		ask := prepare(whole)
+		return func() ([]Comparison, error) {
+			outcome, err := ask()
+			return []Comparison{{pod, outcome}}, err
+		}
+	})
+}
+
+// OfferAll is Offer for several decisions.
+func (t *Trial) OfferAll(prepare func(whole bool) Questions) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.jobs) == backlog {
 		t.report.Skipped++
 		return
 	}
-	t.jobs <- job{pod: pod, ask: prepare(!t.told), whole: !t.told}
+	t.jobs <- job{ask: prepare(!t.told), whole: !t.told}
 	t.told = true
 }
 
@@ -88,14 +107,19 @@ func (t *Trial) run() {
 		case <-t.stop:
 			return
 		case j := <-t.jobs:
-			var outcome Outcome
+			var comparisons []Comparison
 			var err error
 			if !lost || j.whole {
-				outcome, err = j.ask()
+				comparisons, err = j.ask()
 				lost = err != nil
 			}
-			if t.count(j.pod, outcome, err) {
-				t.differed(j.pod, outcome)
+			if lost {
+				comparisons = make([]Comparison, 1)
+			}
+			for _, c := range comparisons {
+				if t.count(c.Pod, c.Outcome, err) {
+					t.differed(c.Pod, c.Outcome)
+				}
 			}
 		}
 	}

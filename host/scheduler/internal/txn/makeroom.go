@@ -234,7 +234,11 @@ func (h *hunt) cheapest(m *Member, node string, verified bool) *option {
 		if len(o.eligible) == 0 || !fits(o.eligible) {
 			return nil
 		}
-		sets := append([][]*victim{o.eligible}, h.byCard(view, m.Pod, o.eligible)...)
+		sets := [][]*victim{o.eligible}
+		// Waiting for more pods costs nothing.
+		if h.evicts() {
+			sets = append(sets, h.byCard(view, m.Pod, o.eligible)...)
+		}
 		if len(o.together) < len(o.eligible) {
 			sets = append(sets, o.together)
 		}

@@ -22,15 +22,16 @@ type Rules struct {
 	MayTake func(*corev1.Pod) bool
 	// Rank is lower for a pod that is taken sooner.
 	Rank func(*corev1.Pod) int64
+	// Reorder puts Rank before the quota plugin's order among the pods of one node.
+	Reorder bool
 }
 
 func (r *Rules) evicts() bool { return r.Purpose != abi.Purpose_PURPOSE_UNSPECIFIED }
 
-// Evicting returns the rules for a purpose. The admission is nil for a revocation.
+// Evicting returns the rules for a purpose, without a Rank. The admission is nil for a revocation.
 func (c *Cluster) Evicting(purpose abi.Purpose, admission *quota.Admission, priority int32) *Rules {
 	return &Rules{
 		Purpose: purpose,
-		Rank:    func(pod *corev1.Pod) int64 { return int64(corev1helpers.PodPriority(pod)) },
 		MayTake: func(pod *corev1.Pod) bool {
 			return (purpose != abi.Purpose_PURPOSE_PREEMPT || corev1helpers.PodPriority(pod) < priority) &&
 				!c.Evictor.Spared(pod.UID) && c.Quotas.MayTake(admission, purpose, pod)
@@ -73,10 +74,9 @@ func (c *Cluster) offer(admission *quota.Admission, want quota.Want, victims []*
 }
 
 // Revocable returns the pods that the plugin would take from a quota that is over its runtime, in sets that go together.
-func (c *Cluster) Revocable(name string) (sets [][]*corev1.Pod) {
-	purpose := abi.Purpose_PURPOSE_REVOKE
-	victims := staying(c.victimsAmong(c.Quotas.Placed(name), c.Evicting(purpose, nil, 0), nil))
-	o, _ := c.offer(nil, quota.Want{Purpose: purpose}, victims) // A fault has been logged.
+func (c *Cluster) Revocable(name string, rules *Rules) (sets [][]*corev1.Pod) {
+	victims := staying(c.victimsAmong(c.Quotas.Placed(name), rules, nil))
+	o, _ := c.offer(nil, quota.Want{Purpose: rules.Purpose}, victims) // A fault has been logged.
 	return setsOf(withSurplus(o.together, victims))
 }
 
@@ -117,6 +117,10 @@ func (h *hunt) ask(want quota.Want, victims []*victim) offer {
 	// Those that would break a disruption budget are spared first, and are never reclaimed.
 	order := func(victims []*victim) []*victim {
 		var harmless, violating []*victim
+		if h.Reorder {
+			victims = slices.Clone(victims)
+			slices.SortStableFunc(victims, func(a, b *victim) int { return cmp.Compare(h.cost([]*victim{a}, 0)[1], h.cost([]*victim{b}, 0)[1]) })
+		}
 		for i, violations := range h.violations(victims) {
 			if violations == 0 {
 				harmless = append(harmless, victims[i])

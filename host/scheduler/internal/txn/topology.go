@@ -58,18 +58,25 @@ func (t *Txn) MayUse(gone func(*ledger.Pod) bool) func(*ledger.Node) bool {
 	}
 }
 
-// CouldRun reports whether each member fits on some node when that is empty.
+// CouldRun reports whether the nodes may have room for all members when they are empty.
 func (t *Txn) CouldRun() bool {
-	return !slices.ContainsFunc(t.shapes(), func(s shape) bool {
-		return !slices.ContainsFunc(t.Ranker.Nodes(), func(node *ledger.Node) bool { return node.MayFitEmpty(s.Pod) && s.admits(node.Object) })
+	return t.mayHold(t.shapes(), nil, func(*ledger.Pod) bool { return true })
+}
+
+// LacksRoom reports whether a node that a member may go to is too full for it.
+func (t *Txn) LacksRoom() bool {
+	shapes := t.shapes()
+	return slices.ContainsFunc(t.each(nil), func(node *ledger.Node) bool {
+		return slices.ContainsFunc(shapes, func(s shape) bool { return !node.MayFit(s.Pod) && node.MayFitEmpty(s.Pod) && s.admits(node.Object) })
 	})
 }
 
-// each yields some nodes as the transaction has left them, or for nil all, in the order of their names.
+// each returns some nodes as the transaction has left them, or for nil all, in the order of their names. The result
+// holds until the next change.
 func (t *Txn) each(names sets.Set[string]) []*ledger.Node {
 	t.sync()
 	if names == nil {
-		return slices.Clone(t.Ranker.Nodes())
+		return t.Ranker.Nodes()
 	}
 	var nodes []*ledger.Node
 	for _, name := range sets.List(names) {
@@ -86,13 +93,14 @@ func (t *Txn) mayHold(shapes []shape, names sets.Set[string], gone func(*ledger.
 		missing[i] = s.count
 	}
 	for _, node := range t.each(names) {
-		if gone != nil && slices.ContainsFunc(node.Pods, gone) {
-			node = node.Without(gone)
-		}
 		for i, s := range shapes {
-			if missing[i] > 0 && s.admits(node.Object) {
-				missing[i] -= node.MayHold(s.Pod, missing[i])
+			if missing[i] <= 0 || !node.MayFitEmpty(s.Pod) || !s.admits(node.Object) {
+				continue
 			}
+			if gone != nil && slices.ContainsFunc(node.Pods, gone) {
+				node = node.Without(gone)
+			}
+			missing[i] -= node.MayHold(s.Pod, missing[i])
 		}
 		if slices.Max(missing) <= 0 {
 			return true

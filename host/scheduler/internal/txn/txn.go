@@ -93,10 +93,10 @@ type Txn struct {
 	err     error
 }
 
-// Begin fills in the workload's quota.
+// Begin fills in the workload's quota, and whether it is critical.
 func (c *Cluster) Begin(ctx context.Context, w Workload) *Txn {
 	c.Ranker.Sync(c.Ledger.Changes())
-	w.Quota = c.Quotas.QuotaOf(w.Pods[0])
+	w.Quota, w.Critical = c.Quotas.QuotaOf(w.Pods[0]), !slices.ContainsFunc(w.Pods, func(pod *corev1.Pod) bool { return !c.Quotas.Critical(pod) })
 	return &Txn{Cluster: c, Workload: w, ctx: ctx, changed: map[string]*ledger.Node{}}
 }
 

@@ -67,7 +67,7 @@ func offline(t *testing.T, lang string) {
 }
 
 func TestEveryScaffoldBuildsOfflineAndPassesTheCheck(t *testing.T) {
-	require.Subset(t, roles(), []string{"score", "device", "quota", "qos"})
+	require.Subset(t, roles(), []string{"score", "device", "quota", "qos", "queue"})
 	for lang := range languages {
 		for _, role := range roles() {
 			t.Run(lang+" "+role, func(t *testing.T) {

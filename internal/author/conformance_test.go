@@ -61,7 +61,7 @@ func withRole(t *testing.T, probe []byte, role string) []byte {
 	t.Helper()
 	const marker = "probe-role="
 	require.Equal(t, 1, bytes.Count(probe, []byte(marker+"?")))
-	return bytes.Replace(probe, []byte(marker+"?"), []byte(marker+map[string]string{"score": "s", "device": "d", "quota": "q", "qos": "n"}[role]), 1)
+	return bytes.Replace(probe, []byte(marker+"?"), []byte(marker+map[string]string{"score": "s", "device": "d", "quota": "q", "qos": "n", "queue": "w"}[role]), 1)
 }
 
 // A probe is a new instance, in one role.
@@ -79,7 +79,7 @@ type conformanceCase struct {
 }
 
 // laterCases is for the roles and fields that the kept modules predate.
-var laterCases = slices.Concat(qosCases, shareCases)
+var laterCases = slices.Concat(qosCases, shareCases, queueCases)
 
 func conformFile(t *testing.T, path string) {
 	wasm, err := os.ReadFile(path)

@@ -3,6 +3,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"hash/fnv"
 	"slices"
 	"strconv"
@@ -23,6 +24,8 @@ func init() {
 		sdk.RegisterQuota(manifest, p)
 	case 'n':
 		sdk.RegisterQos(manifest, p)
+	case 'w':
+		sdk.RegisterQueue(manifest, p)
 	default:
 		sdk.Register(manifest, p)
 	}
@@ -128,4 +131,48 @@ func (p *probe) Plan(query *sdk.QosQuery) *sdk.QosPlan {
 		plan.Quotas = []*sdk.QosQuota{{Pod: 1, Container: 1, QuotaUs: sdk.MinQuota, Rule: 1}, {Pod: 1, QuotaUs: sdk.NoQuota}}
 	}
 	return plan
+}
+
+func (p *probe) Decide(queue *sdk.Queue) {
+	p.told = append(p.told, fmt.Sprint("at ", queue.Now, queue.GpuMilli, queue.More, queue.RemovedTeams))
+	for _, team := range queue.ChangedTeams {
+		p.told = append(p.told, digest(team))
+	}
+	for _, ending := range queue.Ended {
+		p.told = append(p.told, fmt.Sprint("-", ending.Id, ending.Seconds, ending.Evicted))
+	}
+	p.told = append(p.told, fmt.Sprint("of ", len(slices.Collect(queue.Workloads())), len(slices.Collect(queue.Waiting())), len(slices.Collect(queue.Teams()))))
+	ordered := false
+	for _, workload := range queue.Changed {
+		p.told = append(p.told, digest(workload))
+		team := queue.Team(workload.Team)
+		switch workload.Label("do") {
+		case "act":
+			*queue.Edit(workload) = sdk.Decision{
+				Tier: -1, Key: 0.5, Held: true, Reason: "é", Keep: sdk.KeepRoom, Review: 2, KeepUntil: 3, LendUntil: 4, FillSeconds: 5,
+				ExpectedEnd: 6, VictimTier: -7, ShieldedUntil: 8,
+			}
+			queue.SetWeightFactor(team, 1000)
+			queue.AskAt(queue.Now + sdk.Hour)
+			queue.AskAt(queue.Now + sdk.Day)
+		case "touch":
+			queue.Edit(workload).Held = false
+		case "usage":
+			waiting := len(slices.Collect(queue.WaitingOf(team)))
+			queue.Edit(workload).Reason = fmt.Sprintf("%.0f %d %d", queue.RecentUsage(team, sdk.Day), queue.Holding(team), waiting)
+		case "order":
+			ordered = true
+		}
+	}
+	if ordered {
+		queue.OrderByTeam(func(team *sdk.Team) float64 { return float64(team.Weight) })
+	}
+}
+
+func (p *probe) LoadState(state []byte) { p.told = append(p.told, string(state)) }
+
+func (p *probe) SaveState() []byte {
+	state := strings.Join(p.told, ", ")
+	p.told = nil
+	return []byte(state)
 }

@@ -33,11 +33,14 @@ mod cards;
 #[doc(hidden)]
 pub mod exports;
 mod json;
+mod queue;
 mod records;
 mod server;
 mod settings;
 mod test_host;
 mod test_node;
+mod test_queue;
+mod usage;
 mod wire;
 
 use std::borrow::Cow;
@@ -46,10 +49,13 @@ use std::cell::Cell;
 pub use abi::*;
 pub use cards::pick;
 pub use json::Json;
+pub use queue::Queue;
 pub use records::{MIN_QUOTA, NO_QUOTA, amount_of, quota_below};
 pub use server::Server;
 pub use test_host::TestHost;
 pub use test_node::TestNode;
+pub use test_queue::QueueTestHost;
+pub use usage::{DAY, HOUR, MINUTE};
 pub use wire::{Malformed, Message};
 
 /// Bounds a score on both sides of zero.
@@ -111,6 +117,21 @@ pub trait Planner: Plugin {
     /// Called once for each sample of a node, and again whenever part of the plan has failed. What it must remember goes
     /// in the plan's `state`, which comes back with the next sample. `statuses` may be left empty.
     fn plan(&mut self, query: &QosQuery) -> QosPlan;
+}
+
+/// The queue role. It runs after the built-in policy, whose decisions stand unless it edits them.
+pub trait QueuePolicy: Plugin {
+    /// Called when something has changed, or a time given to [`Queue::ask_at`] has come. Its fuel grows with what has
+    /// changed, so it should go through [`Queue::changed`] and seldom through all workloads.
+    fn decide(&mut self, queue: &mut Queue);
+
+    /// Called before the first `decide`, if a plugin of this name saved anything. That may have been another version.
+    fn load_state(&mut self, _state: &[u8]) {}
+
+    /// Returns what is to outlast restarts, fail-overs and swaps: at most 256 KiB.
+    fn save_state(&mut self) -> Vec<u8> {
+        Vec::new()
+    }
 }
 
 /// A score or a refusal.

@@ -1,6 +1,6 @@
 use std::str::FromStr;
 
-use crate::{Amount, CardUse, Node, Pair, Pod, QosPod, QosQuery, QosRule, QuotaPod, Sample};
+use crate::{Amount, CardUse, Node, Pair, Pod, QosPod, QosQuery, QosRule, QuotaPod, Sample, Workload};
 
 impl Pair {
     /// Returns a label or an annotation.
@@ -34,7 +34,7 @@ macro_rules! labelled {
     )*};
 }
 
-labelled!(Pod, Node, QuotaPod, QosQuery, QosPod);
+labelled!(Pod, Node, QuotaPod, QosQuery, QosPod, Workload);
 
 /// Returns a resource's value, if the list has it.
 pub fn amount_of(amounts: &[Amount], resource: &str) -> Option<i64> {

@@ -15,6 +15,7 @@ enum Roled {
     Device(Box<dyn Assigner>),
     Quota(Box<dyn QuotaKeeper>),
     Qos(Box<dyn Planner>),
+    Queue(Box<dyn QueuePolicy>, Box<Queue>),
 }
 
 impl Roled {
@@ -24,6 +25,7 @@ impl Roled {
             Self::Device(plugin) => plugin.as_mut(),
             Self::Quota(plugin) => plugin.as_mut(),
             Self::Qos(plugin) => plugin.as_mut(),
+            Self::Queue(plugin, _) => plugin.as_mut(),
         }
     }
 
@@ -55,6 +57,11 @@ impl Server {
     /// Serves the qos role.
     pub fn qos(plugin: impl Planner + 'static) -> Self {
         Self::new(Role::Qos, Roled::Qos(Box::new(plugin)))
+    }
+
+    /// Serves the queue role.
+    pub fn queue(plugin: impl QueuePolicy + 'static) -> Self {
+        Self::new(Role::Queue, Roled::Queue(Box::new(plugin), Box::default()))
     }
 
     fn new(role: Role, mut plugin: Roled) -> Self {
@@ -101,6 +108,12 @@ impl Server {
             Op::Qos => match &mut self.plugin {
                 Roled::Qos(plugin) => answer.plan = Some(plan(plugin.as_mut(), &QosQuery::decode(request)?)),
                 _ => return Err("this plugin does not have the qos role".into()),
+            },
+            Op::Queue => match &mut self.plugin {
+                Roled::Queue(plugin, queue) => {
+                    answer.queue_plan = Some(queue.serve(plugin.as_mut(), QueueQuery::decode(request)?));
+                }
+                _ => return Err("this plugin does not have the queue role".into()),
             },
             Op::Unspecified => return Err(format!("unknown operation {op}")),
         }

@@ -95,3 +95,51 @@ fn the_test_host_hides_and_caches_as_the_scheduler_does() {
     assert_eq!(host.score(&pod, &node), Verdict::score(11));
     assert!(TestHost::new(Forgetful(0), "{}").is_err());
 }
+
+/// It holds each workload that has a label for an hour, and counts the endings.
+struct Patient(u8);
+
+impl Plugin for Patient {
+    fn manifest(&self) -> Manifest {
+        Manifest { pod_labels: vec!["listed".into()], ..Manifest::default() }
+    }
+}
+
+impl QueuePolicy for Patient {
+    fn decide(&mut self, queue: &mut Queue) {
+        self.0 += queue.ended.iter().filter(|(_, ending)| ending.seconds == HOUR).count() as u8;
+        for workload in queue.waiting() {
+            let held = !workload.labels.is_empty() && queue.now < workload.arrival + HOUR;
+            queue.edit(&workload).held = held;
+            if held {
+                queue.ask_at(workload.arrival + HOUR);
+                queue.set_weight_factor(&queue.team(&workload.team), 0.5);
+            }
+        }
+    }
+
+    fn load_state(&mut self, state: &[u8]) {
+        self.0 = state[0];
+    }
+
+    fn save_state(&mut self) -> Vec<u8> {
+        vec![self.0]
+    }
+}
+
+#[test]
+fn the_queue_test_host_hides_labels_and_carries_time_and_state() {
+    let mut host = QueueTestHost::new(Patient(0), "").unwrap();
+    host.load_state(&[5]);
+    for (id, key) in [(1, "listed"), (2, "unlisted")] {
+        host.set(Workload { id, team: key.into(), labels: vec![Pair::new(key, "")], ..Workload::default() });
+    }
+    host.set(Workload { id: 3, start: host.now, ..Workload::default() });
+    assert_eq!(host.decide().len(), 1);
+    assert_eq!((host.order(), host.ask_at), (vec![2], host.now + HOUR));
+    assert_eq!((host.weight_factor("listed"), host.weight_factor("unlisted")), (0.5, 1.0));
+    host.now = host.ask_at;
+    host.end(3, false);
+    assert_eq!(host.save_state(), [6]);
+    assert_eq!((host.order(), host.ask_at), (vec![1, 2], 0));
+}

@@ -3,5 +3,6 @@
 
 mod device;
 mod qos;
+mod queue;
 mod quota;
 mod score;

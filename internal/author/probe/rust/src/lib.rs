@@ -11,6 +11,7 @@ inlay_sdk::register!(match black_box(ROLE).last() {
     Some(b'd') => Server::device(Probe::default()),
     Some(b'q') => Server::quota(Probe::default()),
     Some(b'n') => Server::qos(Probe::default()),
+    Some(b'w') => Server::queue(Probe::default()),
     _ => Server::score(Probe::default()),
 });
 
@@ -29,7 +30,7 @@ fn digest(message: &impl Message) -> String {
 impl Plugin for Probe {
     fn manifest(&self) -> Manifest {
         let (name, version, pod_labels) = ("probe".into(), "1".into(), vec!["do".into()]);
-        let mix = !matches!(black_box(ROLE).last(), Some(b'q' | b'n'));
+        let mix = !matches!(black_box(ROLE).last(), Some(b'q' | b'n' | b'w'));
         Manifest { name, version, pod_labels, mix, placed_pods: true, ..Manifest::default() }
     }
 
@@ -116,5 +117,66 @@ impl Planner for Probe {
             ];
         }
         plan
+    }
+}
+
+impl QueuePolicy for Probe {
+    fn decide(&mut self, queue: &mut Queue) {
+        self.told.push(format!(
+            "at {} {} {} [{}]",
+            queue.now,
+            queue.gpu_milli,
+            queue.more,
+            queue.removed_teams.join(" ")
+        ));
+        self.told.extend(queue.changed_teams().iter().map(|team| digest(&**team)));
+        self.told
+            .extend(queue.ended.iter().map(|(w, ending)| format!("-{} {} {}", w.id, ending.seconds, ending.evicted)));
+        self.told.push(format!("of {} {} {}", queue.workloads().len(), queue.waiting().len(), queue.teams().len()));
+        let mut ordered = false;
+        for workload in queue.changed() {
+            self.told.push(digest(&*workload));
+            let team = queue.team(&workload.team);
+            match workload.label("do").unwrap_or_default() {
+                "act" => {
+                    *queue.edit(&workload) = Decision {
+                        id: 0,
+                        tier: -1,
+                        key: 0.5,
+                        held: true,
+                        reason: "é".into(),
+                        keep: Keep::Room,
+                        review: 2,
+                        keep_until: 3,
+                        lend_until: 4,
+                        fill_seconds: 5,
+                        expected_end: 6,
+                        victim_tier: -7,
+                        shielded_until: 8,
+                    };
+                    queue.set_weight_factor(&team, 1000.0);
+                    queue.ask_at(queue.now + HOUR);
+                    queue.ask_at(queue.now + DAY);
+                }
+                "touch" => queue.edit(&workload).held = false,
+                "usage" => {
+                    let (usage, waiting) = (queue.recent_usage(&team, DAY), queue.waiting_of(&team).len());
+                    queue.edit(&workload).reason = format!("{usage:.0} {} {waiting}", queue.holding(&team));
+                }
+                "order" => ordered = true,
+                _ => {}
+            }
+        }
+        if ordered {
+            queue.order_by_team(|_, team| team.weight as f64);
+        }
+    }
+
+    fn load_state(&mut self, state: &[u8]) {
+        self.told.push(String::from_utf8_lossy(state).into());
+    }
+
+    fn save_state(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.told).join(", ").into_bytes()
     }
 }

@@ -27,6 +27,7 @@ var exercises = map[abi.Role]func(*session){
 	abi.Role_ROLE_DEVICE: exerciseScorer,
 	abi.Role_ROLE_QUOTA:  exerciseKeeper,
 	abi.Role_ROLE_QOS:    exercisePlanner,
+	abi.Role_ROLE_QUEUE:  exerciseQueue,
 }
 
 // Options configures a check.
@@ -55,21 +56,27 @@ func Run(ctx context.Context, runtime *sandbox.Runtime, wasm []byte, options Opt
 		return nil, fmt.Errorf("there is no check for the %s role", guest.RoleName(plugin.Role()))
 	}
 	report := newReport(plugin, len(wasm))
-	run := func(s *session) map[string]answer {
-		s.Plugin, s.ctx, s.answers = plugin, ctx, map[string]answer{}
-		s.values, plugin.Pods = append(slices.Clone(options.Values), usualValues...), s.podChanges
-		exercise(s)
+	common := session{Plugin: plugin, ctx: ctx, report: report, values: append(slices.Clone(options.Values), usualValues...)}
+	if plugin.Role() == abi.Role_ROLE_QUEUE {
+		if common.history, err = common.writeHistory(ctx, runtime); err != nil {
+			return nil, fmt.Errorf("running the built-in queue policy: %w", err)
+		}
+	}
+	run := func(s session) map[string]answer {
+		s.answers, plugin.Pods = map[string]answer{}, s.podChanges
+		exercise(&s)
 		plugin.Close()
 		return s.answers
 	}
-	first, second := run(&session{report: report, detour: true}), run(&session{report: report})
+	detour, racing := common, common
+	detour.detour, racing.racing, racing.report = true, true, newReport(plugin, len(wasm))
+	first, second := run(detour), run(common)
 	if report.Faults.Count > 0 {
 		return report, context.Cause(ctx)
 	}
 	if !plugin.Manifest.Uncacheable {
 		report.RunDifferences.compare(first, second, "from a new instance")
 	}
-	racing := &session{report: newReport(plugin, len(wasm)), racing: true}
 	report.ClockDifferences.compare(second, run(racing), "when its clock is set ahead")
 	report.Faults = racing.report.Faults
 	return report, context.Cause(ctx)
@@ -94,6 +101,8 @@ type session struct {
 	// racing moves the plugin's clock before each call, and racedLife is the instance whose clock has left 1970.
 	racing    bool
 	racedLife uint64
+	// history is for the queue role, and is shared by all runs.
+	history *history
 
 	answers map[string]answer
 	// epoch is the one that held when the last call began.

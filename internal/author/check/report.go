@@ -27,6 +27,8 @@ type Report struct {
 	ScoreRange []float32 `json:"scoreRange,omitempty"`
 	// Refusals are the first few reasons for which it refused a node.
 	Refusals []string `json:"refusals,omitempty"`
+	// Changes are what a queue plugin decided otherwise than the built-in policy.
+	Changes []*Change `json:"changes,omitempty"`
 
 	Faults           Findings `json:"faults"`
 	RunDifferences   Findings `json:"runDifferences"`
@@ -48,6 +50,17 @@ type Operation struct {
 	fuel int64
 }
 
+// A Change is a field of a decision, with the number of workloads or teams for which a plugin changed it.
+type Change struct {
+	Field   string `json:"field"`
+	Count   int    `json:"count"`
+	Example string `json:"example"`
+
+	subjects map[string]bool
+}
+
+const longestExample = 2048
+
 // Findings counts problems of one kind, and keeps the first few.
 type Findings struct {
 	Count    int      `json:"count"`
@@ -55,8 +68,8 @@ type Findings struct {
 }
 
 func (f *Findings) add(format string, args ...any) {
-	const mostExamples, longest = 5, 2048
-	example := guest.PlainText(fmt.Sprintf(format, args...), longest)
+	const mostExamples = 5
+	example := guest.PlainText(fmt.Sprintf(format, args...), longestExample)
 	if f.Count++; len(f.Examples) < mostExamples && !slices.Contains(f.Examples, example) {
 		f.Examples = append(f.Examples, example)
 	}
@@ -144,13 +157,24 @@ func (r *Report) Print(out io.Writer) error {
 	if r.Refusals != nil {
 		fmt.Fprintf(w, "Refuses\t%s\n", strings.Join(r.Refusals, "\n\t"))
 	}
+	if guest.RoleOf(r.Manifest) == abi.Role_ROLE_QUEUE {
+		var changes []string
+		for _, c := range r.Changes {
+			changes = append(changes, fmt.Sprintf("%s for %d, such as %s", c.Field, c.Count, c.Example))
+		}
+		fmt.Fprintf(w, "Changes\t%s\n", cmp.Or(strings.Join(changes, "\n\t"), "none of the built-in policy's decisions"))
+	}
 	fmt.Fprint(w, "\nCALL\tCOUNT\tMEAN FUEL\tMOST FUEL\tMEMORY\n")
 	for _, o := range r.Operations {
 		fmt.Fprintf(w, "%s\t%d\t%d\t%d\t%.1f MiB\n", o.Name, o.Calls, o.MeanFuel, o.MostFuel, float64(o.MemoryBytes)/(1<<20))
 	}
 	fmt.Fprintln(w)
 	r.Faults.print(w, "Faults", "The scheduler would restart the plugin after each.")
-	r.RunDifferences.print(w, "Answers that differ between two runs", "A restart or a swap would change them. Answer only from what the plugin is told.")
+	restart := "A restart or a swap would change them. Answer only from what the plugin is told."
+	if guest.RoleOf(r.Manifest) == abi.Role_ROLE_QUEUE {
+		restart += " Save anything else as state, and ask to be called when a hold is to end."
+	}
+	r.RunDifferences.print(w, "Answers that differ between two runs", restart)
 	r.CacheDifferences.print(w, "Answers that differ from the cache", "Invalidate the cache when answers change, or make the plugin uncacheable.")
 	advice := clockAdvice(guest.RoleOf(r.Manifest))
 	r.ClockReads.print(w, "Calls that read the clock", advice)

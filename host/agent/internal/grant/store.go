@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+
+	"github.com/google/renameio/v2"
 )
 
 const storeVersion = 1
@@ -70,15 +72,7 @@ func (s *Store) Save(grants Grants) error {
 	if err != nil {
 		return err
 	}
-	file, err := os.Create(s.path + ".new")
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err = cmp.Or(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(file.Name(), s.path); err != nil {
+	if err := renameio.WriteFile(s.path, data, 0o644, renameio.WithTempDir(s.dir.Name())); err != nil {
 		return err
 	}
 	return s.dir.Sync()

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
 
 	"github.com/inlay-scheduler/inlay/internal/qos"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
@@ -49,12 +52,9 @@ func (s store) load() (qos.State, error) {
 // save leaves either this state or the earlier one after a crash. A power cut may lose the rename, but it also
 // restarts every container with its own quota.
 func (s store) save(state qos.State) error {
-	file, err := os.Create(string(s) + ".new")
+	data, err := json.Marshal(stored{storeVersion, state})
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(json.NewEncoder(file).Encode(stored{storeVersion, state}), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), string(s))
+	return renameio.WriteFile(string(s), append(data, '\n'), 0o644, renameio.WithTempDir(filepath.Dir(string(s))))
 }

@@ -3,10 +3,12 @@ package agent
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/klog/v2"
 
@@ -14,10 +16,9 @@ import (
 	"github.com/inlay-scheduler/inlay/host/agent/internal/publish"
 )
 
-const (
-	roundTimeout, withdrawalTimeout = 30 * time.Second, 5 * time.Second
-	firstRetry, lastRetry           = 100 * time.Millisecond, 30 * time.Second
-)
+const roundTimeout, withdrawalTimeout = 30 * time.Second, 5 * time.Second
+
+var roundBackoff = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Cap: 30 * time.Second, Steps: math.MaxInt}
 
 // report brings the node and its pods up to date whenever something has changed. When ctx ends it withdraws the cards.
 func (a *agent) report(ctx context.Context) {
@@ -27,7 +28,7 @@ func (a *agent) report(ctx context.Context) {
 	// A registration, and a mark on a pod, both ask the scheduler for more pods.
 	<-a.plugins.Tried()
 	var again <-chan time.Time
-	for delay := firstRetry; ; {
+	for backoff := roundBackoff; ; {
 		select {
 		case <-ctx.Done():
 			if err := a.withdraw(ctx, publisher); err != nil {
@@ -38,10 +39,11 @@ func (a *agent) report(ctx context.Context) {
 		case <-again:
 		}
 		if err := a.round(ctx, publisher, alerter); err != nil && ctx.Err() == nil {
+			delay := backoff.Step()
 			log.Error(err, "Cannot update the cluster; trying again", "after", delay)
-			again, delay = time.After(delay), min(2*delay, lastRetry)
+			again = time.After(delay)
 		} else {
-			again, delay = nil, firstRetry
+			again, backoff = nil, roundBackoff
 		}
 	}
 }

@@ -4,15 +4,18 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/inlay-scheduler/inlay/hal"
 )
 
-const firstLook, lastLook = time.Second, 15 * time.Second
+var lookBackoff = wait.Backoff{Duration: time.Second, Factor: 2, Cap: 15 * time.Second, Steps: math.MaxInt}
 
 // A Patient is a backend for a machine that may have no cards, or no driver for them yet. It lists no devices of a
 // vendor until Await has found them.
@@ -75,7 +78,7 @@ func cause(err error) string {
 // Await looks again for the vendors that lack a driver, and for all while there are no cards. It returns nil once none
 // is left to wait for.
 func (p *Patient) Await(ctx context.Context) error {
-	for delay := firstLook; ; delay = min(2*delay, lastLook) {
+	for backoff := lookBackoff; ; {
 		names := p.awaited()
 		if len(names) == 0 {
 			return nil
@@ -83,7 +86,7 @@ func (p *Patient) Await(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(delay):
+		case <-time.After(backoff.Step()):
 		}
 		if err := p.open(ctx, names); err != nil {
 			return err

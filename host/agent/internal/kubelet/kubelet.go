@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net"
 	"path/filepath"
 	"slices"
@@ -18,17 +19,17 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/inlay-scheduler/inlay/internal/bell"
 )
 
-const (
-	callTimeout = 10 * time.Second
-	// A kubelet that starts fails the pods that it admits before the plugin is back, so the first retries are quick.
-	firstRetry, recheck = 5 * time.Millisecond, time.Second
-)
+const callTimeout, recheck = 10 * time.Second, time.Second
+
+// A kubelet that starts fails the pods that it admits before the plugin is back, so the first retries are quick.
+var connectBackoff = wait.Backoff{Duration: 5 * time.Millisecond, Factor: 2, Cap: recheck, Steps: math.MaxInt}
 
 // An Origin says who asks. Session changes whenever the kubelet may have restarted.
 type Origin struct {
@@ -112,7 +113,7 @@ func (ps *Plugins) Run(ctx context.Context) {
 	}()
 	var seen, failing bool
 	tried := sync.OnceFunc(func() { close(ps.tried) })
-	for delay := firstRetry; ; {
+	for backoff := connectBackoff; ; {
 		if watcher != nil && len(watcher.WatchList()) == 0 {
 			_ = watcher.Add(pluginDir(ps.root)) // If the folder is not there yet, connect says so.
 		}
@@ -132,8 +133,9 @@ func (ps *Plugins) Run(ctx context.Context) {
 		if len(failures) > 0 && !failing && ctx.Err() == nil {
 			log.Error(errors.Join(failures...), "Not registered with the kubelet; trying again until it answers. Is --kubelet-dir right?")
 		}
-		if failing = len(failures) > 0; !failing {
-			delay = recheck
+		delay := recheck
+		if failing = len(failures) > 0; failing {
+			delay = backoff.Step()
 		}
 		for timeout, waiting := time.After(delay), true; waiting; {
 			waiting = false
@@ -141,16 +143,15 @@ func (ps *Plugins) Run(ctx context.Context) {
 			case <-ctx.Done():
 				return
 			case <-timeout:
-				delay = min(2*delay, recheck)
 			case <-ps.woken:
-				delay = firstRetry
+				backoff = connectBackoff
 			case <-overflows:
 			case event := <-files:
 				if filepath.Base(event.Name) == checkpointFile {
 					ps.changed()
 				}
 				if waiting = filepath.Base(event.Name) != "kubelet.sock"; !waiting {
-					delay = firstRetry
+					backoff = connectBackoff
 				}
 			}
 		}

@@ -177,13 +177,16 @@ rules:
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  # Groups of pods.
+  # Groups of pods. A Job says how many of its pods have succeeded.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io], resources: [podgroups], verbs: [list, watch]}
-  # Plugins, and the questions of `inlayctl explain`.
+  # Plugins, and the questions of inlayctl.
   - {apiGroups: [inlay.dev], resources: [plugins], verbs: [list, watch]}
   - {apiGroups: [inlay.dev], resources: [explanations], verbs: [list, watch, delete]}
   - {apiGroups: [inlay.dev], resources: [plugins/status, explanations/status], verbs: [patch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
+  # Card time, and the state of queue plugins.
+  - {apiGroups: [inlay.dev], resources: [usagerecords], verbs: [list, create, patch, deletecollection]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -608,6 +611,7 @@ spec:
             - "--node-label-selector=inlay.dev/enabled=true"
             - --quota-reclaim=on
             - --no-quota-status=true
+            - --queue-policy=fair
             - --plugin-cache-dir=/var/cache/inlay
           ports:
             - {name: secure, containerPort: 10259}

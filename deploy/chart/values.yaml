@@ -36,6 +36,10 @@ quota:
   # Koordinator's gates, such as {MultiQuotaTree: true}.
   featureGates: {}
 
+queue:
+  # Who runs next: fair, fifo (strictly in order) or greedy (in order, passing over what does not fit).
+  policy: fair
+
 webhooks:
   # Give pods that want cards to Inlay, as HAMi's webhook does.
   pods: false

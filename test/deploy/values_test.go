@@ -19,7 +19,7 @@ func render(t *testing.T, args ...string) (string, error) {
 
 func TestAWrongValueIsRefusedByName(t *testing.T) {
 	for _, value := range []string{
-		"agent.backend=intel", "quota.reclaim=yes", "webhooks.pod=true", "nodeSelector=gpu", "scheduler.replicas=-1", "agent.kubeletDir=kubelet", "image.digest=abc",
+		"agent.backend=intel", "quota.reclaim=yes", "queue.policy=lifo", "webhooks.pod=true", "nodeSelector=gpu", "scheduler.replicas=-1", "agent.kubeletDir=kubelet", "image.digest=abc",
 	} {
 		output, err := render(t, "--set="+value)
 		require.Error(t, err, value)
@@ -34,6 +34,7 @@ func TestEachRightComesWithItsSwitch(t *testing.T) {
 	require.Contains(t, plain, "pods/eviction")
 	require.Contains(t, plain, "{name: webhooks, containerPort: 10250}")
 	for _, test := range []struct{ value, gives string }{
+		{"queue.policy=fifo", "--queue-policy=fifo"},
 		{"quota.reclaim=false", "--quota-reclaim=off"},
 		{"systemNamespaces={monitoring}", "--system-namespaces=inlay-system,monitoring"},
 		{"hamiConfig=inlay: {vendors: {allocatedAnnotation: acme.example/held}}", `k in ["inlay.dev/group-next","acme.example/held"]`},

@@ -28,6 +28,12 @@ spec:
               properties:
                 pod: {type: string, maxLength: 253, description: The name of a pod in this namespace.}
                 manifest: {type: string, maxLength: 262144, description: A Pod in JSON.}
+                queue:
+                  type: object
+                  description: Asks for the waiting workloads of this namespace, or of all.
+                  properties:
+                    allNamespaces: {type: boolean}
+                saveUsage: {type: boolean, enum: [true], description: Asks that the UsageRecords be brought up to now.}
             status:
               type: object
               x-kubernetes-preserve-unknown-fields: true
@@ -43,8 +49,19 @@ spec:
     resourceRules:
       - {apiGroups: [inlay.dev], apiVersions: ["*"], operations: [CREATE], resources: [explanations]}
   validations:
-    - expression: authorizer.group('').resource('pods').namespace(request.namespace).check('get').allowed()
+    - expression: >-
+        has(object.spec.queue) || has(object.spec.saveUsage) ||
+        authorizer.group('').resource('pods').namespace(request.namespace).check('get').allowed()
       message: only those who may get pods in this namespace may ask about them
+      reason: Forbidden
+    - expression: >-
+        !has(object.spec.queue) ||
+        authorizer.group('').resource('pods').namespace(object.spec.queue.?allNamespaces.orValue(false) ? '' : request.namespace).check('list').allowed()
+      message: only those who may list a namespace's pods may see its waiting workloads
+      reason: Forbidden
+    - expression: >-
+        !has(object.spec.saveUsage) || authorizer.group('inlay.dev').resource('usagerecords').check('list').allowed()
+      message: only those who may list UsageRecords may have them saved
       reason: Forbidden
     - expression: '!has(object.metadata.finalizers)'
       message: an Explanation may not have finalizers

@@ -9,6 +9,7 @@
             - {{ print "--node-label-selector=" (.Values.nodeSelector | default "") | quote }}
             - --quota-reclaim={{ toString .Values.quota.reclaim | replace "true" "on" | replace "false" "off" }}
             - --no-quota-status={{ not .Values.quota.status }}
+            - --queue-policy={{ (.Values.queue).policy | default "fair" }}
             - --plugin-cache-dir=/var/cache/inlay
             {{- include "inlay.items" .Values.scheduler.args | nindent 12 }}
           ports:

@@ -59,6 +59,7 @@ func benchCommand() *cobra.Command {
 	flags.StringSliceVar(&b.Rivals, "against", nil, "any of "+strings.Join(contest.Rivals, ", "))
 	flags.IntVar(&b.Rounds, "rounds", 0, "how often each scheduler runs (default 3 with --against, else 1)")
 	flags.StringVar(&b.Inlay.Policy, "policy", "", policyNames)
+	flags.StringVar(&b.Inlay.QueuePolicy, "queue-policy", "", queuePolicyUsage)
 	b.addClusterFlags(flags)
 	flags.BoolVar(&b.json, "json", false, "print one JSON document")
 	addPluginFlag(flags, &b.Inlay)

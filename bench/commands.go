@@ -33,6 +33,8 @@ func Commands() []*cobra.Command {
 
 const policyNames = "pack, fgd, bestfit, binpack, spread or random"
 
+const queuePolicyUsage = "who runs next: fair (the default), fifo or greedy"
+
 func addPluginFlag(flags *pflag.FlagSet, options *scheduler.Options) {
 	flags.StringArrayVar(&options.Plugins, "plugin", nil, "a Wasm module for Inlay to load, as "+pluginfile.Syntax+"; repeatable")
 }

@@ -78,6 +78,7 @@ func simCommand() *cobra.Command {
 	flags.BoolVar(&s.noManager, "no-manager", false, "run no manager, and so no webhooks, so that you can start your own")
 	flags.StringSliceVar(&s.inlay.Aliases, "scheduler-alias", nil, "further schedulerNames to serve, such as hami-scheduler")
 	flags.StringVar(&s.inlay.Policy, "policy", "", policyNames)
+	flags.StringVar(&s.inlay.QueuePolicy, "queue-policy", "", queuePolicyUsage)
 	flags.StringVar(&s.inlay.Metrics.Address, "metrics-bind-address", "", "where to serve HAMi's gauges, by HTTPS and to the kubeconfig's token")
 	flags.StringSliceVar(&s.gates, "feature-gates", nil, "gates for the scheduler and the manager, as NAME=true")
 	flags.DurationVar(&s.interval, "collect-interval", time.Second, "the time between the simulated nodes' QoS samples")
@@ -129,8 +130,8 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 		return err
 	}
 	defer module.Close()
-	if s.inlay.Plugins = others; s.noScheduler && (len(s.inlay.Plugins)+len(s.schedulerFlags) > 0 || s.inlay.Policy != "") {
-		return errors.New("--plugin, --policy and the flags after -- are for the scheduler, which --no-scheduler leaves out")
+	if s.inlay.Plugins = others; s.noScheduler && (len(s.inlay.Plugins)+len(s.schedulerFlags) > 0 || s.inlay.Policy+s.inlay.QueuePolicy != "") {
+		return errors.New("--plugin, --policy, --queue-policy and the flags after -- are for the scheduler, which --no-scheduler leaves out")
 	}
 	_, start, err := s.origin.load(ctx, progress.New(log), w)
 	if err != nil {

@@ -104,7 +104,10 @@ func StartInlay(cluster *controlplane.Cluster, options scheduler.Options, extra 
 
 // policyFlags are those that both the scheduler and a lodger take.
 func policyFlags(options scheduler.Options) []string {
-	flags := []string{"--policy=" + options.Policy, "--plugin-cache-dir=" + options.CacheDir, fmt.Sprint("--no-events=", options.NoEvents)}
+	flags := []string{
+		"--policy=" + options.Policy, "--queue-policy=" + options.QueuePolicy,
+		"--plugin-cache-dir=" + options.CacheDir, fmt.Sprint("--no-events=", options.NoEvents),
+	}
 	for _, plugin := range options.Plugins {
 		flags = append(flags, "--plugin="+plugin)
 	}

@@ -106,6 +106,7 @@ func lodger() *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.StringVar(&options.Policy, "policy", "", "")
+	flags.StringVar(&options.QueuePolicy, "queue-policy", "", "")
 	flags.StringVar(&options.CacheDir, "plugin-cache-dir", "", "")
 	flags.StringArrayVar(&options.Plugins, "plugin", nil, "")
 	flags.BoolVar(&options.NoEvents, "no-events", false, "")

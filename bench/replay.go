@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -21,6 +23,8 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/cli"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
+
+const replayGCPercent = 300
 
 // queuePolicies has the default first.
 var queuePolicies = []string{"fair", "fifo", "greedy"}
@@ -44,6 +48,10 @@ func replayCommand() *cobra.Command {
 		Short: "Play a trace's jobs or pods on a virtual clock: waits, allocation, preemptions and shares",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			// A replay keeps little and allocates much.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(replayGCPercent)
+			}
 			r.display = progress.New(command.ErrOrStderr())
 			defer r.display.Clear()
 			return withScratch(command.Context(), &r.inlay, func() error { return r.run(command.Context(), command.OutOrStdout()) })

@@ -54,7 +54,7 @@ func (c custom) Namespace(namespace string) dynamic.ResourceInterface {
 func (c custom) Create(_ context.Context, object *unstructured.Unstructured, _ metav1.CreateOptions, _ ...string) (*unstructured.Unstructured, error) {
 	object = object.DeepCopy()
 	object.SetNamespace(c.namespace)
-	return c.store.create(object)
+	return c.store.create(object, nil)
 }
 
 func (c custom) Get(_ context.Context, name string, _ metav1.GetOptions, _ ...string) (*unstructured.Unstructured, error) {

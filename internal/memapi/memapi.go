@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,6 +33,8 @@ type Client struct {
 	*fake.Clientset
 	// PassiveClock, if set before use, gives objects their times in place of the wall clock.
 	clock.PassiveClock
+	// OnCreate, if set before use, can change a new pod after it has been given its UID and time.
+	OnCreate func(pod *corev1.Pod)
 	// AroundBind, if set before use, is called in place of each Binding, and can make it with apply.
 	AroundBind func(binding *corev1.Binding, apply func() error) error
 	// BeforeEvict, if set before use, can refuse an eviction, as a PodDisruptionBudget would.
@@ -40,6 +43,9 @@ type Client struct {
 	BeforePatchStatus func(pod string) error
 	// AroundWatch, if set before use, is called in place of each watch of pods or nodes, and can open it.
 	AroundWatch func(resource string, open func() (watch.Interface, error)) (watch.Interface, error)
+
+	enforcesBudgets bool
+	spending        sync.Mutex
 
 	custom customResources
 	pods   *store[corev1.Pod, *corev1.Pod]
@@ -108,7 +114,7 @@ type (
 func (p pods) Create(_ context.Context, pod *corev1.Pod, _ metav1.CreateOptions) (*corev1.Pod, error) {
 	pod = pod.DeepCopy()
 	pod.Namespace, pod.Status.Phase = p.namespace, cmp.Or(pod.Status.Phase, corev1.PodPending)
-	return p.client.pods.create(pod)
+	return p.client.pods.create(pod, p.client.OnCreate)
 }
 
 func (p pods) Get(_ context.Context, name string, _ metav1.GetOptions) (*corev1.Pod, error) {
@@ -169,7 +175,13 @@ func (p pods) EvictV1(ctx context.Context, eviction *policyv1.Eviction) error {
 			return err
 		}
 	}
-	if eviction.DeleteOptions != nil && len(eviction.DeleteOptions.DryRun) > 0 {
+	dryRun := eviction.DeleteOptions != nil && len(eviction.DeleteOptions.DryRun) > 0
+	if p.client.enforcesBudgets {
+		if err := p.client.spendBudget(ctx, p.namespace, eviction.Name, dryRun); err != nil {
+			return err
+		}
+	}
+	if dryRun {
 		return nil
 	}
 	return p.Delete(ctx, eviction.Name, metav1.DeleteOptions{})
@@ -220,7 +232,7 @@ func (p pods) Watch(ctx context.Context, options metav1.ListOptions) (watch.Inte
 func anyNode(*corev1.Node) bool { return true }
 
 func (n nodes) Create(_ context.Context, node *corev1.Node, _ metav1.CreateOptions) (*corev1.Node, error) {
-	return n.store.create(node.DeepCopy())
+	return n.store.create(node.DeepCopy(), nil)
 }
 
 func (n nodes) Get(_ context.Context, name string, _ metav1.GetOptions) (*corev1.Node, error) {

@@ -41,6 +41,8 @@ type store[T any, P object[T]] struct {
 	// events[i] made the version dropped+i+1.
 	events  []watch.Event
 	dropped int
+	// read is set once it has been listed or watched.
+	read bool
 	// followers are called with the lock held.
 	followers []follower
 }
@@ -76,7 +78,10 @@ func (s *store[T, P]) commit(kind watch.EventType, o P) {
 	if s.objects[key] = o; kind == watch.Deleted {
 		delete(s.objects, key)
 	}
-	if s.events = append(s.events, watch.Event{Type: kind, Object: o}); len(s.events) >= 2*history {
+	// Followers need no history, and keeping it would double the collector's work in a long replay.
+	if len(s.followers) > 0 && !s.read {
+		s.events, s.dropped = nil, s.version()+1
+	} else if s.events = append(s.events, watch.Event{Type: kind, Object: o}); len(s.events) >= 2*history {
 		s.events, s.dropped = slices.Clone(s.events[history:]), s.dropped+history
 	}
 	s.changed.Broadcast()
@@ -87,7 +92,7 @@ func (s *store[T, P]) commit(kind watch.EventType, o P) {
 	}
 }
 
-func (s *store[T, P]) create(o P) (P, error) {
+func (s *store[T, P]) create(o P, finish func(P)) (P, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.objects[types.NamespacedName{Namespace: o.GetNamespace(), Name: o.GetName()}] != nil {
@@ -95,6 +100,9 @@ func (s *store[T, P]) create(o P) (P, error) {
 	}
 	o.SetUID(types.UID(fmt.Sprintf("%s-%d", s.resource.Resource, s.version())))
 	o.SetCreationTimestamp(metav1.NewTime(s.client.Now()))
+	if finish != nil {
+		finish(o)
+	}
 	s.commit(watch.Added, o)
 	return o, nil
 }
@@ -158,6 +166,7 @@ func applyPatch[T any](o *T, patch []byte) error {
 func (s *store[T, P]) list(keep func(P) bool) ([]T, metav1.ListMeta) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.read = true
 	items := make([]T, 0, len(s.objects))
 	for _, key := range slices.SortedFunc(maps.Keys(s.objects), compareKeys) {
 		if keep(s.objects[key]) {
@@ -174,6 +183,9 @@ func (s *store[T, P]) watch(ctx context.Context, options metav1.ListOptions, kee
 	if err != nil {
 		return nil, apierrors.NewBadRequest("watch from the resource version of a list")
 	}
+	s.mu.Lock()
+	s.read = true
+	s.mu.Unlock()
 	ctx, cancel := context.WithCancel(ctx)
 	w := watcher{make(chan watch.Event, 256), cancel}
 	context.AfterFunc(ctx, func() {

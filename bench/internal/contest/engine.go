@@ -95,6 +95,8 @@ func (e Engine) start(ctx context.Context, cancel context.CancelCauseFunc, w *wo
 
 func startMemory(ctx context.Context, cancel context.CancelCauseFunc, w *workload.Workload) *arena {
 	client := memapi.New()
+	client.EnforceBudgets()
+	client.OnCreate = func(pod *corev1.Pod) { pod.Status.StartTime = workload.ApplyBackdating(&pod.ObjectMeta) }
 	var running sync.WaitGroup
 	run := func(f func() error) {
 		running.Go(func() {

@@ -32,6 +32,9 @@ func (c Contest) Settle(ctx context.Context, start *snapshot.Snapshot) (run Run,
 	defer func() { err = arena.leave(ctx, cancel, err) }()
 	c.Display.Begin("creating the snapshot's objects", start.Objects())
 	quotas, err := start.Restore(ctx, arena.client, arena.custom, c.Display.Step)
+	if err == nil {
+		err = start.MarkReady(ctx, arena.client)
+	}
 	if err != nil {
 		return run, nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -30,11 +31,11 @@ func newAllowList(extra []string) allowList {
 	a.ofNodes = append([]string{hami.CordonKey, hami.TopologyKey, "node.koordinator.sh/reservation"}, extra...)
 	a.ofPods = append([]string{
 		"hami.io/node-scheduler-policy", "hami.io/gpu-scheduler-policy", "hami.io/device-scoring-weights",
-		podgroup.NameKey, podgroup.MinKey, podgroup.TopologyKey,
+		podgroup.NameKey, podgroup.MinKey, podgroup.TopologyKey, podgroup.RunTimeKey,
 	}, extra...)
 	a.ofQuotas = append([]string{
 		elasticquota.WeightKey, elasticquota.NamespacesKey, elasticquota.StrictKeysKey, elasticquota.AdmissionKey,
-		elasticquota.TotalKey, elasticquota.UnschedulableKey, elasticquota.ResourceKeysKey,
+		elasticquota.TotalKey, elasticquota.UnschedulableKey, elasticquota.ResourceKeysKey, elasticquota.MinRuntimeKey,
 	}, extra...)
 	for _, v := range a.vendors {
 		a.ofNodes = append(a.ofNodes, v.RegisterKey)
@@ -77,7 +78,9 @@ func (a allowList) pod(live *corev1.Pod) *corev1.Pod {
 		Priority: spec.Priority, PriorityClassName: spec.PriorityClassName, PreemptionPolicy: spec.PreemptionPolicy,
 		NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations, TopologySpreadConstraints: spec.TopologySpreadConstraints,
 		InitContainers: containers(spec.InitContainers), Containers: containers(spec.Containers), Overhead: spec.Overhead,
+		ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds,
 	}}
+	pod.CreationTimestamp, pod.Status.StartTime = live.CreationTimestamp, live.Status.StartTime
 	if spec.Resources != nil {
 		pod.Spec.Resources = &corev1.ResourceRequirements{Requests: spec.Resources.Requests, Limits: spec.Resources.Limits}
 	}
@@ -116,6 +119,19 @@ func namespace(live *corev1.Namespace) *corev1.Namespace {
 func priorityClass(live *schedulingv1.PriorityClass) *schedulingv1.PriorityClass {
 	return &schedulingv1.PriorityClass{
 		ObjectMeta: metav1.ObjectMeta{Name: live.Name}, Value: live.Value, GlobalDefault: live.GlobalDefault, PreemptionPolicy: live.PreemptionPolicy,
+	}
+}
+
+func disruptionBudget(live *policyv1.PodDisruptionBudget) *policyv1.PodDisruptionBudget {
+	spec, status := &live.Spec, &live.Status
+	return &policyv1.PodDisruptionBudget{
+		ObjectMeta: meta(live, nil),
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			Selector: spec.Selector, MinAvailable: spec.MinAvailable, MaxUnavailable: spec.MaxUnavailable, UnhealthyPodEvictionPolicy: spec.UnhealthyPodEvictionPolicy,
+		},
+		Status: policyv1.PodDisruptionBudgetStatus{
+			DisruptionsAllowed: status.DisruptionsAllowed, CurrentHealthy: status.CurrentHealthy, DesiredHealthy: status.DesiredHealthy, ExpectedPods: status.ExpectedPods,
+		},
 	}
 }
 

@@ -23,7 +23,10 @@ import (
 // With returns the cluster to simulate. A profile's nodes, quotas and pods are added; its nodes and quotas take the
 // place of those with their names. With again, every pod that could run elsewhere loses its node.
 func (s *Snapshot) With(ctx context.Context, profile *workload.Workload, schedulerName string, again bool) (*Snapshot, error) {
-	next := &Snapshot{Namespaces: slices.Clone(s.Namespaces), PriorityClasses: slices.Clone(s.PriorityClasses), ResourceQuotas: s.ResourceQuotas}
+	next := &Snapshot{Namespaces: slices.Clone(s.Namespaces), PriorityClasses: slices.Clone(s.PriorityClasses), ResourceQuotas: s.ResourceQuotas, Taken: s.Taken}
+	for _, budget := range s.DisruptionBudgets {
+		next.DisruptionBudgets = append(next.DisruptionBudgets, countedBudget(budget))
+	}
 	nodes, replaced := make([]*corev1.Node, len(profile.Nodes)), sets.New[string]()
 	for i, spec := range profile.Nodes {
 		var err error
@@ -44,17 +47,18 @@ func (s *Snapshot) With(ctx context.Context, profile *workload.Workload, schedul
 		typed.ObjectMeta, typed.Spec = q.ObjectMeta, q.Spec
 		next.Quotas = append(next.Quotas, typed)
 	}
-	vendors := hami.DefaultVendors()
+	vendors, addGroupTerms := hami.DefaultVendors(), s.groupTerms()
 	for _, pod := range slices.Concat(s.Pods, pods) {
 		pod = admissible(pod)
 		pod.Spec.SchedulerName = schedulerName
 		// A node that is replaced has other cards.
 		if pod.Spec.NodeName == "" || pod.Annotations[pinnedKey] == "" && (again || replaced.Has(pod.Spec.NodeName)) {
-			pod.Spec.NodeName = ""
+			pod.Spec.NodeName, pod.Status.StartTime = "", nil
 			for _, v := range vendors {
 				delete(pod.Annotations, v.AllocatedKey)
 			}
 		}
+		addGroupTerms(pod)
 		next.classify(pod)
 		next.Pods = append(next.Pods, pod)
 	}
@@ -120,7 +124,7 @@ func simulated(saved *corev1.Node, handOver hami.HandOver) *corev1.Node {
 // admissible returns a copy that an API server takes, though it has admitted the pod once before.
 func admissible(saved *corev1.Pod) *corev1.Pod {
 	pod := saved.DeepCopy()
-	pod.Status = corev1.PodStatus{}
+	pod.Status = corev1.PodStatus{StartTime: pod.Status.StartTime}
 	spec := &pod.Spec
 	// No kubelet may be there to confirm that a victim has stopped.
 	spec.AutomountServiceAccountToken, spec.TerminationGracePeriodSeconds = new(false), new(int64(0))

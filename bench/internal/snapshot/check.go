@@ -80,6 +80,10 @@ func (s *Snapshot) check() (err error) {
 	namespaces, nodes := keysOf(&err, "namespaces", s.Namespaces, nil), keysOf(&err, "nodes", s.Nodes, nil)
 	keysOf(&err, "quotas", s.Quotas, namespaces)
 	keysOf(&err, "resourceQuotas", s.ResourceQuotas, namespaces)
+	keysOf(&err, "disruptionBudgets", s.DisruptionBudgets, namespaces)
+	if unknown := s.checkPodGroups(func(groups []*PodGroup) { keysOf(&err, "podGroups", groups, namespaces) }); unknown != nil {
+		return unknown
+	}
 	if keysOf(&err, "pods", s.Pods, namespaces); err != nil {
 		return err
 	}

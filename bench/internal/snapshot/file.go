@@ -11,6 +11,7 @@ import (
 	"os"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kjson "sigs.k8s.io/json"
@@ -21,7 +22,7 @@ import (
 
 const (
 	kind     = "InlaySnapshot"
-	version  = 1
+	version  = 2
 	maxBytes = 256 << 20
 )
 
@@ -37,12 +38,14 @@ type Snapshot struct {
 	// Notes says what of the cluster a simulation will lack.
 	Notes []string `json:"notes,omitempty"`
 
-	Namespaces      []*corev1.Namespace           `json:"namespaces"`
-	PriorityClasses []*schedulingv1.PriorityClass `json:"priorityClasses"`
-	Quotas          []*elasticquota.ElasticQuota  `json:"quotas"`
-	ResourceQuotas  []*corev1.ResourceQuota       `json:"resourceQuotas"`
-	Nodes           []*corev1.Node                `json:"nodes"`
-	Pods            []*corev1.Pod                 `json:"pods"`
+	Namespaces        []*corev1.Namespace             `json:"namespaces"`
+	PriorityClasses   []*schedulingv1.PriorityClass   `json:"priorityClasses"`
+	Quotas            []*elasticquota.ElasticQuota    `json:"quotas"`
+	ResourceQuotas    []*corev1.ResourceQuota         `json:"resourceQuotas"`
+	PodGroups         []*PodGroup                     `json:"podGroups,omitempty"`
+	DisruptionBudgets []*policyv1.PodDisruptionBudget `json:"disruptionBudgets,omitempty"`
+	Nodes             []*corev1.Node                  `json:"nodes"`
+	Pods              []*corev1.Pod                   `json:"pods"`
 }
 
 // Write refuses a snapshot that Load would. Each object gets a line, for the sake of grep, diff and editors.
@@ -97,9 +100,9 @@ func checkHeader(path string, data []byte) error {
 	case h.Kind != kind:
 		return fmt.Errorf("%s is not a snapshot; make one with inlayctl snapshot", path)
 	case err != nil || h.Version < 1:
-		return fmt.Errorf("%s: version must be the number %d", path, version)
+		return fmt.Errorf("%s: version must be a number from 1 to %d", path, version)
 	case h.Version > version:
-		return fmt.Errorf("%s has version %d, but this inlayctl reads version %d; upgrade it, or take the snapshot again", path, h.Version, version)
+		return fmt.Errorf("%s has version %d, but this inlayctl reads up to version %d; upgrade it, or take the snapshot again", path, h.Version, version)
 	}
 	return nil
 }

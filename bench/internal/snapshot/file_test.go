@@ -45,20 +45,20 @@ func TestVersion1IsStillRead(t *testing.T) {
 func TestABadFileIsNamed(t *testing.T) {
 	edit := func(from, to string) string { return strings.Replace(version1, from, to, 1) }
 	for want, content := range map[string]string{
-		"is not a snapshot; make one":                                 `{"kind":"List","items":[]}`,
-		"s.json is not a snapshot":                                    "nodes: []",
-		"line 7: the snapshot is cut short":                           version1[:strings.Index(version1, "NVIDIA T4")],
-		"has version 2, but this inlayctl reads version 1; upgrade":   edit(`"version":1`, `"version":2,"pods":"anything"`),
-		"version must be the number 1":                                edit(`"version":1,`, ""),
-		`"pods[0].spec.schedulerNmae"; did you mean "schedulerName"`:  edit(`"schedulerName"`, `"schedulerNmae"`),
-		`duplicate field "nodes"`:                                     edit(`"nodes":[`, `"nodes":[],"nodes":[`),
-		"pods.spec.priority cannot be this string":                    edit(`"priority":0`, `"priority":"low"`),
-		`resource "cpu": "1e-999999999" is not a usable amount`:       edit(`"500m"`, `"1e-999999999"`),
-		`resource "memory" is -32Gi, but may not be negative`:         edit(`"32Gi"`, `"-32Gi"`),
-		"entry 1 of pods has no name":                                 edit(`"pods":[`, `"pods":[null,`),
-		`pods has "ml/serve" twice`:                                   edit(`"name":"exporter"`, `"name":"serve"`),
-		`is on node "gone", which is not among the nodes`:             edit(`"nodeName":"plain"`, `"nodeName":"gone"`),
-		"100002 nodes, 4 pods and 1 quotas, but the limits are 10000": edit(`"nodes":[`, `"nodes":[`+strings.Repeat("{},", workload.MaxNodes)),
+		"is not a snapshot; make one":                                     `{"kind":"List","items":[]}`,
+		"s.json is not a snapshot":                                        "nodes: []",
+		"line 7: the snapshot is cut short":                               version1[:strings.Index(version1, "NVIDIA T4")],
+		"has version 3, but this inlayctl reads up to version 2; upgrade": edit(`"version":1`, `"version":3,"pods":"anything"`),
+		"version must be a number from 1 to 2":                            edit(`"version":1,`, ""),
+		`"pods[0].spec.schedulerNmae"; did you mean "schedulerName"`:      edit(`"schedulerName"`, `"schedulerNmae"`),
+		`duplicate field "nodes"`:                                         edit(`"nodes":[`, `"nodes":[],"nodes":[`),
+		"pods.spec.priority cannot be this string":                        edit(`"priority":0`, `"priority":"low"`),
+		`resource "cpu": "1e-999999999" is not a usable amount`:           edit(`"500m"`, `"1e-999999999"`),
+		`resource "memory" is -32Gi, but may not be negative`:             edit(`"32Gi"`, `"-32Gi"`),
+		"entry 1 of pods has no name":                                     edit(`"pods":[`, `"pods":[null,`),
+		`pods has "ml/serve" twice`:                                       edit(`"name":"exporter"`, `"name":"serve"`),
+		`is on node "gone", which is not among the nodes`:                 edit(`"nodeName":"plain"`, `"nodeName":"gone"`),
+		"100002 nodes, 4 pods and 1 quotas, but the limits are 10000":     edit(`"nodes":[`, `"nodes":[`+strings.Repeat("{},", workload.MaxNodes)),
 	} {
 		_, err := load(t, content)
 		require.ErrorContains(t, err, want)
@@ -74,7 +74,7 @@ func TestOnlyASnapshotOrNothingIsReplaced(t *testing.T) {
 	for _, path := range []string{file(t, version1), file(t, ""), filepath.Join(t.TempDir(), "new.json")} {
 		require.NoError(t, CheckTarget(path))
 	}
-	for _, path := range []string{file(t, `{"kind":"Config"}`), file(t, `{"kind":"InlaySnapshot","version":2}`), t.TempDir()} {
+	for _, path := range []string{file(t, `{"kind":"Config"}`), file(t, `{"kind":"InlaySnapshot","version":3}`), t.TempDir()} {
 		require.ErrorContains(t, CheckTarget(path), "exists and is not a snapshot")
 	}
 }

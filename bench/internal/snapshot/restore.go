@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -20,12 +21,16 @@ import (
 
 // Objects is how often Restore calls its step.
 func (s *Snapshot) Objects() int {
-	return len(s.Namespaces) + len(s.PriorityClasses) + len(s.Nodes) + len(s.Pods) + len(s.ResourceQuotas) + len(s.Quotas)
+	return len(s.Namespaces) + len(s.PriorityClasses) + len(s.Nodes) + len(s.Pods) + len(s.ResourceQuotas) + len(s.Quotas) + len(s.DisruptionBudgets)
 }
 
-// Restore creates what With has returned in an empty cluster, and returns the quotas as stored.
+// Restore creates what With has returned in an empty cluster, and returns the quotas as stored. Pods are as
+// old as they were when the snapshot was taken.
 func (s *Snapshot) Restore(ctx context.Context, client kubernetes.Interface, custom dynamic.Interface, step func()) ([]*unstructured.Unstructured, error) {
-	core := client.CoreV1()
+	core, elapsed := client.CoreV1(), time.Duration(0)
+	if !s.Taken.IsZero() {
+		elapsed = time.Since(s.Taken.Time).Truncate(time.Second)
+	}
 	err := createAll(ctx, "namespace", s.Namespaces, step, core.Namespaces().Create)
 	if err == nil {
 		err = createAll(ctx, "priority class", s.PriorityClasses, step, client.SchedulingV1().PriorityClasses().Create)
@@ -35,6 +40,8 @@ func (s *Snapshot) Restore(ctx context.Context, client kubernetes.Interface, cus
 	}
 	if err == nil {
 		err = createAll(ctx, "pod", s.Pods, step, func(ctx context.Context, pod *corev1.Pod, options metav1.CreateOptions) (*corev1.Pod, error) {
+			pod = pod.DeepCopy()
+			workload.Backdate(pod, elapsed)
 			return core.Pods(pod.Namespace).Create(ctx, pod, options)
 		})
 	}
@@ -42,6 +49,12 @@ func (s *Snapshot) Restore(ctx context.Context, client kubernetes.Interface, cus
 		err = createAll(ctx, "ResourceQuota", s.ResourceQuotas, step, func(ctx context.Context, q *corev1.ResourceQuota, options metav1.CreateOptions) (*corev1.ResourceQuota, error) {
 			return core.ResourceQuotas(q.Namespace).Create(ctx, q, options)
 		})
+	}
+	if err == nil {
+		err = createAll(ctx, "disruption budget", s.DisruptionBudgets, step,
+			func(ctx context.Context, budget *policyv1.PodDisruptionBudget, _ metav1.CreateOptions) (*policyv1.PodDisruptionBudget, error) {
+				return createBudget(ctx, client, budget)
+			})
 	}
 	if err != nil {
 		return nil, err

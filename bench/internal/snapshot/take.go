@@ -18,7 +18,6 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
 )
 
 // Take only lists. It keeps the extra annotations too, which users' plugins may read.
@@ -46,11 +45,6 @@ func Take(ctx context.Context, client kubernetes.Interface, custom dynamic.Inter
 			if s.Pods = append(s.Pods, pod); hasClaims(live) {
 				gaps["have volume or resource claims, which are left out and so do not limit where they go"]++
 			}
-			if pod.Labels[podgroup.Label]+pod.Labels[podgroup.LegacyLabel] != "" {
-				gaps["name a PodGroup, which is left out, so they are placed one by one"]++
-				delete(pod.Labels, podgroup.Label)
-				delete(pod.Labels, podgroup.LegacyLabel)
-			}
 		}
 		return s.checkSize()
 	})
@@ -65,6 +59,15 @@ func Take(ctx context.Context, client kubernetes.Interface, custom dynamic.Inter
 		})
 		if apierrors.IsNotFound(err) {
 			err = nil
+		}
+	}
+	if err == nil {
+		err = s.takePodGroups(ctx, custom, gaps)
+	}
+	if err == nil {
+		each(ctx, &err, "PodDisruptionBudgets", client.PolicyV1().PodDisruptionBudgets("").List, into(&s.DisruptionBudgets, disruptionBudget))
+		if apierrors.IsForbidden(err) {
+			s.Notes, err = append(s.Notes, "You may not list PodDisruptionBudgets, so none protects a pod"), nil
 		}
 	}
 	each(ctx, &err, "ResourceQuotas", core.ResourceQuotas("").List, into(&s.ResourceQuotas, resourceQuota))
@@ -113,6 +116,12 @@ func (s *Snapshot) addNamespaces() {
 	}
 	for _, q := range s.ResourceQuotas {
 		missing.Insert(q.Namespace)
+	}
+	for _, group := range s.PodGroups {
+		missing.Insert(group.Namespace)
+	}
+	for _, budget := range s.DisruptionBudgets {
+		missing.Insert(budget.Namespace)
 	}
 	for _, namespace := range s.Namespaces {
 		missing.Delete(namespace.Name)

@@ -13,13 +13,14 @@ import (
 const timedHeader = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,qos,quota,creation_time,scheduled_time,deletion_time\n"
 
 type replayOutcome struct {
-	Name                  string
+	Name, Queue           string
 	Started, Preemptions  int
+	TimedOut              int
 	Share                 float64
 	WaitSeconds           struct{ Mean, Max float64 }
 	Allocation, CardHours float64
 	LostCardHours         float64
-	Quotas                []replayOutcome
+	Quotas, Teams, Sizes  []replayOutcome
 	Timeline              []struct{ Allocation, Waiting float64 }
 }
 
@@ -50,6 +51,7 @@ late,1,1,1,250,BE,,600,600,1000`, "--report", page)[0]
 		require.Contains(t, contentOf(t, page), "pack</th><td>57.50%</td><td>3 of 4</td>")
 		require.Equal(t, [2]int{3, 1}, [2]int{r.Started, r.Preemptions})
 		require.InDelta(t, (200+0+50+100)/4.0, r.WaitSeconds.Mean, 1e-9)
+		// What batch had done by second 100 is lost, and is no allocation.
 		require.InDelta(t, 100*(400+200*0.5+300*0.25)/1000, r.Allocation, 1e-9)
 		require.InDelta(t, 100/3600.0, r.LostCardHours, 1e-9)
 		require.InDelta(t, 50, r.Timeline[22].Allocation, 1e-9)

@@ -32,7 +32,7 @@ func colours(t *testing.T, screenshot string) map[color.Color]int {
 }
 
 // checkReport runs inlayctl among files, for a report on two entrants, and returns the text of its table.
-func checkReport(t *testing.T, files map[string]string, title, charts string, args ...string) string {
+func checkReport(t *testing.T, files map[string]string, title, headings string, args ...string) string {
 	t.Helper()
 	browser, folder := chromium(t), t.TempDir()
 	for name, content := range files {
@@ -45,11 +45,13 @@ func checkReport(t *testing.T, files map[string]string, title, charts string, ar
 
 	page, screenshot := visit(t, browser, "file://"+filepath.Join(folder, "report.html"))
 	require.Contains(t, text(page, "h1"), title)
-	require.Equal(t, charts, text(page, "h2"))
+	require.Equal(t, headings, text(page, "h2"))
+	var classes []string
 	for n := range page.Descendants() {
+		classes = append(classes, attribute(n, "class"))
 		require.Empty(t, attribute(n, "src")+attribute(n, "href"), "the page needs another file")
 	}
-	require.Len(t, find(page, "polyline"), 2*(strings.Count(charts, "|")-1), "all but the two rankings have a line for each entrant")
+	require.Len(t, find(page, "polyline"), 2*len(find(page, "section"))-2*strings.Count(strings.Join(classes, " "), "bars"), "each chart has a line for each entrant")
 	for _, line := range find(page, "polyline") {
 		require.Regexp(t, `^(\d+\.\d,\d+\.\d ?){20,400}$`, attribute(line, "points"))
 	}
@@ -74,4 +76,14 @@ func TestAPackingsReport(t *testing.T) {
 	table := checkReport(t, files, name, "GPU allocated|Throughput|Allocation|Lost to packing|Latency",
 		"pack", "--nodes", "nodes.csv", "--pods", name, "--policy", "pack,random")
 	require.Regexp(t, `^pack\|\d\d\.\d\d%\|.* ms\|0\|random\|`, table)
+}
+
+func TestAReplaysReport(t *testing.T) {
+	files := map[string]string{
+		"nodes.csv": "sn,cpu_milli,memory_mib,gpu\na,1000,1024,8\n",
+		"jobs.csv":  "job,team,submit_s,duration_s,pods,gpus_per_pod\na,<img src=x>,0,50,1,4\nb,ml,10,20,2,4\nc,ml,20,10,1,1\nd,ml,100,10,1,1\n",
+	}
+	tables := checkReport(t, files, "Inlay replay: jobs.csv", "GPU allocated|Mean wait|Longest wait|Allocation|Jobs waiting|By job size|By team",
+		"replay", "--nodes", "nodes.csv", "--jobs", "jobs.csv", "--queue", "greedy,fifo")
+	require.Regexp(t, `^greedy\|46\.25%\|4 of 4\|10 s\|.*\|5-8\|fifo\|.*\|<img src=x>\|greedy\|`, tables)
 }

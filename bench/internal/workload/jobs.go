@@ -24,6 +24,9 @@ func LoadJobs(file string) (*Timeline, error) {
 
 func parseJobs(file string, data []byte) (t *Timeline, err error) {
 	list := &jobList{Timeline: Timeline{OfJobs: true}}
+	if sacctTableHeader.Match(data) {
+		return nil, fmt.Errorf("%s is sacct's table for reading, which cuts long values; add --parsable2, as in %s", file, sacctCommand)
+	}
 	if isSacct(file, data) {
 		err = list.readSacct(file, data)
 	} else {

@@ -25,6 +25,8 @@ var sacctTable = table{
 	aliases: map[string][]string{"alloctres": {"alloc_tres"}, "reqtres": {"req_tres"}, "nnodes": {"alloc_nodes"}},
 }
 
+var sacctTableHeader = regexp.MustCompile(`^[ A-Za-z]*JobID[ A-Za-z]*\r?\n-+ `)
+
 func isSacct(file string, data []byte) bool {
 	return slices.ContainsFunc([]string{"jobid", "jobidraw"}, func(id string) bool {
 		h, err := findHeader(file, data, []string{id})
@@ -102,7 +104,7 @@ func readSacctJob(r *row) (pod TracePod, life Life, note string) {
 	case held.gpus == 0 && (r.has("reqtres") || given != tres{}):
 		return pod, life, "have no GPU, and are left out"
 	// Older releases give a job that was cancelled while it waited a start, but no allocation.
-	case r.has("start") && start == Never, given == tres{} && (r.has("alloctres") || elapsed == 0):
+	case held.gpus == 0, r.has("start") && start == Never, given == tres{} && (r.has("alloctres") || elapsed == 0):
 		return pod, life, "never started, and are left out"
 	case elapsed == Never:
 		return pod, life, "have no known run time, and are left out"

@@ -37,6 +37,7 @@ func parseJobs(file string, data []byte) (t *Timeline, err error) {
 	}
 	list.setPeriod()
 	list.nameNamespaces()
+	list.noteAlikeTeams()
 	return &list.Timeline, nil
 }
 

@@ -46,6 +46,15 @@ func TestAJobListBecomesLives(t *testing.T) {
 	require.Equal(t, [2]int64{10, 30}, [2]int64{timeline.Start, timeline.End})
 }
 
+func TestTeamsThatLookAlikeAreNoted(t *testing.T) {
+	require.Empty(t, jobsOf(t, jobsSample).Notes)
+	for _, other := range []string{"CAFÉ", "cafe\u0301", "café.", "ｃａｆé"} {
+		timeline := jobsOf(t, jobsHeader+"a,café,0,1,1,1,\nb,"+other+",0,1,1,1,\n")
+		require.Len(t, timeline.Notes, 1, other)
+		require.ElementsMatch(t, []string{"cafe", "cafe-2"}, []string{timeline.Lives[0].Namespace, timeline.Lives[1].Namespace})
+	}
+}
+
 func TestSacctsOutputBecomesLives(t *testing.T) {
 	timeline := jobsOf(t, sacctSample)
 	require.Equal(t, []TracePod{
@@ -77,19 +86,22 @@ func TestSacctsOutputBecomesLives(t *testing.T) {
 func TestBadJobsAreNamed(t *testing.T) {
 	edit := func(from, to string) string { return strings.Replace(sacctSample, from, to, 1) }
 	for want, text := range map[string]string{
-		"line 2: pods is 0":                        jobsHeader + "a,t,0,1,0,1,\n",
-		`line 3: job "a" is on line 2 too`:         jobsHeader + "a,t,0,1,1,1,\na,t,0,1,1,1,\n",
-		`line 2: limit_s is "2h"`:                  jobsHeader + "a,t,0,1,1,1,2h\n",
-		"did you mean limit_s?":                    strings.Replace(jobsSample, "limit_s", "limt_s", 1),
-		"has no column Submit; make it with sacct": "JobID|JobName|State\n1|a|COMPLETED\n",
-		"add --parsable2":                          "JobID        Submit\n------------ -------------------\n1            2026-03-01T09:00:00\n",
-		"no column AllocTRES or ReqTRES":           "JobID|Submit|Elapsed\n1|0|00:01\n",
-		"no column Elapsed":                        "JobID|Submit|ReqTRES\n1|0|gres/gpu=1\n",
-		"AccountingStorageTRES":                    "JobID|Submit|Elapsed|AllocTRES\n1|0|00:01|cpu=1\n",
-		`line 2: submit is "Ystday 09:00"`:         edit("2026-03-01T09:00:00", "Ystday 09:00"),
-		`line 2: elapsed is "1-02"`:                edit("1-02:30:05", "1-02"),
-		`line 2: "gres/gpu=1+" is no amount`:       edit("gres/gpu=16,gres/gpumem", "gres/gpu=1+,gres/gpumem"),
-		"the limits are 10000 pods of 64 cards":    edit("gres/gpu=16,gres/gpumem", "gres/gpu=1000,gres/gpumem"),
+		"line 2: pods is 0":                              jobsHeader + "a,t,0,1,0,1,\n",
+		`line 3: job "a" is on line 2 too`:               jobsHeader + "a,t,0,1,1,1,\na,t,0,1,1,1,\n",
+		`line 2: limit_s is "2h"`:                        jobsHeader + "a,t,0,1,1,1,2h\n",
+		"did you mean limit_s?":                          strings.Replace(jobsSample, "limit_s", "limt_s", 1),
+		"has no column Submit; make it with sacct":       "JobID|JobName|State\n1|a|COMPLETED\n",
+		"add --parsable2":                                "JobID        Submit\n------------ -------------------\n1            2026-03-01T09:00:00\n",
+		"no column AllocTRES or ReqTRES":                 "JobID|Submit|Elapsed\n1|0|00:01\n",
+		"no column Elapsed":                              "JobID|Submit|ReqTRES\n1|0|gres/gpu=1\n",
+		"AccountingStorageTRES":                          "JobID|Submit|Elapsed|AllocTRES\n1|0|00:01|cpu=1\n",
+		`line 2: submit is "Ystday 09:00"`:               edit("2026-03-01T09:00:00", "Ystday 09:00"),
+		"line 2: it has 12 cells, but the header has 11": edit(`say "hi`, "a|b"),
+		"line 2: it has 2 cells, but the header has 11":  edit(`say "hi`, "a\nb"),
+		`line 3: JobID is "7,0"`:                         edit("7.batch", "7,0"),
+		`line 2: elapsed is "1-02"`:                      edit("1-02:30:05", "1-02"),
+		`line 2: "gres/gpu=1+" is no amount`:             edit("gres/gpu=16,gres/gpumem", "gres/gpu=1+,gres/gpumem"),
+		"the limits are 10000 pods of 64 cards":          edit("gres/gpu=16,gres/gpumem", "gres/gpu=1000,gres/gpumem"),
 	} {
 		_, err := parseJobs("jobs.csv", []byte(text))
 		require.ErrorContains(t, err, want)

@@ -25,6 +25,8 @@ var sacctTable = table{
 	aliases: map[string][]string{"alloctres": {"alloc_tres"}, "reqtres": {"req_tres"}, "nnodes": {"alloc_nodes"}},
 }
 
+var sacctID = regexp.MustCompile(`^[0-9]+([_+.].*)?$`)
+
 var sacctTableHeader = regexp.MustCompile(`^[ A-Za-z]*JobID[ A-Za-z]*\r?\n-+ `)
 
 func isSacct(file string, data []byte) bool {
@@ -43,8 +45,8 @@ func (l *jobList) readSacct(file string, data []byte) error {
 	err := sacctTable.read(file, data, func(r *row) {
 		requireSacctColumns(r)
 		id := cmp.Or(r.written("jobid"), r.written("jobidraw"))
-		if id == "" {
-			r.fail("JobID is empty")
+		if !sacctID.MatchString(id) {
+			r.fail("JobID is %.40q, but Slurm's are as 12, 12_3, 12+0 or 12.batch", id)
 		}
 		// A step, such as 12.batch or 12_3.0, runs within its job's allocation.
 		if strings.Contains(id, ".") {

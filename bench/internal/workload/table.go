@@ -161,6 +161,7 @@ func (t table) read(file string, data []byte, each func(*row)) error {
 		return input.Errorf(file, h.line, "%w", err)
 	}
 	rest, buffer := data[h.offset:], bufio.NewReader(nil)
+	verbatim := t.generated && h.separator == '|' && !h.quoted
 	rows, comments, shortRows, width := 0, 0, 0, len(trimBlanks(h.names))
 	for number := h.line + 1; len(rest) > 0 && r.err == nil; number++ {
 		line, after, _ := bytes.Cut(rest, []byte("\n"))
@@ -172,7 +173,7 @@ func (t table) read(file string, data []byte, each func(*row)) error {
 			continue
 		}
 		split := firstRow
-		if t.generated && h.separator == '|' && !h.quoted {
+		if verbatim {
 			split = firstLine
 		}
 		cells, length, err := split(rest, h.separator, buffer)
@@ -183,6 +184,8 @@ func (t table) read(file string, data []byte, each func(*row)) error {
 		switch {
 		case filled == 0, filled == 1 && strings.HasPrefix(cells[0], "#"): // A spreadsheet quotes a comment with a comma.
 		case slices.EqualFunc(cells, h.names, func(cell, name string) bool { return columnName(cell) == name }):
+		case verbatim && (len(cells) < width || filled > len(h.names)):
+			return input.Errorf(file, number, "it has %d cells, but the header has %d; leave out fields of free text, such as JobName", len(cells), len(h.names))
 		case filled > len(h.names):
 			return input.Errorf(file, number, "it has %d cells, but the header has %d; quote any value with a %q in it", len(cells), len(h.names), h.separator)
 		case rows == t.maxRows:

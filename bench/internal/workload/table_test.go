@@ -14,7 +14,7 @@ func TestWordsForNoValueAreEmptyCells(t *testing.T) {
 		timeline, err := timelineOf(t, header+strings.ReplaceAll("?,?,1,1,1,500,?,?,?,10,?,?\n", "?", word))
 		require.NoError(t, err, word)
 		require.Equal(t, []TracePod{{word, 1, 1, 1, 500, ""}}, timeline.Pods, "a name is never empty")
-		require.Equal(t, []Life{{Arrives: 10, RunsFor: Never, Leaves: Never}}, timeline.Lives)
+		require.Equal(t, []Life{{Pods: 1, Arrives: 10, RunsFor: Never, Leaves: Never}}, timeline.Lives)
 	}
 	timeline, err := parseTimeline("f", []byte(timedHeader+"p,1,1,0,0,,NA,,1,,\n"), Tenancy{Quotas: map[string]bool{"na": true}})
 	require.NoError(t, err)

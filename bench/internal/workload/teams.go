@@ -6,7 +6,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
+	"golang.org/x/text/unicode/norm"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -21,11 +23,34 @@ var (
 	reservedName = regexp.MustCompile(`^(kube-|koordinator-|inlay-system$|default$)`)
 )
 
+// plainLetters returns a name in lower case, without accents.
+func plainLetters(name string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.Is(unicode.Mn, r) {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, norm.NFKD.String(name))
+}
+
+// noteAlikeTeams tells of the first two names that may be meant as one.
+func (t *Timeline) noteAlikeTeams() {
+	seen := map[string]string{}
+	for _, team := range t.Tenants() {
+		key := strings.Join(strings.FieldsFunc(plainLetters(team), func(r rune) bool { return unicode.IsPunct(r) || unicode.IsSpace(r) }), "")
+		if other, found := seen[key]; found {
+			t.Notes = append(t.Notes, fmt.Sprintf("Teams %+.60q and %+.60q look alike, but count as two", other, team))
+			return
+		}
+		seen[key] = team
+	}
+}
+
 // validNames gives each team a name of its own that suits a namespace and a quota. A team that has one keeps it.
 func validNames(teams []string) map[string]string {
 	const longest = 50
 	valid := func(team string) string {
-		name := strings.Trim(notInNames.ReplaceAllString(strings.ToLower(team), "-"), "-")
+		name := strings.Trim(notInNames.ReplaceAllString(plainLetters(team), "-"), "-")
 		if reservedName.MatchString(name) {
 			name = "team-" + name
 		}

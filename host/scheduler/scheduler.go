@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -41,6 +42,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
 	"github.com/inlay-scheduler/inlay/internal/bell"
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/explanation"
 	"github.com/inlay-scheduler/inlay/internal/hami"
 	"github.com/inlay-scheduler/inlay/internal/pluginfile"
 	"github.com/inlay-scheduler/inlay/internal/recorder"
@@ -110,6 +112,7 @@ type scheduler struct {
 
 	loop     *loop.Loop
 	core     *core.Core
+	usage    *usage.Store
 	upstream *upstream.Scheduler
 	// synced tells when Inlay's own parts have read the cluster.
 	synced []cache.InformerSynced
@@ -235,6 +238,10 @@ func (s *scheduler) lead(ctx context.Context, c cluster, nodeAdded bell.Bell) bo
 	if !cache.WaitForCacheSync(ctx.Done(), s.synced...) || c.lease != nil && c.watches.AwaitBoundPods(ctx, held) != nil {
 		return false
 	}
+	if s.loop.Between(ctx, s.core.MeterAll) != nil {
+		return false
+	}
+	s.usage.Load(ctx)
 	led := make(chan struct{})
 	s.loop.Post(func() { s.core.Lead(); close(led) })
 	select {
@@ -244,8 +251,14 @@ func (s *scheduler) lead(ctx context.Context, c cluster, nodeAdded bell.Bell) bo
 	}
 	go s.core.Quotas.Publish(ctx)
 	go wait.UntilWithContext(ctx, func(context.Context) { s.loop.Post(s.core.PublishPending) }, time.Second)
-	go explain.Service{Client: c.client, Custom: c.custom, Try: s.explain}.Run(ctx)
+	go s.usage.Run(ctx)
+	go explain.Service{Client: c.client, Custom: c.custom, Try: s.explain, Line: s.line, SaveUsage: s.usage.Save}.Run(ctx)
 	return true
+}
+
+func (s *scheduler) line(ctx context.Context) (line []explanation.Waiter, err error) {
+	err = s.loop.Between(ctx, func() { line = s.core.Line() })
+	return line, err
 }
 
 // assemble makes the core and its parts.
@@ -286,9 +299,15 @@ func (s *scheduler) assemble(ctx context.Context, c cluster, recorder events.Eve
 		FirstBackOff:   time.Duration(s.config.PodInitialBackoffSeconds) * time.Second,
 		LongestBackOff: time.Duration(s.config.PodMaxBackoffSeconds) * time.Second,
 	}, parts)
+	// Only the daemon has a connection of its own. A benchmark's scheduler must leave the cluster's usage alone.
+	var records dynamic.Interface
+	if c.restConfig != nil {
+		records = c.custom.Interface
+	}
+	s.usage = usage.NewStore(s.core.Meter, records, c.mayAct)
 }
 
 // collectors are served on both metrics ports.
 func (s *scheduler) collectors() []prometheus.Collector {
-	return []prometheus.Collector{s.roster, s.core.Quotas, s.core.Evictor, s.core.Reservations}
+	return []prometheus.Collector{s.roster, s.core.Quotas, s.core.Evictor, s.core.Reservations, s.core.Meter}
 }

@@ -24,6 +24,7 @@ import (
 const (
 	saveInterval = 15 * time.Second
 	saveTimeout  = 2 * time.Minute
+	closeTimeout = 2 * time.Second
 	// loadTimeout is the longest that scheduling waits for the records.
 	loadTimeout = 10 * time.Second
 )
@@ -111,6 +112,15 @@ func (s *Store) Run(ctx context.Context) {
 			klog.FromContext(ctx).Error(err, "Cannot save the usage; it is kept in memory until that works")
 		}
 	}, saveInterval)
+}
+
+// Close saves one last time, unless that takes too long for a scheduler that is told to stop.
+func (s *Store) Close(ctx context.Context) {
+	limited, cancel := context.WithTimeout(ctx, closeTimeout)
+	defer cancel()
+	if err := s.Save(limited); err != nil && ctx.Err() == nil {
+		klog.FromContext(ctx).Error(err, "Cannot save the usage before stopping")
+	}
 }
 
 // Save writes all that has been counted up to now. A standby's does nothing.

@@ -73,7 +73,7 @@ func (q *Queue) OrderByTeam(rank func(team *Team) float64) {
 		team.rank = rank(&team.record)
 	}
 	slices.SortFunc(teams, func(a, b *teamEntry) int {
-		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.key, b.key), cmp.Compare(a.record.Name, b.record.Name))
+		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.record.Name, b.record.Name))
 	})
 	below := 0.0
 	for i, team := range teams {

@@ -142,7 +142,7 @@ func TestCheckExplainsTheClockInRust(t *testing.T) {
 	succeeds(t, "build", dir, "-o", dir+".wasm")
 	stdout, _, err := plugin(t, "check", dir+".wasm")
 	require.Error(t, err)
-	require.Regexp(t, `Calls that read the clock: 5\. .* panics in Rust.* time_ms`, stdout)
+	require.Regexp(t, `Calls that read the clock: 5\. .* panics in Rust.*time_ms`, stdout)
 }
 
 func TestCheckNamesEachBadModulesFault(t *testing.T) {

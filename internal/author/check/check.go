@@ -74,6 +74,10 @@ func Run(ctx context.Context, runtime *sandbox.Runtime, wasm []byte, options Opt
 	if report.Faults.Count > 0 {
 		return report, context.Cause(ctx)
 	}
+	if before, after := first[orderQuestion], second[orderQuestion]; before != after {
+		report.OrderDifferences.add("the workloads %s, but from a new instance %s", before.text, after.text)
+		first[orderQuestion] = after
+	}
 	if !plugin.Manifest.Uncacheable {
 		report.RunDifferences.compare(first, second, "from a new instance")
 	}

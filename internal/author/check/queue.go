@@ -14,6 +14,8 @@ import (
 // The size of the large queue.
 const manyWorkloads, manyTeams = 20_000, 200
 
+const orderQuestion = "the order"
+
 // A queueing is an exercise of the queue role, on one instance.
 type queueing struct {
 	*session
@@ -152,7 +154,7 @@ func (q *queueing) keepHeld() {
 
 // keepDecisions keeps who goes first and who is spared. Estimates, and the keys behind an order, may depend on the past.
 func (q *queueing) keepDecisions() {
-	q.answers["the order"] = answer{text: fmt.Sprint(q.order())}
+	q.answers[orderQuestion] = answer{text: fmt.Sprint(q.order())}
 	for _, w := range q.workloads {
 		if w.Runs() {
 			text := fmt.Sprintf("victim tier %d, shielded for %d s", w.Decision.VictimTier, max(w.Decision.ShieldedUntil-q.now, 0))

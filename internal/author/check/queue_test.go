@@ -29,6 +29,7 @@ func TestTheQueueExamplesPassAndChangeOneField(t *testing.T) {
 		report, printed := checkModule(t, wasmtest.Compile(t, "examples/"+example), "")
 		require.NoError(t, report.Err(), printed)
 		require.Zero(t, report.ClockReads)
+		require.Zero(t, report.OrderDifferences)
 		var fields []string
 		for _, change := range report.Changes {
 			fields = append(fields, change.Field)
@@ -50,6 +51,10 @@ func TestAQueuePluginsMistakesAreFound(t *testing.T) {
 	wasm := wasmtest.Compile(t, "internal/author/check/testdata/sloppy")
 	report, printed := checkModule(t, wasm, "")
 	require.NoError(t, report.Err(), printed)
+	require.Zero(t, report.OrderDifferences)
+	report, printed = checkModule(t, wasm, "stale keys")
+	require.NoError(t, report.Err(), printed)
+	require.Contains(t, printed, "Orders that differ between two runs: 1.")
 	for mistake, want := range map[string]string{
 		"clock":        `Answers that depend on the clock: \d+\. .* the queue's Now.*\n  the hold on workload`,
 		"divide":       `minute 50 of the sample queue: .* divide by zero`,

@@ -34,6 +34,8 @@ type Report struct {
 	RunDifferences   Findings `json:"runDifferences"`
 	CacheDifferences Findings `json:"cacheDifferences"`
 	ClockDifferences Findings `json:"clockDifferences"`
+	// OrderDifferences do not fail a check, since a queue plugin may order by estimates that it made earlier.
+	OrderDifferences Findings `json:"orderDifferences"`
 	// ClockReads do not fail a check by themselves, since a logger may read the date.
 	ClockReads Findings `json:"clockReads"`
 }
@@ -173,6 +175,7 @@ func (r *Report) Print(out io.Writer) error {
 	restart := "A restart or a swap would change them. Answer only from what the plugin is told."
 	if guest.RoleOf(r.Manifest) == abi.Role_ROLE_QUEUE {
 		restart += " Save anything else as state, and ask to be called when a hold is to end."
+		r.OrderDifferences.print(w, "Orders that differ between two runs", "A restart or a swap would reorder the queue, which is no fault if the plugin goes by earlier estimates.")
 	}
 	r.RunDifferences.print(w, "Answers that differ between two runs", restart)
 	r.CacheDifferences.print(w, "Answers that differ from the cache", "Invalidate the cache when answers change, or make the plugin uncacheable.")

@@ -37,7 +37,7 @@ func TestWhatAPluginPrintsReachesTheLogFromEverySource(t *testing.T) {
 	klog.SetLogger(funcr.New(func(_, line string) { log.WriteString(line) }, funcr.Options{}))
 	t.Cleanup(klog.ClearLogger)
 	registry := ocitest.Start(t, ocitest.Options{})
-	for _, role := range []abi.Role{abi.Role_ROLE_SCORE, abi.Role_ROLE_DEVICE, abi.Role_ROLE_QUOTA} {
+	for _, role := range []abi.Role{abi.Role_ROLE_SCORE, abi.Role_ROLE_DEVICE, abi.Role_ROLE_QUOTA, abi.Role_ROLE_QUEUE} {
 		name, path := guest.RoleName(role), filepath.Join(t.TempDir(), "talker.wasm")
 		require.NoError(t, os.WriteFile(path, talker(t, role, name+" file"), 0o600))
 		r, err := New(t.Context(), Options{CacheDir: wasmtest.CacheDir(t), Files: []File{{Source: pluginfile.Source{Path: path}}}})

@@ -32,6 +32,10 @@ func (s *sloppy) Decide(q *sdk.Queue) {
 		now = time.Now().Unix()
 	case "divide":
 		s.endings /= q.GpuMilli
+	case "stale keys":
+		for _, w := range q.Changed {
+			q.Edit(w).Key = -float64(q.Now)
+		}
 	}
 	for w := range q.Workloads() {
 		if s.mistake == "small table" {

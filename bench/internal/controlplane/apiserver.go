@@ -16,7 +16,6 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
-	"k8s.io/kubernetes/cmd/kube-apiserver/app"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 )
 
@@ -85,7 +84,7 @@ func prepareAPIServer(ctx context.Context, etcd string) (func(context.Context) e
 	if err != nil {
 		return nil, err
 	}
-	return func(ctx context.Context) error { return app.Run(ctx, completed) }, utilerrors.NewAggregate(completed.Validate())
+	return func(ctx context.Context) error { return runBackdating(ctx, completed) }, utilerrors.NewAggregate(completed.Validate())
 }
 
 // LoopbackCertificate returns a fresh certificate, followed by its own authority, and its key.

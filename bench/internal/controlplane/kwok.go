@@ -75,6 +75,8 @@ func loadStages(runPods bool) (map[internalversion.StageResourceRef][]*internalv
 		// The API server lets a running pod be resized only if its containers report resources. With none listed, the
 		// spec counts at once.
 		ready := strings.Replace(podstages.DefaultPodReady, "restartCount: 0", "restartCount: 0\n        resources: {}", 1)
+		// A snapshot's pod has its start time already.
+		ready = strings.Replace(ready, "startTime: {{ $now | Quote }}", "startTime: {{ or .status.startTime $now | Quote }}", 1)
 		sources = append(sources, podstages.DefaultPodDelete, ready, podstages.DefaultPodComplete, string(finish))
 	}
 	stages := map[internalversion.StageResourceRef][]*internalversion.Stage{}

@@ -60,12 +60,12 @@ late,1,1,1,250,BE,,600,600,1000`, "--report", page)[0]
 
 	t.Run("a quota takes back what it has lent", func(t *testing.T) {
 		t.Parallel()
-		// One of a's pods makes way from 50 to 75.
+		// One of a's pods makes way from 50 to 75 and loses its work, so a keeps 125 card seconds of the first 100 s, and b 25.
 		r := replayTrace(t, "n,64000,65536,2\n", "a1,1,1,1,1000,,a,0,0,100\na2,1,1,1,1000,,a,0,0,100\nb1,1,1,1,1000,,b,50,50,75",
 			"--profile", write(t, "p.yaml", fmt.Sprintf(twoQuotas, 1000)))[0]
 		a, b := r.Quotas[0], r.Quotas[1]
 		require.Equal(t, [2]int{1, 0}, [2]int{a.Preemptions, b.Preemptions})
-		require.Equal(t, [4]float64{25, 0, 87.5, 12.5}, [4]float64{a.WaitSeconds.Max, b.WaitSeconds.Max, a.Share, b.Share})
+		require.Equal(t, [4]float64{25, 0, 100 * 125 / 150.0, 100 * 25 / 150.0}, [4]float64{a.WaitSeconds.Max, b.WaitSeconds.Max, a.Share, b.Share})
 	})
 
 	t.Run("a waiting pod starts as soon as a node has exactly enough", func(t *testing.T) {

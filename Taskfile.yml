@@ -153,6 +153,8 @@ tasks:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzManifest ./internal/explanation
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzRows ./internal/usagerecord
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzState ./plugins-wasm/qos
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzState ./plugins-wasm/queue
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzQueueDecoder ./plugins-wasm/sdk/go
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzCheck ./internal/ensurance
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzTimeline ./bench/internal/workload

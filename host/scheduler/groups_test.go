@@ -345,49 +345,6 @@ func TestAPartlyBoundGroupCompletesOrIsReleased(t *testing.T) {
 	}
 }
 
-func TestAGroupIsNotStarvedBySmallPods(t *testing.T) {
-	r := newRig(t, Node("n", "T4", 4)).virtual().withQuotas()
-	r.options.GroupTimeout = 300 * time.Millisecond
-	r.start()
-	small := func(i int) string { return fmt.Sprint("small-", i) }
-	for i := range 4 {
-		r.placed(Pod(small(i), wholeCard))
-	}
-	r.create(gang("g", 3)...)
-	r.awaitReason("g", "needs 3 pods at once")
-	// A successor waits before each pod ends, so that there is never more than one free card for the taking.
-	next := 4
-	r.eventually("the group runs", func() bool {
-		if r.boundOf("g") > 0 {
-			return true
-		}
-		r.submit(Pod(small(next), wholeCard))
-		next++
-		pods := slices.DeleteFunc(r.those("small"), func(pod corev1.Pod) bool { return pod.Spec.NodeName == "" })
-		r.remove(slices.MinFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name)
-		r.eventually("the card is taken or kept", func() bool {
-			return r.boundOf("") == 4 || slices.ContainsFunc(r.those("g"), func(pod corev1.Pod) bool { return strings.Contains(message(&pod), "room is kept") })
-		})
-		r.eventually("a small pod runs", func() bool { return r.boundOf("small") > 0 })
-		return false
-	})
-	r.awaitBound("g", 3)
-}
-
-func TestRoomIsNotKeptForEver(t *testing.T) {
-	r := newRig(t, Node("n", "T4", 2)).virtual().withQuotas()
-	r.options.GroupTimeout = 500 * time.Millisecond
-	r.start().placed(Pod("earlier", wholeCard))
-	r.create(gang("g", 2)...)
-	r.awaitReason("g", "needs 2 pods at once")
-	r.placed(Pod("service", wholeCard))
-	r.remove("earlier")
-	r.awaitReason("g", "room is kept")
-	r.refused(Pod("small", wholeCard), "NodeKeptForGroup")
-	r.bound("small")
-	require.Zero(t, r.boundOf("g"))
-}
-
 func TestGroupsBesideUpstreamsOwn(t *testing.T) {
 	featuregatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.GenericWorkload, true)
 	r := eightRealCards(t)

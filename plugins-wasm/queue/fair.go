@@ -1,20 +1,12 @@
 package main
 
 import (
-	"math"
-
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )
 
-var (
-	// A workload is put back by delayPerCardSecond for each card-second that it is likely to take, up to maxSizeDelay.
-	delayPerCardSecond = 4.0
-	maxSizeDelay       = 400.0 * sdk.Hour
-	sizePower          = 0.0
-	wideBonus          = 0.0
-)
-
 const (
+	// A workload is put back by a second for each card-second that it is likely to take, up to maxSizeDelay.
+	maxSizeDelay = 150 * sdk.Hour
 	// choresPerSecond bounds the decisions that are renewed although their workloads have not changed.
 	choresPerSecond = 512
 	// firstCheck is the age at which a running workload's expected end is first renewed. After that it is at each doubling.
@@ -37,6 +29,8 @@ type fair struct {
 
 	// checks holds the running jobs, by when their expected end is to be renewed.
 	checks line[job]
+	// statedRunning counts those of them that state a run time.
+	statedRunning int
 	// outdated holds waiting jobs whose team's figures have changed.
 	outdated []*job
 	// chores is how many more of those two may be seen to in the second choresAt.
@@ -63,8 +57,8 @@ type job struct {
 	checkAt                     int64
 	lanePosition, checkPosition int32
 	// band is where its history counts it while it runs.
-	class, band     int8
-	waits, outdated bool
+	class, band                 int8
+	waits, outdated, statesTime bool
 }
 
 type team struct {
@@ -175,6 +169,10 @@ func (f *fair) update(w *sdk.Workload) {
 		k.waiting++
 	}
 	if w.Runs() {
+		j.statesTime = w.LimitSeconds > 0
+		if j.statesTime {
+			f.statedRunning++
+		}
 		f.expectEnd(j)
 	}
 	f.changeLane(j)
@@ -190,6 +188,10 @@ func (f *fair) uncount(j *job) {
 		j.waits = false
 		j.team.waiting--
 		j.kind().waiting--
+	}
+	if j.statesTime {
+		j.statesTime = false
+		f.statedRunning--
 	}
 	if j.checkAt != 0 {
 		j.kind().count(int(j.band), -1)
@@ -253,19 +255,15 @@ func (f *fair) order(j *job) {
 	// Putting a workload back helps those that can run beside each other meanwhile. Among workloads that each need the whole
 	// cluster, it would only skew the teams' shares.
 	rest := max(1-float64(j.GpuMilli)/float64(max(f.q.GpuMilli, 1)), 0)
-	sizeDelay := int64(rest * min(delayPerCardSecond*float64(j.GpuMilli)/1000*float64(seconds), maxSizeDelay))
-	j.sizeDelay = sizeDelay
-	if wideBonus > 0 && j.Pods > 1 {
-		sizeDelay = int64(float64(sizeDelay) / math.Pow(float64(j.Pods), wideBonus/2))
-	}
+	j.sizeDelay = int64(rest * min(float64(j.GpuMilli)/1000*float64(seconds), maxSizeDelay))
 	switch {
-	case j.team.delay >= max(sizeDelay, sdk.Minute):
+	case j.team.delay >= max(j.sizeDelay, sdk.Minute):
 		reason = "put back because its team has used much lately"
-	case sizeDelay >= sdk.Minute:
+	case j.sizeDelay >= sdk.Minute:
 		reason = "put back for workloads that are likely to take less card time"
 	}
 	d := f.q.Edit(j.Workload)
-	d.Key, d.FillSeconds, d.Reason = float64(j.Arrival+j.team.delay+sizeDelay), fill, reason
+	d.Key, d.FillSeconds, d.Reason = float64(j.Arrival+j.team.delay+j.sizeDelay), fill, reason
 	if j.lane != nil {
 		f.takeTurn(j)
 		j.lane.describe(j, d)

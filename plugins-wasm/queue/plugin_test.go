@@ -151,6 +151,19 @@ func TestOnlyWhatEndsInTimeFillsKeptRoom(t *testing.T) {
 	}
 }
 
+func TestLearnedRunTimesLetAWorkloadFill(t *testing.T) {
+	host := newHost(t, "")
+	for i := range uint64(3) {
+		teach(host, "a", 10*i+10, 100)
+	}
+	host.Set(waiting(1, 1, sdk.ObstacleRoom))
+	host.Set(&sdk.Workload{Id: 2, Team: "new", GpuMilli: 1000})
+	host.Decide()
+	if known, unknown := host.Decision(1).FillSeconds, host.Decision(2).FillSeconds; known < 100 || known > 200 || unknown != 0 {
+		t.Errorf("after runs of 100 s, a workload fills for %d s, and one of a new team for %d s", known, unknown)
+	}
+}
+
 func TestRoomBehindAPodThatNeverEndsIsMostlyUsed(t *testing.T) {
 	const until = 100 * sdk.Day
 	jobs := []run{{team: "a", duration: year, pods: 1, cards: 1}, {team: "a", submit: 1, duration: 60, pods: 1, cards: 8}}

@@ -8,28 +8,22 @@ import (
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )
 
-var (
-	// Keeping room idles cards for as long as the nodes take to drain. So beyond quickDrain, a workload must first have waited
-	// patiencePerDrain times as long as that, up to maxPatience.
-	patiencePerDrain = 20.0
-	maxPatience      = 68.0 * sdk.Hour
-	holdersPerPool   = 1.0
-	holdPerDrain     = 6.0
-	blockOn          = 2.0
-	quickDrain       = 600.0
-	slowPatience     = 200.0
-	lanePower        = 0.0
-	basePatience     = 0.0
-	longPower        = 0.0
-)
-
 const (
-
+	// Kept room idles while it drains. So beyond quickDrain, a workload first waits patiencePerDrain times as long as that.
+	patiencePerDrain = 2
+	quickDrain       = 10 * sdk.Minute
+	// Nor may kept room undo the order: a workload also waits out its size delay, up to sizePatiencePerDrain times the drain
+	// beyond a minute. Where pods come and go within a minute, it takes room from nobody for long.
+	sizePatiencePerDrain = 200
+	// The bound on patience falls as more workloads state their run times, since kept room can then be lent.
+	maxPatience, maxStatedPatience = 64 * sdk.Hour, 40 * sdk.Hour
+	// Room is first kept for holdPerDrain times its expected drain.
+	holdPerDrain = 6
 	// maxWatched bounds the workloads for which the host looks for room, and watchedPerPool those of one pool.
 	maxWatched, watchedPerPool = 48, 6
 	// poolsPerCall bounds the pools that are seen to because their time has come.
 	poolsPerCall = 64
-	// A holder goes this far ahead, so that it is the first to be offered room elsewhere too.
+	// A group that holds room goes this far ahead, so that it is the first to be offered room elsewhere too.
 	headStart = 10 * year
 )
 
@@ -60,19 +54,19 @@ type lane struct {
 	// head is the job that the stage is about, or nil if the stage is idle.
 	head  *job
 	stage stage
-	// asked is when the host was last told to look, by a change of review. lookAt is when it is next.
+	// asked is when the host was last told to look, by a change of review. lookAt is when it is next, which also renews
+	// kept room before the host gives it up after a day.
 	asked, lookAt int64
 	review        uint32
 	// drain is how long the room was then expected to take to come free.
 	drain int64
 	// paused stops the estimates until the next look. The host would renew a group's whenever one of its pods fits.
 	paused bool
-	// While holding, the room is kept until keepUntil and lent until lendUntil.
-	keepUntil, lendUntil int64
+	// While holding, the room is kept from heldAt to keepUntil, and lent until lendUntil.
+	heldAt, keepUntil, lendUntil int64
 	// failures counts how often in a row room was kept in vain. None is kept until restUntil.
 	failures  int
 	restUntil int64
-	heldAt    int64
 }
 
 type stage int8
@@ -167,13 +161,13 @@ func (f *fair) schedule(p *pool, due int64) {
 func (l *lane) describe(j *job, d *sdk.Decision) {
 	d.Keep, d.Review, d.KeepUntil, d.LendUntil = sdk.KeepNothing, 0, 0, 0
 	switch {
-	case l.head == j && l.paused:
-		d.Reason = "room will be kept for it if it waits much longer"
 	case l.head == j && l.stage == estimating:
-		d.Keep, d.Review, d.Reason = sdk.KeepEstimate, l.review, "room will be kept for it if it waits much longer"
+		d.Reason = "room will be kept for it if it waits much longer"
+		if !l.paused {
+			d.Keep, d.Review = sdk.KeepEstimate, l.review
+		}
 	case l.head == j:
 		d.Keep, d.Review, d.Reason = sdk.KeepRoom, l.review, "room is kept for it"
-		// The host keeps room for at most a day at a time, and each look renews that.
 		d.KeepUntil, d.LendUntil = l.keepUntil, l.lendUntil
 		if j.Pods > 1 {
 			d.Key = float64(j.turn - headStart)
@@ -275,31 +269,28 @@ func (f *fair) patience(j *job, drain int64) int64 {
 	if j.Runs() {
 		return f.PatienceSeconds // Its other members idle meanwhile.
 	}
-	x := max(float64(drain)-quickDrain, 0)
-	return f.PatienceSeconds + int64(min(min(float64(j.sizeDelay), slowPatience*max(float64(drain)-60, 0))+min(basePatience, 1000*x)+(patiencePerDrain*x)/math.Pow(float64(j.lane.jobs.Len()), lanePower), maxPatience))
+	forSize := min(j.sizeDelay, sizePatiencePerDrain*max(drain-sdk.Minute, 0))
+	most := maxPatience - (maxPatience-maxStatedPatience)*int64(f.statedRunning)/int64(max(f.checks.Len(), 1))
+	return f.PatienceSeconds + min(forSize+patiencePerDrain*max(drain-quickDrain, 0), most)
 }
 
-// mayHold reports whether a lane may have room kept. Holders of a lower priority are not in its way.
+// mayHold reports whether a lane may have room kept. A pool has one holder at a time, but one of a lower priority is not
+// in the way.
 func mayHold(l *lane, ahead []*lane) bool {
-	holders := 0
-	for _, other := range l.pool.lanes {
-		if other.stage == holding && other.priority >= l.priority {
-			holders++
-		}
-	}
+	holds := func(other *lane) bool { return other.stage == holding && other.priority >= l.priority }
 	// Otherwise a team could take more than its share by asking for it in large pieces.
 	owed := func(other *lane) bool {
-		return blockOn > 0 && other.priority == l.priority && other.restUntil == 0 && other.jobs.first().team.delay < l.head.team.delay &&
-			(blockOn == 1 || other.class < l.class)
+		return other.priority == l.priority && other.class < l.class && other.restUntil == 0 &&
+			other.jobs.first().team.delay < l.head.team.delay
 	}
-	return float64(holders) < holdersPerPool && !slices.ContainsFunc(ahead, owed)
+	return !slices.ContainsFunc(l.pool.lanes, holds) && !slices.ContainsFunc(ahead, owed)
 }
 
 // hold keeps room. After each failure it does so for twice as long, so that it comes to outlast any workload that ends.
 func (f *fair) hold(l *lane, drain int64) {
 	now := f.q.Now
 	l.stage, l.heldAt = holding, now
-	l.keepUntil = now + min(max(int64(holdPerDrain*float64(drain)), 2*f.PatienceSeconds, 2*sdk.Minute), 2*sdk.Day)<<min(l.failures, 16)
+	l.keepUntil = now + min(max(holdPerDrain*drain, 2*f.PatienceSeconds, 2*sdk.Minute), 2*sdk.Day)<<min(l.failures, 16)
 	l.lendUntil = 0
 	if l.failures == 0 {
 		l.lendUntil = l.head.ExpectedStart

@@ -11,19 +11,19 @@ const bands = 24
 // Workloads are compared with those of their size class: no card, a share, one card, two, up to four, and so on to over 64.
 const sizeClasses = 10
 
-var (
+const (
 	// memory is how many of its latest runs a history mostly consists of.
-	memory = 50.0
+	memory = 100.0
 	// priorRuns is how many runs of its own a history needs to outweigh the one that it falls back on.
-	priorRuns = 2.0
+	priorRuns = 2
 	// priorHazard is the chance that a run ends before it has doubled its age, where nothing is known.
 	priorHazard = 0.3
-	// horizon is where a run is cut off for the mean, which the rare run of weeks would otherwise decide.
-	horizon = 2.0 * 86400
+	// horizon is where a run is cut off for the mean, which the rare run of months would otherwise decide.
+	horizon = 1 << 20
 	// A workload may run in kept room if fillChance of those like it ended in time, out of at least fillRuns.
-	fillChance = 0.9
-	fillRuns   = 5.0
-	endChance  = 0.7
+	fillChance, fillRuns = 0.95, 20
+	// A running workload is expected to end when endChance of those that reached its age had.
+	endChance = 0.7
 )
 
 func band(seconds int64) int { return min(bits.Len64(uint64(max(seconds, 1)))-1, bands-1) }
@@ -105,7 +105,7 @@ func (h *history) quantile(age int64, part float64) int64 {
 // mean returns the mean run time, with each cut off at the horizon.
 func (h *history) mean() float64 {
 	left, sum := 1.0, 0.0
-	for b := 0; float64(int64(1)<<b) < horizon; b++ {
+	for b := 0; 1<<b < horizon; b++ {
 		next := left * float64(1-h.hazard[b])
 		sum += (left + next) / 2 * float64(int64(1)<<b)
 		left = next

@@ -8,15 +8,10 @@ import (
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )
 
-var (
-	// A team that alone has used more than its guarantee is put back by up to shareGain times the cluster's recent work,
-	// counted as time on all cards and up to a day.
-	shareGain  = 100.0
-	sharePower = 4.0
-)
-
 const (
-	maxShareDelay = 30
+	// A team's delay is a multiple of the cluster's recent work, counted as time on all cards and up to a day. The multiple is
+	// shareGain times a power of the team's part, and at most maxShareDelay.
+	shareGain, sharePower, maxShareDelay = 40, 4, 30
 	// shareInterval is how often shares are worked out while workloads wait and nothing changes.
 	shareInterval = 10 * sdk.Minute
 	// realUsage is the part of what the cluster could have done lately from which usage changes weights.
@@ -96,7 +91,7 @@ func (f *fair) syncAccounts() {
 
 func (a *account) factor() float64 { return math.Pow(factorStep, float64(a.steps)) }
 
-// setDelays puts each team back by the square of its part in all that was used above guarantees. So a team that dominates
+// setDelays puts each team back by a steep power of its part in all that was used above guarantees. So a team that dominates
 // yields to everyone, while among many teams the likely size of a workload counts for more.
 func (f *fair) setDelays(total, worked float64) {
 	var weights, weighted float64

@@ -85,6 +85,9 @@ type Core struct {
 	counted, gated sets.Set[types.UID]
 	published      framework.Pending
 
+	// nodesFreed counts the calls of NodeFreed.
+	nodesFreed uint64
+
 	// These are as of when the quotas' refusals were last looked at again.
 	quotaTerms, quotaUse uint64
 	quotasDue            timer.Timer

@@ -132,6 +132,7 @@ func (c *Core) PluginsChanged() {
 
 // NodeFreed notes that a node may take a pod that it would not have taken before.
 func (c *Core) NodeFreed(node string) {
+	c.nodesFreed++
 	c.queue.NodeFreed(node)
 	c.Framework.RetryUpstream(c.ctx)
 }

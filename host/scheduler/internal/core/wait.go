@@ -64,6 +64,7 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 		r.Topics = append(r.Topics, namespaceTopic(r.pod.Namespace))
 	}
 	anyNode := func(_, _ string) bool { return true }
+	uniform := t.IsGroup && plain && (refused.Cause == txn.NoNode || refused.Cause == txn.Quota) && len(t.Members) == len(t.Pods) && t.Uniform()
 
 	switch refused.Cause {
 	case txn.Unfinished:
@@ -98,13 +99,18 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 			takes = func(*ledger.Pod) bool { return true }
 		}
 		mayUse, noNodes := t.MayUse(takes), len(c.Ranker.Nodes()) == 0
+		// The search for room to keep, or to estimate, is worth repeating before all members fit.
+		mayStart := func(string) bool { return true }
+		if uniform && couldRun && c.decision(w.ID).GetKeep() == abi.Keep_KEEP_NOTHING {
+			mayStart = c.mayStart(t.RoomFor(takes), int64(len(t.Members)))
+		}
 		r.Helps = func(id, name string) bool {
 			node := c.Ledger.Node(name)
 			if node == nil || !mayUse(node) {
 				return noNodes
 			}
 			kept, _ := c.Reservations.On(name, c.withFill(c.workloads[id].owner))
-			return len(kept) == 0 || mayUse(node.With(slices.Concat(node.Pods, kept)))
+			return (len(kept) == 0 || mayUse(node.With(slices.Concat(node.Pods, kept)))) && mayStart(id)
 		}
 	default:
 		r.unusable = true
@@ -121,10 +127,37 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 
 	kept := c.Reservations.Of(w.ID) != nil
 	r.unusable = r.unusable && !kept
-	if !kept && c.decision(w.ID).GetKeep() == abi.Keep_KEEP_NOTHING && t.Group == nil && refused.Cause != txn.Malformed {
-		r.Class = fmt.Sprint(c.classOf(t.Members[0], plain), r.kind, int(r.obstacle))
+	if !kept && c.decision(w.ID).GetKeep() == abi.Keep_KEEP_NOTHING && (t.Group == nil || uniform) && refused.Cause != txn.Malformed {
+		r.Class = fmt.Sprint(c.classOf(t.Members[0], plain), r.kind, int(r.obstacle), t.IsGroup, len(t.Members))
 	}
 	return r
+}
+
+// mayStart returns a test that the nodes together have room for a uniform group. It errs only by saying yes.
+func (c *Core) mayStart(roomOn func(*ledger.Node) int64, members int64) func(id string) bool {
+	// A no holds until another node is freed.
+	var refusedAt uint64
+	var refusedFills time.Duration
+	return func(id string) bool {
+		owner, missing := c.withFill(c.workloads[id].owner), members
+		if refusedAt == c.nodesFreed && refusedFills == owner.Fills {
+			return false
+		}
+		for _, node := range c.Ledger.Nodes() {
+			room := roomOn(node)
+			if room == 0 {
+				continue
+			}
+			if kept, _ := c.Reservations.On(node.Object.Name, owner); len(kept) > 0 {
+				room = roomOn(node.With(slices.Concat(node.Pods, kept)))
+			}
+			if missing -= room; missing <= 0 {
+				return true
+			}
+		}
+		refusedAt, refusedFills = c.nodesFreed, owner.Fills
+		return false
+	}
 }
 
 // classOf is equal for pods that every plugin and filter treats alike.

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/internal/podgroup"
 )
@@ -55,6 +56,26 @@ func (t *Txn) MayUse(gone func(*ledger.Pod) bool) func(*ledger.Node) bool {
 		return slices.ContainsFunc(shapes, func(s shape) bool {
 			return (node.MayFit(s.Pod) || gone != nil && slices.ContainsFunc(node.Pods, gone) && node.Without(gone).MayFit(s.Pod)) && s.admits(node.Object)
 		})
+	}
+}
+
+// Uniform reports whether the members are alike and need nothing but room, wherever it is.
+func (t *Txn) Uniform() bool {
+	if t.Group != nil && (t.Group.Topology() != "" || t.Group.AnyPlaced() != nil) {
+		return false
+	}
+	return len(t.shapes()) == 1 && !slices.ContainsFunc(t.Pods, framework.Interacts)
+}
+
+// RoomFor returns how many members of a uniform workload a node could hold at most, once the pods for which gone is true have
+// gone. It outlives the transaction.
+func (t *Txn) RoomFor(gone func(*ledger.Pod) bool) func(*ledger.Node) int64 {
+	pod, all := t.Members[0].Pod, int64(len(t.Members))
+	return func(node *ledger.Node) int64 {
+		if gone != nil && slices.ContainsFunc(node.Pods, gone) {
+			node = node.Without(gone)
+		}
+		return node.MayHold(pod, all)
 	}
 }
 

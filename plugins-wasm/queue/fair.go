@@ -5,8 +5,8 @@ import (
 )
 
 const (
-	// A workload is put back by a second for each card-second that it is likely to take, up to maxSizeDelay.
-	maxSizeDelay = 150 * sdk.Hour
+	// A workload is put back by delayPerCardSecond for each card-second that it is likely to take, up to maxSizeDelay.
+	delayPerCardSecond, maxSizeDelay = 0.15, 150 * sdk.Hour
 	// choresPerSecond bounds the decisions that are renewed although their workloads have not changed.
 	choresPerSecond = 512
 	// firstCheck is the age at which a running workload's expected end is first renewed. After that it is at each doubling.
@@ -255,7 +255,7 @@ func (f *fair) order(j *job) {
 	// Putting a workload back helps those that can run beside each other meanwhile. Among workloads that each need the whole
 	// cluster, it would only skew the teams' shares.
 	rest := max(1-float64(j.GpuMilli)/float64(max(f.q.GpuMilli, 1)), 0)
-	j.sizeDelay = int64(rest * min(float64(j.GpuMilli)/1000*float64(seconds), maxSizeDelay))
+	j.sizeDelay = int64(rest * min(delayPerCardSecond*float64(j.GpuMilli)/1000*float64(seconds), maxSizeDelay))
 	switch {
 	case j.team.delay >= max(j.sizeDelay, sdk.Minute):
 		reason = "put back because its team has used much lately"

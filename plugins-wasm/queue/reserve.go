@@ -12,11 +12,11 @@ const (
 	// Kept room idles while it drains. So beyond quickDrain, a workload first waits patiencePerDrain times as long as that.
 	patiencePerDrain = 2
 	quickDrain       = 10 * sdk.Minute
-	// Nor may kept room undo the order: a workload also waits out its size delay, up to sizePatiencePerDrain times the drain
-	// beyond a minute. Where pods come and go within a minute, it takes room from nobody for long.
-	sizePatiencePerDrain = 200
+	// Nor may kept room undo the order. A workload also waits patiencePerDelay times its size delay, unless the drain is short:
+	// the delay counts up to delayPerDrain times the drain beyond a minute.
+	patiencePerDelay, delayPerDrain = 6, 200
 	// The bound on patience falls as more workloads state their run times, since kept room can then be lent.
-	maxPatience, maxStatedPatience = 64 * sdk.Hour, 40 * sdk.Hour
+	maxPatience, maxStatedPatience = 60 * sdk.Hour, 40 * sdk.Hour
 	// Room is first kept for holdPerDrain times its expected drain.
 	holdPerDrain = 6
 	// maxWatched bounds the workloads for which the host looks for room, and watchedPerPool those of one pool.
@@ -269,7 +269,7 @@ func (f *fair) patience(j *job, drain int64) int64 {
 	if j.Runs() {
 		return f.PatienceSeconds // Its other members idle meanwhile.
 	}
-	forSize := min(j.sizeDelay, sizePatiencePerDrain*max(drain-sdk.Minute, 0))
+	forSize := patiencePerDelay * min(j.sizeDelay, delayPerDrain*max(drain-sdk.Minute, 0))
 	most := maxPatience - (maxPatience-maxStatedPatience)*int64(f.statedRunning)/int64(max(f.checks.Len(), 1))
 	return f.PatienceSeconds + min(forSize+patiencePerDrain*max(drain-quickDrain, 0), most)
 }

@@ -3,7 +3,9 @@ package test
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"os/exec"
+	"strings"
 	"testing"
 	"time"
 
@@ -154,6 +156,12 @@ func TestTheQueueAndTheUsage(t *testing.T) {
 	require.NoError(t, first.Process.Kill())
 	require.Error(t, first.Wait())
 	time.Sleep(2 * time.Second)
-	schedule()
+	second := schedule()
 	require.Empty(t, heldUntil(time.Now()), "the time without a scheduler counts")
+
+	time.Sleep(time.Second)
+	stopped := time.Now()
+	require.NoError(t, second.Process.Signal(os.Interrupt))
+	require.NoError(t, second.Wait())
+	require.True(t, strings.HasPrefix(heldUntil(stopped, "--timeout=200ms"), "Note: these are the figures that were last saved"))
 }

@@ -98,6 +98,11 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(200)
 	}
+	// The end of this context releases the lease and stops the process, so a leader first saves its usage.
+	interrupted := ctx
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	cancelEarlyStop := context.AfterFunc(interrupted, stop)
 	s, err := prepare(ctx, options, kube.ConfigFile, true)
 	if err != nil {
 		return err
@@ -133,6 +138,8 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 	if err := s.connect(ctx, c); err != nil {
 		return err
 	}
+	cancelEarlyStop()
+	context.AfterFunc(interrupted, func() { s.usage.Close(ctx); stop() })
 	if err := appoptions.LogOrWriteConfig(klog.FromContext(ctx), kube.WriteConfigTo, &completed.ComponentConfig, finalProfiles); err != nil {
 		return err
 	}

@@ -21,6 +21,7 @@ import (
 	featuregatetesting "k8s.io/component-base/featuregate/testing"
 	"k8s.io/kubernetes/pkg/features"
 
+	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/explanation"
 	"github.com/inlay-scheduler/inlay/internal/podgroup"
 	. "github.com/inlay-scheduler/inlay/internal/testkit"
@@ -367,4 +368,22 @@ func TestGroupsBesideUpstreamsOwn(t *testing.T) {
 	r.awaitReason("h", "there is room for 2")
 	r.removeAll("native")
 	r.awaitBound("h", 6)
+}
+
+func TestUpstreamsGroupIsWokenByAQuotaChange(t *testing.T) {
+	featuregatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.GenericWorkload, true)
+	r := eightRealCards(t).withQuotas(cards("q", 0, 1))
+	r.configYAML = ""
+	_, err := r.client.SchedulingV1beta1().PodGroups("default").Create(t.Context(), &schedulingv1beta1.PodGroup{
+		ObjectMeta: metav1.ObjectMeta{Name: "native", Namespace: "default", UID: "native"},
+		Spec:       schedulingv1beta1.PodGroupSpec{SchedulingPolicy: schedulingv1beta1.PodGroupSchedulingPolicy{Gang: &schedulingv1beta1.GangSchedulingPolicy{MinCount: 2}}},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	r.start().create(gang("native", 2, of("q", 0), func(pod *corev1.Pod) {
+		pod.Spec.SchedulingGroup = &corev1.PodSchedulingGroup{PodGroupName: new("native")}
+	})...)
+	r.eventually("upstream has tried its group", func() bool { return message(r.pod("native-0")) != "" })
+	require.Zero(t, r.boundOf("native"))
+	r.patchCustom(elasticquota.Resource, "default", "q", `{"spec":{"max":{"`+milli+`":"2k"}}}`)
+	r.awaitBound("native", 2)
 }

@@ -13,8 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	clocktesting "k8s.io/utils/clock/testing"
@@ -58,6 +61,10 @@ type rig struct {
 	// clock is set if the scheduler runs in virtual time, and only when the test waits for something.
 	clock  *clocktesting.FakePassiveClock
 	settle stepping.Settle
+	// In virtual time, distort may change what the scheduler sees of a pod, or hide an event by returning nil, and events may
+	// take the place of the API for those that it writes.
+	distort func(pod *corev1.Pod, deleted bool) *corev1.Pod
+	events  events.EventRecorderLogger
 }
 
 // virtual is for before the first pod.
@@ -68,7 +75,20 @@ func (r *rig) virtual() *rig {
 }
 
 // A driver is driven by the test itself.
-type driver struct{ *memapi.Client }
+type driver struct {
+	*memapi.Client
+	distort func(*corev1.Pod, bool) *corev1.Pod
+}
+
+func (d driver) Follow(ctx context.Context, resource schema.GroupVersionResource, f func(runtime.Object, bool)) {
+	d.Client.Follow(ctx, resource, func(object runtime.Object, deleted bool) {
+		if pod, isPod := object.(*corev1.Pod); !isPod || d.distort == nil {
+			f(object, deleted)
+		} else if seen := d.distort(pod.DeepCopy(), deleted); seen != nil {
+			f(seen, deleted)
+		}
+	})
+}
 
 func (driver) Drive(context.Context, stepping.Settle) error { return nil }
 
@@ -121,7 +141,10 @@ func (r *rig) start() *rig {
 		r.t.Cleanup(cancel)
 		recorders, err := recorder.Start(ctx, r.client)
 		require.NoError(r.t, err)
-		r.settle, err = r.connectStepped(ctx, driver{r.client}, recorders)
+		if r.events != nil {
+			recorders = func(string) events.EventRecorderLogger { return r.events }
+		}
+		r.settle, err = r.connectStepped(ctx, driver{r.client, r.distort}, recorders)
 		require.NoError(r.t, err)
 		return r
 	}
@@ -156,6 +179,11 @@ func (r *rig) eventually(what string, condition func() bool) {
 			r.clock.SetTime(next)
 		}
 	}
+	r.never(what)
+}
+
+func (r *rig) never(what string) {
+	r.t.Helper()
 	for _, pod := range r.list() {
 		r.t.Log(pod.Name, pod.Spec.NodeName, pod.DeletionTimestamp, message(&pod))
 	}
@@ -165,7 +193,9 @@ func (r *rig) eventually(what string, condition func() bool) {
 func (r *rig) reallyEventually(what string, condition func() bool) {
 	r.t.Helper()
 	for deadline := time.Now().Add(patience); !condition(); time.Sleep(time.Millisecond) {
-		require.False(r.t, time.Now().After(deadline), "never happened: %s", what)
+		if time.Now().After(deadline) {
+			r.never(what)
+		}
 	}
 }
 

@@ -60,7 +60,7 @@ func TestGauges(t *testing.T) {
 }
 
 func TestTheDryRunFilter(t *testing.T) {
-	r := newRig(t, Node("live", "A100", 1)).start()
+	r := newRig(t, Node("live", "A100", 1)).withQuotas(cards("closed", 0, 0)).start()
 	r.placed(Pod("holder", GPU(1, 0, -1)))
 	post := func(body []byte) (int, extenderv1.ExtenderFilterResult) {
 		response := httptest.NewRecorder()
@@ -85,6 +85,9 @@ func TestTheDryRunFilter(t *testing.T) {
 		require.Equal(t, "live", result.Nodes.Items[0].Name, "a template is empty, whatever its name")
 		require.Equal(t, extenderv1.FailedNodesMap{"small": "1/1 CardInsufficientMemory"}, result.FailedNodes)
 	}
+	overQuota := filter(extenderv1.ExtenderArgs{Pod: PodOfQuota("closed", "p", GPU(1, 0, -1)), Nodes: templates})
+	require.Empty(t, overQuota.Nodes.Items)
+	require.Contains(t, overQuota.FailedNodes["live"], "Insufficient quotas")
 	names := &[]string{"live", "unknown"}
 	require.Equal(t, extenderv1.FailedNodesMap{"live": "1/1 CardInsufficientMemory", "unknown": "node unregistered"},
 		filter(extenderv1.ExtenderArgs{Pod: pod, NodeNames: names}).FailedNodes)

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/hami"
 	. "github.com/inlay-scheduler/inlay/internal/testkit"
 )
 
@@ -68,4 +69,21 @@ func TestAShareWrittenAsAnAnnotationGetsNoWholeCard(t *testing.T) {
 	r := newRig(t, Node("n", "T4", 1)).start()
 	r.refused(annotated(Pod("wrong", GPU(1, 0, -1)), "nvidia.com/gpumem", "3000"), "nvidia.com/gpumem is a resource, and limits nothing as an annotation")
 	r.placed(annotated(Pod("both", GPU(1, 3000, -1)), "nvidia.com/gpumem", "3000"))
+}
+
+func TestAPodWhoseQuotaIsChangedBeforeItsBindingIsAdmittedAgain(t *testing.T) {
+	r := newRig(t, hamiNode("n")).withQuotas(cards("open", 0, 9), cards("full", 0, 0)).start()
+	r.placed(PodOfQuota("open", "first", GPU(1, 1000, 0)))
+	// The node takes one pod at a time, so this one has been admitted and is not yet bound.
+	r.create(PodOfQuota("open", "second", GPU(1, 1000, 0)))
+	r.eventually("it is admitted", func() bool { return r.held() == 2 })
+	r.update("second", func(pod *corev1.Pod) { pod.Labels[elasticquota.NameLabel] = "full" })
+	r.eventually("the scheduler has seen that", func() (seen bool) {
+		r.onLoop(func() { seen = r.core.Latest[r.pod("second").UID].Labels[elasticquota.NameLabel] == "full" })
+		return seen
+	})
+	r.update("first", served)
+	r.annotate("n", hami.LockKey, "")
+	r.eventually("it is refused", func() bool { return message(r.pod("second")) != "" })
+	require.Empty(t, r.pod("second").Spec.NodeName)
 }

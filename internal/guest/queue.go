@@ -18,8 +18,9 @@ const (
 // Queue returns a plan whose figures are within their bounds. Its ids and names are the caller's to check. The plugin gets
 // more fuel for knowing many workloads and teams.
 func (p *Plugin) Queue(query *abi.QueueQuery, known int) (*abi.QueuePlan, error) {
-	const knownPerItem, itemsToSave = 4, 100
-	items := len(query.Workloads) + len(query.Endings) + len(query.Teams) + known/knownPerItem
+	// A workload takes far less work than a node does, and a plugin that loops holds up all scheduling.
+	const workloadsPerItem, itemsToSave = 20, 100
+	items := 1 + (len(query.Workloads)+len(query.Endings)+len(query.Teams)+known)/workloadsPerItem
 	if query.Save {
 		items += itemsToSave
 	}

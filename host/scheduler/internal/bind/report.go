@@ -84,7 +84,7 @@ func (w *Writer) deliver(ctx context.Context, pod *corev1.Pod) {
 		return err
 	}
 	for r := w.nextReport(uid, nil); r != nil; r = w.nextReport(uid, r) {
-		for try := 1; ; try++ {
+		for try, pauses := 1, polls(); ; try++ {
 			err := w.do(ctx, func(ctx context.Context) error { return write(ctx, r) })
 			if stale = err != nil; err == nil || apierrors.IsNotFound(err) || ctx.Err() != nil {
 				break
@@ -94,7 +94,7 @@ func (w *Writer) deliver(ctx context.Context, pod *corev1.Pod) {
 				break
 			}
 			if !apierrors.IsConflict(err) {
-				sleep(ctx, firstPoll<<try, nil)
+				w.loop.Sleep(ctx, pauses.Step())
 			}
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 )
 
@@ -23,8 +24,12 @@ const (
 	// The API server gives up after settleTime, so only then is it certain that a request without an answer
 	// will never land.
 	settleTime = time.Minute
-	firstPoll  = 250 * time.Millisecond
 )
+
+// polls returns the pauses between a write's tries.
+func polls() *wait.Backoff {
+	return &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Steps: 3}
+}
 
 // A Loop is the scheduling loop.
 type Loop interface {
@@ -32,6 +37,8 @@ type Loop interface {
 	Go(f func())
 	// Wake says that the writer may no longer be Full.
 	Wake()
+	// Sleep returns early if ctx ends.
+	Sleep(ctx context.Context, d time.Duration)
 }
 
 // A Writer is safe for concurrent use.
@@ -118,8 +125,8 @@ func (w *Writer) Bind(ctx context.Context, pod *corev1.Pod, node string, annotat
 	// Sending the same Binding again is harmless, and usually settles the matter at once. No resend is
 	// wasted on a server that is away.
 	const resends = 3
-	lastDoubt, resent, answers := time.Now(), 0, true
-	for attempt := 0; ctx.Err() == nil; attempt++ {
+	sinceDoubt, resent, answers, pauses := time.Duration(0), 0, true, polls()
+	for ctx.Err() == nil {
 		spent := resent == resends
 		if !spent && answers {
 			resent++
@@ -128,10 +135,10 @@ func (w *Writer) Bind(ctx context.Context, pod *corev1.Pod, node string, annotat
 				return nil
 			}
 			if !refused(err) {
-				lastDoubt = time.Now()
+				sinceDoubt = 0
 			}
 		}
-		settled := spent && time.Since(lastDoubt) > settleTime
+		settled := spent && sinceDoubt > settleTime
 		var current *corev1.Pod
 		err := w.do(ctx, func(ctx context.Context) (err error) {
 			current, err = pods.Get(ctx, pod.Name, metav1.GetOptions{})
@@ -148,7 +155,9 @@ func (w *Writer) Bind(ctx context.Context, pod *corev1.Pod, node string, annotat
 		case settled:
 			return first
 		}
-		sleep(ctx, firstPoll<<min(attempt, resends), nil)
+		pause := pauses.Step()
+		w.loop.Sleep(ctx, pause)
+		sinceDoubt += pause
 	}
 	return errors.Join(first, ctx.Err())
 }

@@ -159,7 +159,7 @@ func (c *Core) watchIncomplete(w *workload) {
 // letGo deletes what is left of a group that has not become whole, so that it waits again as a whole.
 func (c *Core) letGo(w *workload) {
 	again := func(at time.Time) { c.Loop.Set(&w.letGo, at, func() { c.letGo(w) }) }
-	if r := c.Reservations.Of(w.ID); r != nil && len(r.Awaited) > 0 {
+	if r := c.Reservations.Of(w.ID); r.Evicts() {
 		again(r.Until)
 		return
 	}

@@ -34,7 +34,7 @@ func (c *Core) makeRoom(t *txn.Txn, w *workload, r *refusal) func(*ledger.Pod) b
 		w.rechecks++
 		r.Recheck = c.Loop.Now().Add(backOff(firstRecheck, longestRecheck, w.rechecks))
 	}
-	if kept := c.Reservations.Of(w.ID); kept != nil && (kept.Reason == reservation.Preemption || kept.Reason == reservation.Reclaim) {
+	if kept := c.Reservations.Of(w.ID); kept.Evicts() {
 		if t.StillHolds(kept) {
 			r.remedy = w.remedy
 			recheck()
@@ -42,7 +42,9 @@ func (c *Core) makeRoom(t *txn.Txn, w *workload, r *refusal) func(*ledger.Pod) b
 		}
 		c.Reservations.Release(w.ID)
 	}
-	outwaits := r.obstacle == abi.Obstacle_OBSTACLE_ROOM && c.decision(w.ID).GetKeep() != abi.Keep_KEEP_NOTHING
+	// A broken group has its lost member's room, and lets go long before others would end.
+	broken := w.group != nil && w.group.Broken() && !w.finishing
+	outwaits := r.obstacle == abi.Obstacle_OBSTACLE_ROOM && c.decision(w.ID).GetKeep() != abi.Keep_KEEP_NOTHING && !broken
 	if !outwaits {
 		c.releaseRoom(w)
 	}

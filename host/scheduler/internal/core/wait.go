@@ -191,9 +191,10 @@ func (c *Core) park(w *workload, r *refusal) {
 		admission = nil
 	}
 	waiting := pods
-	if admission != nil {
+	if admission != nil || w.awaitsShare {
 		waiting = c.waiting(w)
 	}
+	w.awaitsShare = admission != nil
 	if awaited := c.Quotas.Wait(waiting, admission); r.Class != "" {
 		r.Class += awaited
 	}

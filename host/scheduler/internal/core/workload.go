@@ -50,6 +50,7 @@ type waitState struct {
 	message       string
 	obstacle      abi.Obstacle
 	expectedStart int64
+	awaitsShare   bool
 }
 
 // file makes a pod part of the group and the workload that it belongs to now. With retry, a waiting pod is tried again.

@@ -60,6 +60,17 @@ func (l *Loop) Go(f func()) {
 	}
 }
 
+// Sleep is for what Go has started, and returns early if ctx ends. It takes no virtual time.
+func (l *Loop) Sleep(ctx context.Context, d time.Duration) {
+	if l.inline {
+		return
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
 // Each calls f for 0 to n-1, at most limit at a time, and waits for all. It is for what Go has started.
 func (l *Loop) Each(n, limit int, f func(i int)) {
 	var group errgroup.Group

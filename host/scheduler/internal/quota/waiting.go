@@ -19,6 +19,7 @@ func (m *Manager) Wait(pods []*corev1.Pod, a *Admission) (class string) {
 	step := amounts{}
 	switch {
 	case a == nil:
+	case a.Refusal == abi.Refusal_REFUSAL_LIMIT && a.head.nonPreemptible: // No share would help: it must fit in the min.
 	case a.Refused():
 		m.narrow(a)
 		step = a.awaited

@@ -2,8 +2,11 @@ package rank
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/internal/guest"
@@ -50,9 +53,9 @@ type scorer struct {
 }
 
 type pause struct {
-	cause  error
-	length time.Duration
-	until  time.Time
+	cause error
+	next  wait.Backoff
+	until time.Time
 	// attempts counts those since it ended.
 	attempts int
 }
@@ -152,16 +155,17 @@ func (s *scorer) begin(q question) error {
 }
 
 func (s *scorer) failed(q question, cause error) error {
-	now, length := s.now(), firstPause
+	now, next := s.now(), wait.Backoff{Duration: firstPause, Factor: 2, Cap: longestPause, Steps: math.MaxInt}
 	for shape, old := range s.pauses {
 		if now.Sub(old.until) > longestPause {
 			delete(s.pauses, shape)
 		}
 	}
 	if last := s.pauses[q.shape]; last != nil && last.attempts <= blamedAttempts {
-		length = min(2*last.length, longestPause)
+		next = last.next
 	}
-	s.pauses[q.shape] = &pause{cause: cause, length: length, until: now.Add(length)}
+	until := now.Add(next.Step())
+	s.pauses[q.shape] = &pause{cause: cause, next: next, until: until}
 	return cause
 }
 

@@ -61,6 +61,11 @@ type Reservation struct {
 	expiry timer.Timer
 }
 
+// Evicts reports whether there is a reservation, and pods have been made to leave for it.
+func (r *Reservation) Evicts() bool {
+	return r != nil && (r.Reason == Preemption || r.Reason == Reclaim)
+}
+
 // holds reports whether the room is kept from a workload. What a quota takes back is kept from other quotas whatever
 // their priority, or a borrower that matters more would take it again at once.
 func (t *Table) holds(r *Reservation, from Owner) bool {

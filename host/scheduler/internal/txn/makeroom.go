@@ -139,7 +139,7 @@ func (h *hunt) within(nodes sets.Set[string]) bool {
 	if !found && len(h.Members) > 1 && !h.over() {
 		h.reset()
 		h.take(h.everywhere(nodes, quota.Want{Lacking: []string{string(corev1.ResourceCPU), string(corev1.ResourceMemory)}, Cards: true}).together)
-		found = len(h.taken) > 0 && h.planWithin(nodes, true) == nil
+		found = len(h.taken) > 0 && h.planWithin(nodes, true, true) == nil
 	}
 	return found && h.makeRoomInQuota() && h.trim()
 }

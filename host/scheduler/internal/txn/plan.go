@@ -21,6 +21,8 @@ const (
 	planPlaces = 2000
 	// searchPlaces bounds the search for another arrangement on one set of nodes.
 	searchPlaces = 600
+	// searchedEnds is for how many of the tightest and of the roomiest values that search is made.
+	searchedEnds = 4
 )
 
 // Plan places all members, or returns why it cannot. It begins at the value of the topology label that an unfinished plan
@@ -30,7 +32,7 @@ func (t *Txn) Plan(resume string) (refusal *Refusal) {
 	if len(domains) == 0 {
 		return &Refusal{Cause: Unplaceable, Reason: fmt.Sprintf("%s must stay within one value of the label %s, which no node has", t.Name, t.Group.Topology())}
 	}
-	from := max(0, slices.IndexFunc(domains, func(d domain) bool { return d.value == resume }))
+	from, tried := max(0, slices.IndexFunc(domains, func(d domain) bool { return d.value == resume })), 0
 	for i, d := range domains[from:] {
 		if i > 0 && (t.places > planPlaces || t.Clock.Since(started) > planTime) {
 			unfinished := t.refusal(Unfinished, "the search for nodes goes on")
@@ -41,11 +43,11 @@ func (t *Txn) Plan(resume string) (refusal *Refusal) {
 		if !d.mayHold && (refusal != nil || from+i < len(domains)-1) {
 			continue
 		}
-		failure := t.planWithin(d.nodes, refusal != nil)
+		failure := t.planWithin(d.nodes, refusal != nil, tried < searchedEnds && resume == "" || from+i >= len(domains)-searchedEnds)
 		if failure == nil {
 			return nil
 		}
-		refusal = cmp.Or(refusal, failure)
+		refusal, tried = cmp.Or(refusal, failure), tried+1
 	}
 	return refusal
 }
@@ -82,8 +84,8 @@ func (t *Txn) reserved() map[types.UID]string {
 	return nodes
 }
 
-// planWithin places each member where it would go alone. If that fails, it searches for another arrangement.
-func (t *Txn) planWithin(nodes sets.Set[string], quiet bool) (refusal *Refusal) {
+// planWithin places each member where it would go alone. If that fails, it may search for another arrangement.
+func (t *Txn) planWithin(nodes sets.Set[string], quiet, searches bool) (refusal *Refusal) {
 	start, orders, first := t.Checkpoint(), t.orders(), t.reserved()
 	for _, order := range orders {
 		failure := t.greedy(order, func(m *Member) framework.Where {
@@ -98,7 +100,7 @@ func (t *Txn) planWithin(nodes sets.Set[string], quiet bool) (refusal *Refusal) 
 	shapes := t.shapes()
 	// Members that are alike, and want nothing of each other but room, fit in any order if they fit in one.
 	alike := len(shapes) == 1 && refusal.Cause == NoNode && !framework.Interacts(shapes[0].Object) && !refusal.Nodes.Vetoed
-	if len(t.Members) == 1 || alike || !t.mayHold(shapes, nodes, nil) {
+	if len(t.Members) == 1 || !searches || alike || !t.mayHold(shapes, nodes, nil) {
 		return refusal
 	}
 	s := search{Txn: t, nodes: nodes, shapes: shapes, places: t.places + searchPlaces + 4*len(t.Members), deadline: t.Clock.Now().Add(4 * planTime)}

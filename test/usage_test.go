@@ -3,6 +3,9 @@ package test
 import (
 	"encoding/json"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"strings"
@@ -75,7 +78,9 @@ func TestTheQueueAndTheUsage(t *testing.T) {
 	schedule := func(args ...string) *exec.Cmd {
 		return background(t, "inlay", append([]string{"scheduler", "--kubeconfig", s.kubeconfig, "--secure-port=0", "--metrics-bind-address="}, args...)...)
 	}
-	first := schedule("--leader-elect=false")
+	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))
+	require.NoError(t, listener.Close())
+	first := schedule("--leader-elect=false", "--metrics-insecure", "--metrics-bind-address="+listener.Addr().String())
 	submit("lab", "holder", 2)
 	s.eventually("the holder runs", func() bool { return len(s.pods("lab", "", running)) == 1 })
 	var bound time.Time
@@ -149,6 +154,10 @@ func TestTheQueueAndTheUsage(t *testing.T) {
 		require.NoError(t, err)
 		require.Regexp(t, "^name,cardHours\n[^,]*"+name+`,0\.\d{6}`+"\n$", stdout)
 	}
+	metrics, err := http.DefaultClient.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, "http://"+listener.Addr().String()+"/metrics", nil)))
+	require.NoError(t, err)
+	defer metrics.Body.Close()
+	require.Regexp(t, `\ninlay_usage_card_seconds_total\{model="[^"]*T4",namespace="lab",quota="vision"\} [1-9]`, string(must(io.ReadAll(metrics.Body))))
 	past, notes := s.usage("--since", "500d", "--before", "2d")
 	require.Equal(t, map[string]float64{"lately": 3600}, past)
 	require.Contains(t, notes, "UsageRecord newer is left out: it has version 2")

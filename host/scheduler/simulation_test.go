@@ -19,7 +19,7 @@ var (
 	firstSeed     = flag.Uint64("sim.seed", 1, "the simulation's first seed")
 	simPlacements = flag.Int("sim.placements", 1, "go on to further seeds until so many pods have been placed")
 	simTime       = flag.Duration("sim.for", 0, "go on to further seeds for so long")
-	simRounds     = flag.Int("sim.rounds", 2, "how many rounds each seed has")
+	simRounds     = flag.Int("sim.rounds", 3, "how many rounds each seed has")
 	simTrace      = flag.Bool("sim.trace", false, "print every change")
 )
 
@@ -82,7 +82,7 @@ func TestTheSimulationCatchesAFault(t *testing.T) {
 			for seed := range uint64(10) {
 				w := newWorld(t, seed)
 				w.distort = distort
-				w.play(2)
+				w.play(1)
 				if strings.HasPrefix(w.audit.violation(), invariant) {
 					return
 				}

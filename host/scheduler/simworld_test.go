@@ -48,6 +48,8 @@ type world struct {
 	nodes  []*corev1.Node
 	jobs   []*simJob
 	made   int
+	// A crowded round has a long line of jobs of all sizes. The others have mostly small and short ones, which take less time.
+	crowded bool
 	// failing is how many of a hundred writes fail. All do once the scheduler has made lastWrites more, unless that is negative.
 	failing, lastWrites int
 	// A write's fate is drawn apart from the rest, since their number is the scheduler's choice.
@@ -105,7 +107,8 @@ func (w *world) quota(name string) *elasticquota.ElasticQuota {
 func (w *world) play(rounds int) {
 	w.start()
 	defer func() { w.stop() }()
-	for range rounds {
+	for round := range rounds {
+		w.crowded = round%5 == 0
 		for range 500 {
 			w.step(time.Duration(w.random.IntN(20_000))*time.Millisecond, w.disturb)
 		}
@@ -155,7 +158,7 @@ func (w *world) disturb() {
 	w.finish()
 	// Users give up, or the line would fill with jobs that cannot run.
 	w.end(func(job *simJob) bool { return job.whole.IsZero() && w.random.IntN(40) == 0 })
-	for n := w.random.IntN(8); n > 0 && len(w.jobs) < 5*len(w.nodes); n-- {
+	for n := w.random.IntN(40); n > 0 && len(w.jobs) < 4*len(w.nodes); n-- {
 		w.submitJob()
 	}
 	switch n := w.random.IntN(300); {
@@ -193,6 +196,9 @@ func (w *world) submitJob() {
 		name: fmt.Sprint("j", w.made), quota: fmt.Sprint("q", w.random.IntN(3)), priority: int32(pick(0, 0, 0, 1, 2)), members: pick(1, 1, 1, 1, 2, 3, 5),
 		cards: pick(0, 1, 1, 1, 1, 2, 2, 4, 8), protected: w.random.IntN(15) == 0, runs: time.Duration(pick(1, 1, 5, 10, 20, 200)) * time.Second,
 		stops: time.Duration(pick(0, 0, 0, 5, 5, 5, 20, 20, 29, 600)) * time.Second,
+	}
+	if !w.crowded && w.random.IntN(100) > 0 {
+		job.members, job.cards, job.runs, job.protected = pick(1, 1, 2, 3), 0, 0, false
 	}
 	w.jobs, w.audit.jobs[job.name] = append(w.jobs, job), job
 }

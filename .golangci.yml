@@ -13,7 +13,7 @@ linters:
       ignore-rules: [sprad]
     staticcheck:
       checks: [all, -ST1003, -QF1008]
-      dot-import-whitelist: [github.com/inlay-scheduler/inlay/internal/testkit]
+      dot-import-whitelist: [github.com/inlay-scheduler/inlay/internal/testing/testkit]
     # The layers of docs/architecture.md.
     depguard:
       rules:
@@ -34,11 +34,11 @@ linters:
           list-mode: strict
           allow: [$gostd, github.com/inlay-scheduler/inlay/hal, github.com/ebitengine/purego, github.com/NVIDIA/go-nvml]
         sandbox:
-          files: ["**/internal/sandbox/**"]
+          files: ["**/internal/wasm/sandbox/**"]
           deny:
             - {pkg: k8s.io, desc: the sandbox knows no Kubernetes}
         audit:
-          files: ["**/internal/audit/**", "!$test"]
+          files: ["**/internal/sim/audit/**", "!$test"]
           deny:
             - {pkg: github.com/inlay-scheduler, desc: the audit shares no code with what it checks}
         shared:

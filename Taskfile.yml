@@ -67,14 +67,14 @@ tasks:
       INLAY_BIN: "{{.ROOT_DIR}}/bin"
       INLAY_TEST_BROWSER: "1"
     cmds:
-      - tsc --noEmit --allowJs --strict --skipLibCheck --target es2022 --module es2022 internal/dashboard/static/*.js test/browser/*.js
+      - tsc --noEmit --allowJs --strict --skipLibCheck --target es2022 --module es2022 internal/cli/dashboard/static/*.js test/browser/*.js
       - go test -vet=off -count 1 -v ./test/browser
 
   test-race:
     desc: Run the concurrent packages' tests under the race detector, which needs a C compiler
     deps: [plugins]
     cmds:
-      - go test -race -vet=off -timeout 30m ./hal/... ./host/... ./internal/memapi ./internal/dashboard
+      - go test -race -vet=off -timeout 30m ./hal/... ./host/... ./internal/sim/memapi ./internal/cli/dashboard
 
   bench:
     desc: Time Inlay against kube-scheduler on 5,000 simulated nodes
@@ -85,10 +85,10 @@ tasks:
   plugins:
     desc: Rebuild the built-in modules whose source has changed
     cmds:
-      - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/device internal/builtin/device.wasm.gz
-      - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/quota internal/builtin/quota.wasm.gz
-      - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/qos internal/builtin/qos.wasm.gz
-      - go run ./internal/builtin/gen {{.FORCE}} ./plugins-wasm/queue internal/builtin/queue.wasm.gz
+      - go run ./internal/wasm/builtin/gen {{.FORCE}} ./plugins-wasm/device internal/wasm/builtin/device.wasm.gz
+      - go run ./internal/wasm/builtin/gen {{.FORCE}} ./plugins-wasm/quota internal/wasm/builtin/quota.wasm.gz
+      - go run ./internal/wasm/builtin/gen {{.FORCE}} ./plugins-wasm/qos internal/wasm/builtin/qos.wasm.gz
+      - go run ./internal/wasm/builtin/gen {{.FORCE}} ./plugins-wasm/queue internal/wasm/builtin/queue.wasm.gz
 
   generate:
     desc: Regenerate the ABI's Go and Rust code and rebuild the built-in modules
@@ -119,7 +119,7 @@ tasks:
       - git status --short deploy/inlay.yaml deploy/chart/definitions deploy/chart/policies
       - test -z "$(git status --short deploy/inlay.yaml deploy/chart/definitions deploy/chart/policies)"
       - go mod tidy -diff
-      - git diff --exit-code --stat HEAD -- plugins-wasm/abi/inlay.pb.go plugins-wasm/sdk/rust/src/abi.rs internal/builtin/*.gz
+      - git diff --exit-code --stat HEAD -- plugins-wasm/abi/inlay.pb.go plugins-wasm/sdk/rust/src/abi.rs internal/wasm/builtin/*.gz
 
   lint:
     desc: Run go vet and golangci-lint, which must be installed
@@ -139,23 +139,23 @@ tasks:
     vars:
       FUZZTIME: '{{.FUZZTIME | default "20s"}}'
     cmds:
-      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzInstrument ./internal/sandbox/meter
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzInstrument ./internal/wasm/sandbox/meter
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzQuotaDecoder ./plugins-wasm/sdk/go
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAgainstTheLibrary ./plugins-wasm/abi/internal/wire
-      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAnnotations ./internal/hami
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAnnotations ./internal/apis/hami
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzSysfs ./hal
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzReviews ./host/manager/internal/workloadhook
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzLabels ./host/agent/internal/publish
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzUnits ./host/agent/internal/grant
-      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzVDCU ./host/agent/internal/equip
-      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzParse ./internal/pluginfile
-      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzJSONStrings ./internal/input
-      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzManifest ./internal/explanation
-      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzRows ./internal/usagerecord
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzVDCU ./host/agent/internal/containerspec
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzParse ./internal/wasm/pluginfile
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzJSONStrings ./internal/configfile
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzManifest ./internal/apis/explanation
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzRows ./internal/apis/usagerecord
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzState ./plugins-wasm/qos
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzState ./plugins-wasm/queue
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzQueueDecoder ./plugins-wasm/sdk/go
-      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzCheck ./internal/ensurance
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzCheck ./internal/apis/crane
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzFiles ./bench/internal/workload
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzTimeline ./bench/internal/workload
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzSnapshot ./bench/internal/snapshot

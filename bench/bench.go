@@ -13,16 +13,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/compare"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/simqos"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 	"github.com/inlay-scheduler/inlay/internal/cli"
-	"github.com/inlay-scheduler/inlay/internal/hami"
 )
 
 type benchmark struct {
-	contest.Contest
+	compare.Contest
 	trials               trialFlags
 	page                 pageMaker
 	profile, nodes, pods string
@@ -33,10 +33,10 @@ type benchmark struct {
 
 type benchReport struct {
 	Workload string         `json:"workload"`
-	Engine   contest.Engine `json:"engine"`
+	Engine   compare.Engine `json:"engine"`
 	Events   bool           `json:"events"`
 	HandOver hami.HandOver  `json:"handOver"`
-	Runs     []contest.Run  `json:"runs"`
+	Runs     []compare.Run  `json:"runs"`
 }
 
 func benchCommand() *cobra.Command {
@@ -55,8 +55,8 @@ func benchCommand() *cobra.Command {
 	flags.StringVar(&b.profile, "profile", "", "a profile's file, or one of "+strings.Join(workload.ProfileNames(), ", ")+" (default scale-1k)")
 	flags.StringVar(&b.nodes, "nodes", "", "a trace's node list as CSV, in place of a profile")
 	flags.StringVar(&b.pods, "pods", "", "a trace's pod list as CSV")
-	flags.StringVar((*string)(&b.Engine), "engine", string(contest.KWOK), "kwok, the real API server, or memory")
-	flags.StringSliceVar(&b.Rivals, "against", nil, "any of "+strings.Join(contest.Rivals, ", "))
+	flags.StringVar((*string)(&b.Engine), "engine", string(compare.KWOK), "kwok, the real API server, or memory")
+	flags.StringSliceVar(&b.Rivals, "against", nil, "any of "+strings.Join(compare.Rivals, ", "))
 	flags.IntVar(&b.Rounds, "rounds", 0, "how often each scheduler runs (default 3 with --against, else 1)")
 	flags.StringVar(&b.Inlay.Policy, "policy", "", policyNames)
 	flags.StringVar(&b.Inlay.QueuePolicy, "queue-policy", "", queuePolicyUsage)
@@ -84,7 +84,7 @@ func (b *benchmark) load() (*workload.Workload, error) {
 func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	const usualRounds, mostRounds = 3, 100
 	switch {
-	case b.Engine != contest.KWOK && b.Engine != contest.Memory:
+	case b.Engine != compare.KWOK && b.Engine != compare.Memory:
 		return fmt.Errorf("--engine is %q; write kwok or memory", b.Engine)
 	case b.Rounds < 0 || b.Rounds > mostRounds:
 		return fmt.Errorf("--rounds is %d; write 1 to %d", b.Rounds, mostRounds)
@@ -93,7 +93,7 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	default:
 		b.Rounds = cmp.Or(b.Rounds, 1)
 	}
-	if err := contest.CheckRivals(b.Rivals); err != nil {
+	if err := compare.CheckRivals(b.Rivals); err != nil {
 		return err
 	}
 	if b.origin != (origin{}) {
@@ -111,14 +111,14 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 	if err := b.trials.apply(&b.Contest); err != nil {
 		return err
 	}
-	if len(b.Inlay.Plugins) == 0 && slices.Contains(b.Rivals, contest.WithoutPlugins) {
-		return fmt.Errorf("no --plugin is given, so %s would be the same run", contest.WithoutPlugins)
+	if len(b.Inlay.Plugins) == 0 && slices.Contains(b.Rivals, compare.WithoutPlugins) {
+		return fmt.Errorf("no --plugin is given, so %s would be the same run", compare.WithoutPlugins)
 	}
-	if len(b.Workload.Quotas) == 0 && slices.Contains(b.Rivals, contest.WithoutQuotas) {
-		return fmt.Errorf("%s has no quotas, so %s would be the same run; try --profile quota-1k", b.Workload.Name, contest.WithoutQuotas)
+	if len(b.Workload.Quotas) == 0 && slices.Contains(b.Rivals, compare.WithoutQuotas) {
+		return fmt.Errorf("%s has no quotas, so %s would be the same run; try --profile quota-1k", b.Workload.Name, compare.WithoutQuotas)
 	}
-	if b.Workload.Groups() == 0 && slices.Contains(b.Rivals, contest.WithoutGroups) {
-		return fmt.Errorf("%s has no groups, so %s would be the same run; try --profile gangs", b.Workload.Name, contest.WithoutGroups)
+	if b.Workload.Groups() == 0 && slices.Contains(b.Rivals, compare.WithoutGroups) {
+		return fmt.Errorf("%s has no groups, so %s would be the same run; try --profile gangs", b.Workload.Name, compare.WithoutGroups)
 	}
 	if err := showMisfits(ctx, b.Display, b.Workload); err != nil {
 		return err
@@ -127,7 +127,7 @@ func (b *benchmark) run(ctx context.Context, out io.Writer) (err error) {
 		return err
 	}
 	defer b.QoS.Close()
-	if err := contest.Preflight(ctx, b.Inlay); err != nil {
+	if err := compare.Preflight(ctx, b.Inlay); err != nil {
 		return err
 	}
 	report := benchReport{Workload: b.Workload.Name, Engine: b.Engine, Events: b.Workload.Events, HandOver: b.Workload.HandOver}

@@ -15,19 +15,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/compare"
 	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
-	"github.com/inlay-scheduler/inlay/internal/pluginfile"
-	"github.com/inlay-scheduler/inlay/internal/sandbox"
+	"github.com/inlay-scheduler/inlay/internal/wasm/pluginfile"
+	"github.com/inlay-scheduler/inlay/internal/wasm/sandbox"
 )
 
 // Commands returns the commands. They must be added to the program's root command, because some run the program
 // again with one of the hidden ones.
 func Commands() []*cobra.Command {
-	return append(contest.Commands(), controlplane.Command(), simCommand(), benchCommand(), withProfile(packCommand()),
+	return append(compare.Commands(), controlplane.Command(), simCommand(), benchCommand(), withProfile(packCommand()),
 		withProfile(replayCommand()), snapshotCommand())
 }
 

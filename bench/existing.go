@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/compare"
 	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
-	"github.com/inlay-scheduler/inlay/bench/internal/lodging"
+	"github.com/inlay-scheduler/inlay/bench/internal/remotecluster"
 )
 
 func (b *benchmark) addClusterFlags(flags *pflag.FlagSet) {
@@ -25,7 +25,7 @@ func (b *benchmark) checkCluster(ctx context.Context) error {
 		return errors.New("--allow-real-nodes needs --kubeconfig")
 	case b.Kubeconfig == "":
 		return nil
-	case b.Engine != contest.KWOK:
+	case b.Engine != compare.KWOK:
 		return errors.New("give either --kubeconfig or --engine memory")
 	case len(b.Workload.QoS.Objects) > 0:
 		return fmt.Errorf("%s has QoS rules, which would act on the whole cluster; run it without --kubeconfig", b.Workload.Name)
@@ -35,7 +35,7 @@ func (b *benchmark) checkCluster(ctx context.Context) error {
 	}
 	config, _, err := controlplane.Connect(b.Kubeconfig)
 	if err == nil {
-		err = lodging.Check(ctx, config, b.allowRealNodes, len(b.Workload.Quotas) > 0)
+		err = remotecluster.Check(ctx, config, b.allowRealNodes, len(b.Workload.Quotas) > 0)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", b.Kubeconfig, err)

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/inlay-scheduler/inlay/bench/internal/report"
 	"github.com/inlay-scheduler/inlay/bench/internal/snapshot"
-	"github.com/inlay-scheduler/inlay/internal/report"
 )
 
 func (r whatIfReport) page() report.Page {

@@ -11,7 +11,7 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
-	"github.com/inlay-scheduler/inlay/internal/pluginfile"
+	"github.com/inlay-scheduler/inlay/internal/wasm/pluginfile"
 )
 
 // The flags that name a file which a run reads, and those that name one which it writes.

@@ -14,14 +14,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/compare"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/replay"
 	"github.com/inlay-scheduler/inlay/bench/internal/snapshot"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/cli"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
 const replayGCPercent = 300
@@ -262,7 +262,7 @@ func policyOptions(ctx context.Context, inlay scheduler.Options, policies []stri
 	}
 	for _, policy := range policies {
 		inlay.Policy = strings.TrimSpace(policy)
-		if err := contest.Preflight(ctx, inlay); err != nil {
+		if err := compare.Preflight(ctx, inlay); err != nil {
 			return nil, "", err
 		}
 		options = append(options, inlay)

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/replay"
-	"github.com/inlay-scheduler/inlay/internal/report"
+	"github.com/inlay-scheduler/inlay/bench/internal/report"
 )
 
 type replayReport struct {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/inlay-scheduler/inlay/internal/report"
+	"github.com/inlay-scheduler/inlay/bench/internal/report"
 )
 
 // A pageMaker is set by a command once it has results.

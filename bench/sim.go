@@ -20,16 +20,16 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/textlogger"
 
-	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/compare"
 	"github.com/inlay-scheduler/inlay/bench/internal/controlplane"
 	"github.com/inlay-scheduler/inlay/bench/internal/process"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/simqos"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
-	"github.com/inlay-scheduler/inlay/internal/dashboard"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/cli/dashboard"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 // systemNamespaces is what the chart gives both daemons when it is installed as the guide says.
@@ -112,7 +112,7 @@ func (s *simulation) startScheduler(cluster *controlplane.Cluster, w *workload.W
 		"--leader-elect-lease-duration=10000h", "--leader-elect-renew-deadline=9000h",
 	})
 	s.inlay.Aliases, s.inlay.NoEvents = append(s.inlay.Aliases, corev1.DefaultSchedulerName), !w.Events
-	return contest.StartInlay(cluster, s.inlay, args...)
+	return compare.StartInlay(cluster, s.inlay, args...)
 }
 
 func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
@@ -158,16 +158,16 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	go func() {
 		defer close(checked)
 		if !s.noScheduler {
-			if err := contest.Preflight(ctx, s.inlay); err != nil {
+			if err := compare.Preflight(ctx, s.inlay); err != nil {
 				cancel(err)
 			}
 		}
 	}()
 	defer func() { cancel(nil); <-checked }()
 	display.Begin("starting the control plane", 0)
-	options := contest.ClusterOptions(w)
+	options := compare.ClusterOptions(w)
 	options.RunPods, options.Controllers = true, true
-	options.Large = options.Large || len(start.Nodes) > contest.LargeNodes
+	options.Large = options.Large || len(start.Nodes) > compare.LargeNodes
 	cluster, err := controlplane.Start(ctx, cancel, options)
 	if err != nil {
 		return err
@@ -196,7 +196,7 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 		display.Begin("starting the manager", 0)
 		// The scheduler that a user brings may be the default one.
 		overwrite := fmt.Sprint("--force-overwrite-default-scheduler=", !s.noScheduler)
-		if manager, err = contest.StartManager(cluster, systemNamespaces, "--feature-gates="+gates, "--scheduler-alias="+strings.Join(s.inlay.Aliases, ","), overwrite); err == nil {
+		if manager, err = compare.StartManager(cluster, systemNamespaces, "--feature-gates="+gates, "--scheduler-alias="+strings.Join(s.inlay.Aliases, ","), overwrite); err == nil {
 			defer manager.Stop()
 			manager.Watch(cancel)
 		}
@@ -226,7 +226,7 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 		child.Follow(log)
 	}
 	if manager != nil {
-		if err := contest.AwaitWebhooks(ctx, cluster); err != nil {
+		if err := compare.AwaitWebhooks(ctx, cluster); err != nil {
 			return err
 		}
 		manager.Follow(log)

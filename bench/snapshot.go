@@ -11,8 +11,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/snapshot"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/cli"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
 )
 
 func snapshotCommand() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/compare"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 )
 
@@ -24,9 +24,9 @@ func (t *trialFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&t.heapProfile, "heap-profile", "", "write the heap profile at the end of Inlay's first round to a file")
 }
 
-func (t *trialFlags) apply(c *contest.Contest) error {
+func (t *trialFlags) apply(c *compare.Contest) error {
 	switch w := c.Workload; {
-	case w.Chaos != nil && (c.Engine != contest.KWOK || len(c.Rivals) > 0 || c.Rounds > 1):
+	case w.Chaos != nil && (c.Engine != compare.KWOK || len(c.Rivals) > 0 || c.Rounds > 1):
 		return fmt.Errorf("%s has chaos, which is one round of Inlay alone on an API server of its own; leave out --engine, --against and --rounds", w.Name)
 	case t.duration < 0:
 		return fmt.Errorf("--duration is %v, but may not be negative", t.duration)
@@ -54,7 +54,7 @@ func refuseTrials(w *workload.Workload, flag string) error {
 }
 
 // run holds a contest. The profiles' files are opened first, so that a wrong path costs no run.
-func (t *trialFlags) run(ctx context.Context, c *contest.Contest) (runs []contest.Run, err error) {
+func (t *trialFlags) run(ctx context.Context, c *compare.Contest) (runs []compare.Run, err error) {
 	saving := func(path string, run func() error, profile func() []byte) error {
 		if path == "" {
 			return run()

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/compare"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/snapshot"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
@@ -56,10 +56,10 @@ type whatIfReport struct {
 	Snapshot    string         `json:"snapshot"`
 	Profile     string         `json:"profile,omitempty"`
 	PlacedAgain bool           `json:"placedAgain"`
-	Engine      contest.Engine `json:"engine"`
+	Engine      compare.Engine `json:"engine"`
 	Notes       []string       `json:"notes,omitempty"`
 	snapshot.Comparison
-	Runs []contest.Run `json:"runs"`
+	Runs []compare.Run `json:"runs"`
 }
 
 // whatIf lets Inlay loose on a snapshot, and reports what changes.
@@ -83,7 +83,7 @@ func (b *benchmark) whatIf(ctx context.Context, out io.Writer) (err error) {
 	if len(b.Workload.QoS.Objects) > 0 {
 		return fmt.Errorf("%s has QoS rules, which bench does not play on a snapshot; try them with inlayctl sim --snapshot", b.Workload.Name)
 	}
-	if err := contest.Preflight(ctx, b.Inlay); err != nil {
+	if err := compare.Preflight(ctx, b.Inlay); err != nil {
 		return err
 	}
 	run, pods, err := b.Settle(ctx, start)
@@ -92,7 +92,7 @@ func (b *benchmark) whatIf(ctx context.Context, out io.Writer) (err error) {
 	}
 	report := whatIfReport{
 		Version: 1, Snapshot: b.origin.file, Profile: b.profile, PlacedAgain: b.origin.again, Engine: b.Engine, Notes: saved.Notes,
-		Comparison: saved.Compare(start, pods), Runs: []contest.Run{run},
+		Comparison: saved.Compare(start, pods), Runs: []compare.Run{run},
 	}
 	b.page = report.page
 	b.Display.Clear()

@@ -692,7 +692,7 @@ spec:
       message: an agent may change only its own node and the pods on it
       reason: Forbidden
 ---
-# Copied by "make manifests" from internal/crds/policies/pods.yaml. Do not edit.
+# Copied by "make manifests" from internal/apis/crds/policies/pods.yaml. Do not edit.
 # The scheduler and the nodes act on a pod's allocation, and quotas on its labels, so its owner may not write them.
 # Writers are known by their rights in the whole cluster and not by name, which lets HAMi's components go on working.
 apiVersion: admissionregistration.k8s.io/v1

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hwtest"
+	"github.com/inlay-scheduler/inlay/internal/testing/hwtest"
 )
 
 // A trap sets a stand-in's files for card 0, and says what a reading must then be.

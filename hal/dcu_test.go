@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hwtest"
-	"github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/hwtest"
+	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestDCUTraps(t *testing.T) {

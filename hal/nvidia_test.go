@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hwtest"
+	"github.com/inlay-scheduler/inlay/internal/testing/hwtest"
 )
 
 func TestNVMLTraps(t *testing.T) {

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/backends"
-	"github.com/inlay-scheduler/inlay/internal/hwtest"
-	"github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/node/backends"
+	"github.com/inlay-scheduler/inlay/internal/testing/hwtest"
+	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/hal/amd"
-	"github.com/inlay-scheduler/inlay/internal/hwtest"
+	"github.com/inlay-scheduler/inlay/internal/testing/hwtest"
 )
 
 func TestSysfsTraps(t *testing.T) {

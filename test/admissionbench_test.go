@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 // BenchmarkWebhooks sends reviews to the manager's process over TLS at a fixed rate, whether or not earlier ones have

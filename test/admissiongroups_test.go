@@ -3,9 +3,9 @@ package test
 import (
 	"github.com/stretchr/testify/require"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 const (

@@ -3,7 +3,7 @@ package test
 import (
 	"github.com/stretchr/testify/require"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
 
 func updates(r *admissionRig) {

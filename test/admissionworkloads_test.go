@@ -8,8 +8,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 var (

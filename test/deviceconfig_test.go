@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 const (
@@ -40,7 +40,7 @@ func TestDeviceConfigs(t *testing.T) {
 }
 
 func twoOnOneNode(r driverRig) {
-	definition := parse(string(must(os.ReadFile("../internal/crds/deviceconfig.yaml"))))
+	definition := parse(string(must(os.ReadFile("../internal/apis/crds/deviceconfig.yaml"))))
 	require.NoError(r, r.remove(definition).err)
 	r.gone(definition)
 	flags := []string{"--agent-image=example.com/inlay:1", "--agent-service-account=inlay-agent"}

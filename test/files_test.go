@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
 )
 
 func TestPackReadsATraceAsWrittenAndWritesNoFormula(t *testing.T) {

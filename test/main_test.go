@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
 )
 
 // bin holds the binaries: INLAY_BIN, or else fresh ones.

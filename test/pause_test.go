@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 // child returns the id of the simulation's own child that runs a command.

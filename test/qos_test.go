@@ -17,9 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
 )
 
 // A qosSim has one node of 8 cores and two cards.
@@ -51,16 +51,16 @@ func (s *qosSim) webhooks(t *testing.T) {
 	rule := func(metric, action string) string {
 		return "nodeQualityProbe: {nodeLocalGet: {}}, rules: [{name: a, actionName: " + action + ", metricRule: {name: " + metric + ", value: 9000}}]"
 	}
-	require.NoError(t, ApplyQoS(t, s.custom, ensurance.NodeKind, "n", rule("gpu_power", "taint")))
+	require.NoError(t, ApplyQoS(t, s.custom, crane.NodeKind, "n", rule("gpu_power", "taint")))
 	require.Contains(t, s.warnings.String(), "there is no such AvoidanceAction yet")
-	require.NoError(t, ApplyQoS(t, s.custom, ensurance.ActionKind, "taint", ""))
-	require.NoError(t, ApplyQoS(t, s.custom, ensurance.NodeKind, "n", rule("gpu_power", "taint")+", memLimit: {memPageCacheLimit: {pageCacheLimitRatio: 10}}"))
+	require.NoError(t, ApplyQoS(t, s.custom, crane.ActionKind, "taint", ""))
+	require.NoError(t, ApplyQoS(t, s.custom, crane.NodeKind, "n", rule("gpu_power", "taint")+", memLimit: {memPageCacheLimit: {pageCacheLimitRatio: 10}}"))
 	require.Contains(t, s.warnings.String(), "spec.memLimit is ignored by Inlay")
 
-	require.ErrorContains(t, ApplyQoS(t, s.custom, ensurance.NodeKind, "n", rule("gpu_powr", "taint")), `did you mean "gpu_power"?`)
-	require.ErrorContains(t, ApplyQoS(t, s.custom, ensurance.ActionKind, "taint", "coolDownSeconds: 0"), "spec.coolDownSeconds is 0")
-	require.ErrorContains(t, ApplyQoS(t, s.custom, ensurance.PodKind, "p", "scopeSelector: {matchExpressions: [{scopeName: Team, operator: In, values: [a]}]}"), `is "Team", which is unknown`)
-	require.ErrorContains(t, ApplyQoS(t, s.custom, ensurance.PodKind, "p", "labelSelector: {matchLabels: {a: b}}, scopeSelectr: {}"), `unknown field "spec.scopeSelectr"`)
+	require.ErrorContains(t, ApplyQoS(t, s.custom, crane.NodeKind, "n", rule("gpu_powr", "taint")), `did you mean "gpu_power"?`)
+	require.ErrorContains(t, ApplyQoS(t, s.custom, crane.ActionKind, "taint", "coolDownSeconds: 0"), "spec.coolDownSeconds is 0")
+	require.ErrorContains(t, ApplyQoS(t, s.custom, crane.PodKind, "p", "scopeSelector: {matchExpressions: [{scopeName: Team, operator: In, values: [a]}]}"), `is "Team", which is unknown`)
+	require.ErrorContains(t, ApplyQoS(t, s.custom, crane.PodKind, "p", "labelSelector: {matchLabels: {a: b}}, scopeSelectr: {}"), `unknown field "spec.scopeSelectr"`)
 }
 
 // run starts a batch pod with a scripted load.

@@ -25,9 +25,9 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/inlay-scheduler/inlay/internal/audit"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/sim/audit"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
 )
 
 const allocatedKey = "hami.io/vgpu-devices-allocated"

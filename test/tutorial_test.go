@@ -14,9 +14,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/inlay-scheduler/inlay/internal/oci/ocitest"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/oci/ocitest"
 )
 
 const endOfStep = "-- end of step --"

@@ -20,10 +20,10 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
-	"github.com/inlay-scheduler/inlay/internal/usagerecord"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/usagerecord"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 // usage returns card-seconds by name, and the notes.

@@ -8,7 +8,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
 	"github.com/inlay-scheduler/inlay/internal/cli"
-	"github.com/inlay-scheduler/inlay/internal/devices"
+	"github.com/inlay-scheduler/inlay/internal/cli/devices"
 )
 
 func main() {

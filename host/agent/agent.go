@@ -21,18 +21,18 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/host/agent/internal/allocate"
-	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/containerspec"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/follow"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/gauges"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/protect"
-	"github.com/inlay-scheduler/inlay/internal/agentstatus"
-	"github.com/inlay-scheduler/inlay/internal/backends"
-	"github.com/inlay-scheduler/inlay/internal/bell"
-	"github.com/inlay-scheduler/inlay/internal/qos"
-	"github.com/inlay-scheduler/inlay/internal/recorder"
+	"github.com/inlay-scheduler/inlay/internal/apis/agentstatus"
+	"github.com/inlay-scheduler/inlay/internal/kube/recorder"
+	"github.com/inlay-scheduler/inlay/internal/node/backends"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
+	"github.com/inlay-scheduler/inlay/internal/notify"
 )
 
 // patience is how long the kubelet may be kept waiting while it is unclear which pod it asks about.
@@ -45,7 +45,7 @@ type agent struct {
 	registry *prometheus.Registry
 	backend  *backends.Patient
 	rules    inventory.Rules
-	host     *equip.Host
+	host     *containerspec.Host
 
 	cluster   *follow.Node
 	inventory atomic.Pointer[inventory.Inventory]
@@ -54,7 +54,7 @@ type agent struct {
 	plugins   *kubelet.Plugins
 	protector *protect.Protector
 	// stale tells report that the cluster may be out of date.
-	stale bell.Bell
+	stale notify.Bell
 }
 
 // Run serves a node until ctx ends, and then returns nil.
@@ -71,7 +71,7 @@ func start(ctx context.Context, client kubernetes.Interface, options Options) (e
 	if err := options.complete(); err != nil {
 		return err
 	}
-	a := &agent{options: options, client: client, registry: prometheus.NewRegistry(), host: options.host(), stale: bell.New()}
+	a := &agent{options: options, client: client, registry: prometheus.NewRegistry(), host: options.host(), stale: notify.New()}
 	if a.rules, err = options.rules(); err != nil {
 		return err
 	}

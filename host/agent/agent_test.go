@@ -15,8 +15,8 @@ import (
 	k8stesting "k8s.io/client-go/testing"
 	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestTheNodeIsWrittenOnlyOnChangeOrRequest(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	k8stesting "k8s.io/client-go/testing"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestDCUSharesGetVDCUsWithDisjointMasks(t *testing.T) {

@@ -23,10 +23,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
-	"github.com/inlay-scheduler/inlay/internal/agentstatus"
-	"github.com/inlay-scheduler/inlay/internal/backends"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/containerspec"
+	"github.com/inlay-scheduler/inlay/internal/apis/agentstatus"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/node/backends"
 )
 
 const nodeName = "n"
@@ -195,7 +195,7 @@ func (r *rig) awaitMark(name, phase string) {
 }
 
 // ask makes the kubelet's call for a container with that many cards.
-func (r *rig) ask(cards int) (*equip.Equipment, error) {
+func (r *rig) ask(cards int) (*containerspec.Equipment, error) {
 	return r.kubelet.allocate(string(r.vendor.Count), r.kubelet.healthy(string(r.vendor.Count))[:cards]...)
 }
 
@@ -215,7 +215,7 @@ func (r *rig) restartKubelet() {
 }
 
 // admit takes a pod from its Binding to running, and returns what each container with cards got.
-func (r *rig) admit(pod *corev1.Pod, rows string) (all []*equip.Equipment) {
+func (r *rig) admit(pod *corev1.Pod, rows string) (all []*containerspec.Equipment) {
 	r.t.Helper()
 	requests, err := hami.DefaultVendors().Requests(r.bind(pod, rows))
 	require.NoError(r.t, err)
@@ -255,7 +255,7 @@ func (r *rig) awaitNote(name, note string) {
 	r.eventually(name+" hears "+note, func() bool { return slices.Contains(r.notes(name), note) })
 }
 
-func files(e *equip.Equipment) (paths []string) {
+func files(e *containerspec.Equipment) (paths []string) {
 	for _, file := range e.Devices {
 		paths = append(paths, file.ContainerPath+" "+file.Permissions)
 	}
@@ -263,7 +263,7 @@ func files(e *equip.Equipment) (paths []string) {
 }
 
 // mounts maps each path in the container to the host's, with " ro" if it is read-only.
-func mounts(e *equip.Equipment) map[string]string {
+func mounts(e *containerspec.Equipment) map[string]string {
 	paths := map[string]string{}
 	for _, m := range e.Mounts {
 		if paths[m.ContainerPath] = m.HostPath; m.ReadOnly {
@@ -274,7 +274,7 @@ func mounts(e *equip.Equipment) map[string]string {
 }
 
 // vdcu returns the file that a container sees.
-func (r *rig) vdcu(e *equip.Equipment) string {
+func (r *rig) vdcu(e *containerspec.Equipment) string {
 	r.t.Helper()
 	folder, readOnly := strings.CutSuffix(mounts(e)["/etc/vdev/docker"], " ro")
 	require.True(r.t, readOnly)

@@ -15,10 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/agentstatus"
-	"github.com/inlay-scheduler/inlay/internal/backends"
-	"github.com/inlay-scheduler/inlay/internal/hwtest"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/agentstatus"
+	"github.com/inlay-scheduler/inlay/internal/node/backends"
+	"github.com/inlay-scheduler/inlay/internal/testing/hwtest"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 type fakeContainerd struct {

@@ -15,14 +15,14 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/containerspec"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/devicelist"
-	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/settings"
-	"github.com/inlay-scheduler/inlay/internal/backends"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/hostfs"
-	"github.com/inlay-scheduler/inlay/internal/metricsport"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/kube/metricsport"
+	"github.com/inlay-scheduler/inlay/internal/node/backends"
+	"github.com/inlay-scheduler/inlay/internal/node/hostfs"
 )
 
 const (
@@ -153,8 +153,8 @@ func (o *Options) fake() bool { return o.Hardware.Backend == "fake" }
 
 func (o *Options) root() hostfs.Root { return hostfs.Root(o.Hardware.HostRoot) }
 
-func (o *Options) host() *equip.Host {
-	host := &equip.Host{
+func (o *Options) host() *containerspec.Host {
+	host := &containerspec.Host{
 		HookDir: o.HookDir, LibraryDirs: []string{filepath.Join(o.StateDir, "lib")}, DTKDir: o.DTKDir,
 		Fake: o.fake(), Unenforced: o.AllowUnenforcedShares,
 	}

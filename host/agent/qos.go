@@ -10,7 +10,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/protect"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 // QoSOptions configures node QoS.

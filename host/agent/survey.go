@@ -12,7 +12,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/devicelist"
-	"github.com/inlay-scheduler/inlay/internal/agentstatus"
+	"github.com/inlay-scheduler/inlay/internal/apis/agentstatus"
 )
 
 const (

@@ -24,7 +24,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/qoshook"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotahook"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/workloadhook"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
 
 // The families of webhooks.

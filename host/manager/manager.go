@@ -29,8 +29,8 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/profile"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotahook"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotas"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/inlay-scheduler/inlay/host/manager/internal/deviceconfig"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/cli"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/metricsport"
+	"github.com/inlay-scheduler/inlay/internal/kube/metricsport"
 )
 
 // Options configures a manager. The zero value runs the controllers and serves nothing.

@@ -13,10 +13,10 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/pluginset"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/roster"
-	"github.com/inlay-scheduler/inlay/internal/input"
-	"github.com/inlay-scheduler/inlay/internal/pluginfile"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
+	"github.com/inlay-scheduler/inlay/internal/wasm/pluginfile"
 )
 
 // inlayArgs are Inlay's own arguments in a KubeSchedulerConfiguration.
@@ -40,7 +40,7 @@ func takeArgs[T any](cfg *config.KubeSchedulerConfiguration, name string, defaul
 		}
 		stated := defaults()
 		if raw, ok := profile.PluginConfig[at].Args.(*runtime.Unknown); ok {
-			unknown, err := input.Decode(raw.Raw, "", &stated)
+			unknown, err := configfile.Decode(raw.Raw, "", &stated)
 			for _, key := range unknown {
 				err = errors.Join(err, key)
 			}
@@ -74,7 +74,7 @@ func takeQuotaArgs(cfg *config.KubeSchedulerConfiguration) (quota.Args, error) {
 }
 
 // takePlugins returns the files that a configuration names. Their paths are relative to it.
-func takePlugins(cfg *config.KubeSchedulerConfiguration, configFile string) (files []roster.File, _ error) {
+func takePlugins(cfg *config.KubeSchedulerConfiguration, configFile string) (files []pluginset.File, _ error) {
 	args, err := takeArgs(cfg, framework.Name, func() inlayArgs { return inlayArgs{} })
 	if err != nil {
 		return nil, err
@@ -94,7 +94,7 @@ func takePlugins(cfg *config.KubeSchedulerConfiguration, configFile string) (fil
 				*path = filepath.Join(filepath.Dir(configFile), *path)
 			}
 		}
-		files = append(files, roster.File{Source: p.Source, Config: p.Config})
+		files = append(files, pluginset.File{Source: p.Source, Config: p.Config})
 	}
 	return files, nil
 }

@@ -11,9 +11,9 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/hal/amd"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/hwtest"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/testing/hwtest"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestFourCardsOfACapturedMI210MachineComeFromOneHive(t *testing.T) {

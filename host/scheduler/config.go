@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 const maxConfigBytes = 1 << 20
@@ -30,11 +30,11 @@ func loadConfig(logger klog.Logger, file string, o *Options) (*config.KubeSchedu
 	cfg, err := latest.Default()
 	if file != "" {
 		var data []byte
-		if data, err = input.ReadFile(file, maxConfigBytes); err != nil {
+		if data, err = configfile.ReadFile(file, maxConfigBytes); err != nil {
 			return nil, err
 		}
 		// A plugin's settings may stand in the file. Upstream reports one that does not parse.
-		if root, err := input.ParseYAML(file, data); err == nil && cmp.Or(root.CheckKeys(), root.CheckNumbers()) != nil {
+		if root, err := configfile.ParseYAML(file, data); err == nil && cmp.Or(root.CheckKeys(), root.CheckNumbers()) != nil {
 			return nil, root.Err()
 		}
 		if cfg, err = appoptions.LoadConfigFromFile(logger, file); err == nil {

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
 
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestDefaultsThatDifferFromUpstreamApplyOnlyWhereTheFileIsSilent(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 // Each case has a node of its own, so that one scheduler serves them all.

@@ -9,10 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/roster"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/pluginset"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
 )
 
 func (r *rig) ask(name string, question explanation.Question) (report *explanation.Report) {
@@ -89,10 +89,10 @@ func TestExplanations(t *testing.T) {
 
 func TestADryRunThatTripsAPluginDoesNotCountAgainstIt(t *testing.T) {
 	r := newRig(t, Node("n", "T4", 8)).withQuotas()
-	r.options.Plugins = []string{wasmtest.Build(t, "internal/wasmtest/rogue")}
+	r.options.Plugins = []string{wasmtest.Build(t, "internal/testing/wasmtest/rogue")}
 	r.start().placed(rogue("first", ""))
 	for _, how := range []string{"panic", "nan", "exit"} {
 		require.Contains(t, fmt.Sprint(r.try(rogue(how, how)).Notes), "plugin rogue failed")
 	}
-	r.awaitPlugin("rogue.wasm", roster.Active, "")
+	r.awaitPlugin("rogue.wasm", pluginset.Active, "")
 }

@@ -17,9 +17,9 @@ import (
 	"k8s.io/component-base/metrics/testutil"
 	"k8s.io/kubernetes/pkg/scheduler/metrics"
 
-	"github.com/inlay-scheduler/inlay/internal/audit"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/sim/audit"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
 )
 
 func rogue(name, how string) *corev1.Pod {
@@ -32,7 +32,7 @@ func TestAMisbehavingModuleHarmsNothing(t *testing.T) {
 	node := Node("n", "T4", 32)
 	node.Labels["declared"] = "yes"
 	r := newRig(t, node)
-	r.options.Plugins, r.options.NoEvents = []string{wasmtest.Build(t, "internal/wasmtest/rogue")}, false
+	r.options.Plugins, r.options.NoEvents = []string{wasmtest.Build(t, "internal/testing/wasmtest/rogue")}, false
 	r.start()
 	r.placed(rogue("first", ""))
 	for how, says := range map[string]string{

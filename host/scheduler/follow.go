@@ -10,12 +10,12 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
-	"github.com/inlay-scheduler/inlay/internal/bell"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/notify"
 )
 
 // follow feeds the API's changes to the core, and returns what tells when all that existed at first has been posted.
-func (s *scheduler) follow(ctx context.Context, c cluster, nodeAdded bell.Bell) (synced []cache.InformerSynced, err error) {
+func (s *scheduler) follow(ctx context.Context, c cluster, nodeAdded notify.Bell) (synced []cache.InformerSynced, err error) {
 	core, post, informers := s.core, s.loop.Post, c.informers.Core().V1()
 	if err := informers.Nodes().Informer().SetTransform(shareLabelKeys()); err != nil {
 		return nil, err

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 // hamiNode is a node as HAMi's own device plugin leaves it.

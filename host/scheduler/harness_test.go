@@ -22,12 +22,12 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	clocktesting "k8s.io/utils/clock/testing"
 
-	"github.com/inlay-scheduler/inlay/internal/explanation"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/memapi"
-	"github.com/inlay-scheduler/inlay/internal/recorder"
-	"github.com/inlay-scheduler/inlay/internal/stepping"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/kube/recorder"
+	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
+	"github.com/inlay-scheduler/inlay/internal/sim/stepping"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
 )
 
 // patience is far below the five minutes after which upstream retries a pod that nothing has woken.

@@ -18,10 +18,10 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/core"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/metricsport"
-	"github.com/inlay-scheduler/inlay/internal/pluginfile"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/kube/metricsport"
+	"github.com/inlay-scheduler/inlay/internal/wasm/pluginfile"
 )
 
 // DefaultName is the schedulerName that Inlay serves.

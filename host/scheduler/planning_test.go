@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestAGroupStartsWheneverSomeArrangementFits(t *testing.T) {

@@ -16,13 +16,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/roster"
-	"github.com/inlay-scheduler/inlay/internal/builtin"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
-	"github.com/inlay-scheduler/inlay/internal/guest"
-	"github.com/inlay-scheduler/inlay/internal/oci/ocitest"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/pluginset"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/builtin"
+	"github.com/inlay-scheduler/inlay/internal/wasm/guest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/oci/ocitest"
 )
 
 func replace(t *testing.T, path string, content []byte) string {
@@ -38,7 +38,7 @@ func module(t *testing.T, wasm []byte) string {
 }
 
 // awaitPlugin returns the status of the plugin from a source once it has that state and its last error says that.
-func (r *rig) awaitPlugin(source string, state roster.State, says string) (status roster.Status) {
+func (r *rig) awaitPlugin(source string, state pluginset.State, says string) (status pluginset.Status) {
 	r.t.Helper()
 	defer func() {
 		if r.t.Failed() {
@@ -92,7 +92,7 @@ func TestAChangedFileSwapsThePluginAndWakesThePodsItRefused(t *testing.T) {
 	r.refused(Pod("fifth", GPU(1, 0, -1)), "UserAtCardCap")
 
 	replace(t, config, []byte("crads: 9"))
-	r.awaitPlugin(path, roster.RolledBack, `unknown field "crads"`)
+	r.awaitPlugin(path, pluginset.RolledBack, `unknown field "crads"`)
 	r.refused(Pod("sixth", GPU(1, 0, -1)), "UserAtCardCap")
 
 	replace(t, config, []byte("cards: 9"))
@@ -114,7 +114,7 @@ func TestNoBadModuleStopsScheduling(t *testing.T) {
 	r.start().placed(Pod("first", GPU(1, 0, -1)))
 	for i, bad := range wasmtest.BadModules() {
 		replace(t, path, bad.Wasm)
-		status := r.awaitPlugin(path, roster.RolledBack, bad.Cause)
+		status := r.awaitPlugin(path, pluginset.RolledBack, bad.Cause)
 		require.Equal(t, guest.Digest(good), status.Digest, bad.Name)
 		require.Equal(t, "b-cool", r.placed(Pod(fmt.Sprint("p", i), GPU(1, 0, -1))).Spec.NodeName, bad.Name)
 	}
@@ -127,11 +127,11 @@ func TestAVersionThatKeepsFaultingIsRolledBack(t *testing.T) {
 	r.options.Plugins = []string{path}
 	r.configYAML = "podMaxBackoffSeconds: 1"
 	r.start().placed(rogue("first", ""))
-	bad := wasmtest.Compile(t, "internal/wasmtest/rogue")
+	bad := wasmtest.Compile(t, "internal/testing/wasmtest/rogue")
 	replace(t, path, bad)
 	r.awaitDigest(bad)
 	r.create(rogue("a", "panic"), rogue("b", "nan"), rogue("c", "exit"))
-	require.Equal(t, guest.Digest(good), r.awaitPlugin(path, roster.RolledBack, "faulted 3 times").Digest)
+	require.Equal(t, guest.Digest(good), r.awaitPlugin(path, pluginset.RolledBack, "faulted 3 times").Digest)
 	for _, name := range []string{"a", "b", "c"} {
 		r.bound(name)
 	}
@@ -139,12 +139,12 @@ func TestAVersionThatKeepsFaultingIsRolledBack(t *testing.T) {
 }
 
 func TestAVersionThatCannotTakeOverLeavesOneThatKeepsFaulting(t *testing.T) {
-	first := wasmtest.Compile(t, "internal/wasmtest/rogue")
+	first := wasmtest.Compile(t, "internal/testing/wasmtest/rogue")
 	r, path := newRig(t, Node("n", "T4", 8)), module(t, first)
 	r.options.Plugins = []string{path}
 	r.start().placed(rogue("first", ""))
 	r.create(rogue("a", "panic"), rogue("b", "nan"), rogue("c", "exit"))
-	r.awaitPlugin(path, roster.Faulting, "")
+	r.awaitPlugin(path, pluginset.Faulting, "")
 	bad := wasmtest.BadModules()
 	next := bad[slices.IndexFunc(bad, func(b wasmtest.Bad) bool { return b.Loads })]
 	replace(t, path, next.Wasm)
@@ -154,7 +154,7 @@ func TestAVersionThatCannotTakeOverLeavesOneThatKeepsFaulting(t *testing.T) {
 
 func TestIgnoreGoesOnWithoutAFailingPlugin(t *testing.T) {
 	r := newRig(t, Node("n", "T4", 8))
-	r.options.Plugins = []string{wasmtest.Build(t, "internal/wasmtest/rogue") + ",failurePolicy=Ignore"}
+	r.options.Plugins = []string{wasmtest.Build(t, "internal/testing/wasmtest/rogue") + ",failurePolicy=Ignore"}
 	for _, bad := range wasmtest.BadModules() {
 		if bad.Loads && len(r.options.Plugins) == 1 {
 			r.options.Plugins = append(r.options.Plugins, module(t, bad.Wasm)+",failurePolicy=Ignore")
@@ -164,7 +164,7 @@ func TestIgnoreGoesOnWithoutAFailingPlugin(t *testing.T) {
 	for _, how := range []string{"", "panic", "full", "missing"} {
 		r.placed(rogue("p"+how, how))
 	}
-	r.awaitPlugin("rogue.wasm", roster.Faulting, "it named card 8")
+	r.awaitPlugin("rogue.wasm", pluginset.Faulting, "it named card 8")
 	r.audit()
 }
 
@@ -200,9 +200,9 @@ func TestShadowsChangeNothing(t *testing.T) {
 	r.placed(on("a-warm", card("q", "pinned", 0)))
 	r.refused(PodOfQuota("q", "huge", GPU(64, 0, -1), GPU(64, 0, -1)), "Insufficient quotas")
 
-	report := func(source string, compared int64) (status roster.Status) {
+	report := func(source string, compared int64) (status pluginset.Status) {
 		r.eventually("the report of "+source, func() bool {
-			status = r.awaitPlugin(source, roster.Shadow, "")
+			status = r.awaitPlugin(source, pluginset.Shadow, "")
 			return status.Shadow.Compared == compared
 		})
 		return status
@@ -212,7 +212,7 @@ func TestShadowsChangeNothing(t *testing.T) {
 	capped := report("usercap.wasm", 4).Shadow
 	require.EqualValues(t, 2, capped.Differed)
 	require.Equal(t, "default/p2 no node", capped.Recent[0].Pod+" "+capped.Recent[0].Would)
-	require.Equal(t, "default/huge admitted", func(s roster.Status) string {
+	require.Equal(t, "default/huge admitted", func(s pluginset.Status) string {
 		return s.Shadow.Recent[0].Pod + " " + s.Shadow.Recent[0].Would
 	}(report("plugin.wasm", 5)))
 }
@@ -248,36 +248,36 @@ func TestAPluginResource(t *testing.T) {
 		require.NoError(t, os.Symlink(folder, filepath.Join(r.options.CacheDir, filepath.Base(folder))))
 	}
 	r.start()
-	stored := func(state roster.State, says string) (status roster.Status) {
+	stored := func(state pluginset.State, says string) (status pluginset.Status) {
 		t.Helper()
 		r.awaitPlugin("resource:cap", state, says)
 		r.eventually("the status", func() bool {
-			status = getCustom[roster.Plugin](r, roster.Resource, "", "cap").Status
+			status = getCustom[pluginset.Plugin](r, pluginset.Resource, "", "cap").Status
 			return status.State == state && strings.Contains(status.LastError, says)
 		})
 		return status
 	}
-	r.createCustom(roster.Resource, &roster.Plugin{
+	r.createCustom(pluginset.Resource, &pluginset.Plugin{
 		TypeMeta: metav1.TypeMeta{APIVersion: "inlay.dev/v1alpha1", Kind: "Plugin"}, ObjectMeta: metav1.ObjectMeta{Name: "cap"},
-		Spec: roster.Spec{
+		Spec: pluginset.Spec{
 			Image: capImage, PlainHTTP: true, PullSecrets: []corev1.SecretReference{{Namespace: "default", Name: "pull"}},
 			Config: &runtime.RawExtension{Raw: json.RawMessage(`{"cards":1}`)},
 		},
 	})
-	stored(roster.Failed, `pull secret default/pull: secrets "pull" not found`)
+	stored(pluginset.Failed, `pull secret default/pull: secrets "pull" not found`)
 	_, err := r.client.CoreV1().Secrets("default").Create(t.Context(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: "pull"}, Data: map[string][]byte{corev1.DockerConfigJsonKey: registry.DockerConfig()},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
-	status := stored(roster.Active, "")
+	status := stored(pluginset.Active, "")
 	require.Equal(t, "score", status.Role)
 	require.True(t, strings.HasSuffix(capImage, "@"+status.Digest))
 	r.placed(Pod("first", GPU(1, 0, -1)))
 
 	other := registry.Push(t, "coolest", wasmtest.Compile(t, "examples/coolest"))
 	registry.Corrupt.Store(true)
-	r.patchCustom(roster.Resource, "", "cap", fmt.Sprintf(`{"spec":{"image":%q,"config":null}}`, other))
-	require.Equal(t, status.Digest, stored(roster.RolledBack, "wrong digest").Digest)
+	r.patchCustom(pluginset.Resource, "", "cap", fmt.Sprintf(`{"spec":{"image":%q,"config":null}}`, other))
+	require.Equal(t, status.Digest, stored(pluginset.RolledBack, "wrong digest").Digest)
 
 	// The last good version comes back from the cache before any pod is scheduled.
 	r.stop()
@@ -287,9 +287,9 @@ func TestAPluginResource(t *testing.T) {
 
 	registry.Corrupt.Store(false)
 	registry.Down.Store(false)
-	require.Equal(t, "coolest", stored(roster.Active, "").Name)
+	require.Equal(t, "coolest", stored(pluginset.Active, "").Name)
 	r.bound("second")
-	require.NoError(t, r.client.Dynamic().Resource(roster.Resource).Delete(t.Context(), "cap", metav1.DeleteOptions{}))
+	require.NoError(t, r.client.Dynamic().Resource(pluginset.Resource).Delete(t.Context(), "cap", metav1.DeleteOptions{}))
 	r.eventually("only the built-ins", func() bool { return len(r.roster.List()) == 3 })
 	require.Len(t, explanation.OfPlaced(r.placed(Pod("third", GPU(1, 0, -1)))).Decision.Plugins, 1)
 }

@@ -12,10 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/roster"
-	"github.com/inlay-scheduler/inlay/internal/oci/ocitest"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/pluginset"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/oci/ocitest"
 )
 
 func TestAPolicyDoesNotLapseWhenItsRegistryLoginExpires(t *testing.T) {
@@ -36,10 +36,10 @@ func TestAPolicyDoesNotLapseWhenItsRegistryLoginExpires(t *testing.T) {
 		}, metav1.CreateOptions{})
 		require.NoError(t, err)
 	}
-	reports := func(state roster.State, says string) {
+	reports := func(state pluginset.State, says string) {
 		t.Helper()
 		r.eventually("the status "+string(state), func() bool {
-			status := getCustom[roster.Plugin](r, roster.Resource, "", "cap").Status
+			status := getCustom[pluginset.Plugin](r, pluginset.Resource, "", "cap").Status
 			return status.State == state && strings.Contains(status.LastError, says)
 		})
 	}
@@ -48,33 +48,33 @@ func TestAPolicyDoesNotLapseWhenItsRegistryLoginExpires(t *testing.T) {
 		registry.Expire()
 		r.create(Pod(pod, GPU(1, 0, -1)))
 		startAfresh()
-		reports(roster.Failed, "no pod is scheduled until it runs again")
-		reports(roster.Failed, "renew a login that has expired")
+		reports(pluginset.Failed, "no pod is scheduled until it runs again")
+		reports(pluginset.Failed, "renew a login that has expired")
 		require.ErrorContains(t, r.roster.Missing(), "Plugin cap")
 	}
 
 	login("first")
 	startAfresh()
-	r.createCustom(roster.Resource, &roster.Plugin{
+	r.createCustom(pluginset.Resource, &pluginset.Plugin{
 		TypeMeta: metav1.TypeMeta{APIVersion: "inlay.dev/v1alpha1", Kind: "Plugin"}, ObjectMeta: metav1.ObjectMeta{Name: "cap"},
-		Spec: roster.Spec{
+		Spec: pluginset.Spec{
 			Image: registry.Push(t, "usercap", wasmtest.Compile(t, "examples/usercap")), PlainHTTP: true,
 			PullSecrets: []corev1.SecretReference{{Namespace: "default", Name: "first"}},
 			Config:      &runtime.RawExtension{Raw: json.RawMessage(`{"cards":1}`)},
 		},
 	})
-	reports(roster.Active, "")
+	reports(pluginset.Active, "")
 	r.placed(Pod("within", GPU(1, 0, -1)))
 
 	// The last good version is pulled with the new secret, although the new spec is of no use.
 	restartExpired("beyond")
 	login("second")
-	r.patchCustom(roster.Resource, "", "cap", `{"spec":{"pullSecrets":[{"namespace":"default","name":"second"}],"config":{"crads":1}}}`)
-	reports(roster.RolledBack, "crads")
+	r.patchCustom(pluginset.Resource, "", "cap", `{"spec":{"pullSecrets":[{"namespace":"default","name":"second"}],"config":{"crads":1}}}`)
+	reports(pluginset.RolledBack, "crads")
 	r.eventually("the refusal", func() bool { return strings.Contains(message(r.pod("beyond")), "UserAtCardCap") })
 
 	restartExpired("waived")
-	r.patchCustom(roster.Resource, "", "cap", `{"spec":{"failurePolicy":"Ignore"}}`)
+	r.patchCustom(pluginset.Resource, "", "cap", `{"spec":{"failurePolicy":"Ignore"}}`)
 	r.bound("beyond")
 	require.NoError(t, r.roster.Missing())
 }

@@ -33,20 +33,20 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/handshake"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/loop"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/pluginset"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/resquota"
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/roster"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/usage"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
-	"github.com/inlay-scheduler/inlay/internal/bell"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/pluginfile"
-	"github.com/inlay-scheduler/inlay/internal/recorder"
-	"github.com/inlay-scheduler/inlay/internal/stepping"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/kube/recorder"
+	"github.com/inlay-scheduler/inlay/internal/notify"
+	"github.com/inlay-scheduler/inlay/internal/sim/stepping"
+	"github.com/inlay-scheduler/inlay/internal/wasm/pluginfile"
 )
 
 // Run schedules until ctx ends.
@@ -108,7 +108,7 @@ type scheduler struct {
 	selector  labels.Selector
 	quotaArgs quota.Args
 	gates     elasticquota.Gates
-	roster    *roster.Roster
+	roster    *pluginset.Roster
 
 	loop     *loop.Loop
 	core     *core.Core
@@ -160,7 +160,7 @@ func prepare(ctx context.Context, options Options, configFile string, withQuotas
 	if err = s.gates.Set(options.QuotaGates); err != nil {
 		return nil, err
 	}
-	plugins := roster.Options{CacheDir: options.CacheDir, QueueConfig: s.options.queueConfig()}
+	plugins := pluginset.Options{CacheDir: options.CacheDir, QueueConfig: s.options.queueConfig()}
 	if s.quotaArgs, err = takeQuotaArgs(s.config); err == nil {
 		plugins.Files, err = takePlugins(s.config, configFile)
 	}
@@ -175,7 +175,7 @@ func prepare(ctx context.Context, options Options, configFile string, withQuotas
 		if err != nil {
 			return nil, err
 		}
-		plugins.Files = append(plugins.Files, roster.File{Source: source})
+		plugins.Files = append(plugins.Files, pluginset.File{Source: source})
 	}
 	if plugins.DeviceConfig, err = s.options.policyConfig(); err != nil {
 		return nil, err
@@ -183,7 +183,7 @@ func prepare(ctx context.Context, options Options, configFile string, withQuotas
 	if withQuotas {
 		plugins.QuotaConfig = s.quotaArgs.PluginConfig(s.gates)
 	}
-	s.roster, err = roster.New(ctx, plugins)
+	s.roster, err = pluginset.New(ctx, plugins)
 	return s, err
 }
 
@@ -206,11 +206,11 @@ func (s *scheduler) connect(ctx context.Context, c cluster) (err error) {
 	if s.upstream, err = upstream.New(ctx, c.client, c.informers, c.dynamicInformers, recorders, options...); err != nil {
 		return err
 	}
-	err = s.roster.Start(roster.Host{
+	err = s.roster.Start(pluginset.Host{
 		Ranker: s.core.Ranker, Quotas: s.core.Quotas, Ledger: s.core.Ledger, Queue: s.core.Policy, Recorder: s.core.Recorder, Between: s.loop.Between,
 		Swapped: func() { s.loop.Post(s.core.PluginsChanged) },
 	})
-	nodeAdded := bell.New()
+	nodeAdded := notify.New()
 	if err == nil {
 		s.synced, err = s.follow(ctx, c, nodeAdded)
 	}
@@ -229,7 +229,7 @@ func (s *scheduler) connect(ctx context.Context, c cluster) (err error) {
 }
 
 // lead starts what only the leader may do, and reports whether it has read the whole cluster.
-func (s *scheduler) lead(ctx context.Context, c cluster, nodeAdded bell.Bell) bool {
+func (s *scheduler) lead(ctx context.Context, c cluster, nodeAdded notify.Bell) bool {
 	go handshake.Loop{Client: c.client, Nodes: s.core.HandOver.Nodes, VendorsOn: s.core.Ledger.VendorsOn, Added: nodeAdded}.Run(ctx)
 	go s.roster.Publish(ctx, c.custom)
 	held := func(pod types.UID) bool { return s.core.Ledger.Holding(pod) != nil }

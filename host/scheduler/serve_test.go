@@ -19,7 +19,7 @@ import (
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/dryrun"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/gauges"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestGauges(t *testing.T) {

@@ -17,8 +17,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/reservation"
-	"github.com/inlay-scheduler/inlay/internal/audit"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/sim/audit"
 )
 
 // The ways to break the five invariants of docs/architecture.md.

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
 
 var (

@@ -13,9 +13,9 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/loop"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
-	"github.com/inlay-scheduler/inlay/internal/recorder"
-	"github.com/inlay-scheduler/inlay/internal/stepping"
+	"github.com/inlay-scheduler/inlay/internal/kube/recorder"
+	"github.com/inlay-scheduler/inlay/internal/sim/stepping"
 )
 
 // connectStepped makes a scheduler that runs only when its driver says so. It differs from any other in where its time

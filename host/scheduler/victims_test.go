@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kubernetes/pkg/apis/scheduling"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 // sized returns a pod of a quota, or of none, that wants whole cards.

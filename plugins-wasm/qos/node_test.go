@@ -8,10 +8,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/inlay-scheduler/inlay/internal/builtin"
-	"github.com/inlay-scheduler/inlay/internal/guest"
-	"github.com/inlay-scheduler/inlay/internal/sandbox"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/builtin"
+	"github.com/inlay-scheduler/inlay/internal/wasm/guest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/sandbox"
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )
 

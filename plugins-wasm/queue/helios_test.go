@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )
 

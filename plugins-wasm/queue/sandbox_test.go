@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/inlay-scheduler/inlay/internal/builtin"
-	"github.com/inlay-scheduler/inlay/internal/sandbox"
+	"github.com/inlay-scheduler/inlay/internal/wasm/builtin"
+	"github.com/inlay-scheduler/inlay/internal/wasm/sandbox"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/inlay-scheduler/inlay/internal/guest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/guest"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )

@@ -8,9 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/inlay-scheduler/inlay/internal/guest"
-	"github.com/inlay-scheduler/inlay/internal/sandbox"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/guest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/sandbox"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )

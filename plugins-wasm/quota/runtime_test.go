@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/inlay-scheduler/inlay/internal/sandbox"
+	"github.com/inlay-scheduler/inlay/internal/wasm/sandbox"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )

@@ -24,11 +24,11 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/dashboard"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/cli/dashboard"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 //go:embed user.js

@@ -20,8 +20,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 
-	"github.com/inlay-scheduler/inlay/internal/simnode"
-	"github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/sim/simnode"
+	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
 	"github.com/inlay-scheduler/inlay/test/internal/stock"
 )
 

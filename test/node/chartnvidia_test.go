@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/agentstatus"
-	"github.com/inlay-scheduler/inlay/internal/hwtest"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/agentstatus"
+	"github.com/inlay-scheduler/inlay/internal/testing/hwtest"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 // remount gives a folder other flags until the test ends.

@@ -25,8 +25,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 	"github.com/inlay-scheduler/inlay/test/internal/stock"
 )
 

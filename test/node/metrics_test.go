@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 // scrape returns the agent's metrics.

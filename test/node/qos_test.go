@@ -21,8 +21,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 // loadDir is mounted in pods at the same path. It holds the program of testdata/load, and the file that makes hogs spin.
@@ -200,7 +200,7 @@ func TestAPodAboveItsShareOfACardIsEvicted(t *testing.T) {
 	require.EqualValues(t, 1, value(awaitCycles(t, agent, 3), "crane_craneAgent_executor_evict_total"))
 	require.Equal(t, "modest", n.pods(t)[0].Name)
 
-	require.NoError(t, custom.Resource(ensurance.Resources[ensurance.NodeKind]).Delete(t.Context(), "share", metav1.DeleteOptions{}))
+	require.NoError(t, custom.Resource(crane.Resources[crane.NodeKind]).Delete(t.Context(), "share", metav1.DeleteOptions{}))
 	agent.await(t, "the taint goes with the rule", func() bool {
 		tainted, _ := n.underPressure(t)
 		return !tainted

@@ -15,12 +15,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/builtin"
-	"github.com/inlay-scheduler/inlay/internal/guest"
-	"github.com/inlay-scheduler/inlay/internal/memapi"
-	"github.com/inlay-scheduler/inlay/internal/sandbox"
-	"github.com/inlay-scheduler/inlay/internal/testkit"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
+	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/builtin"
+	"github.com/inlay-scheduler/inlay/internal/wasm/guest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/sandbox"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

@@ -21,8 +21,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/process"
-	"github.com/inlay-scheduler/inlay/internal/crds"
-	"github.com/inlay-scheduler/inlay/internal/simnode"
+	"github.com/inlay-scheduler/inlay/internal/apis/crds"
+	"github.com/inlay-scheduler/inlay/internal/sim/simnode"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	kwokclient "sigs.k8s.io/kwok/pkg/utils/client"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 	profiles "github.com/inlay-scheduler/inlay/kwok-profiles"
 )
 

@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/crds"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/crds"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 // InstallPolicies applies the chart's admission policies. They take effect within about a second.

@@ -14,13 +14,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/inlay-scheduler/inlay/bench/internal/contest"
+	"github.com/inlay-scheduler/inlay/bench/internal/compare"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
-	"github.com/inlay-scheduler/inlay/internal/audit"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/memapi"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/sim/audit"
+	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
 )
 
 // A Result is a policy's mean over the seeds. Allocations are in percent of the cluster's GPU.
@@ -120,7 +120,7 @@ func play(ctx context.Context, original *workload.Trace, seed int64, options sch
 	if err != nil {
 		return run, err
 	}
-	feed, err := contest.OpenFeed(ctx, client)
+	feed, err := compare.OpenFeed(ctx, client)
 	if err != nil {
 		return run, err
 	}
@@ -162,14 +162,14 @@ func play(ctx context.Context, original *workload.Trace, seed int64, options sch
 }
 
 // decision returns a pod once it is bound or refused.
-func decision(ctx context.Context, feed *contest.Feed, name string) (*corev1.Pod, error) {
+func decision(ctx context.Context, feed *compare.Feed, name string) (*corev1.Pod, error) {
 	for {
 		change, err := feed.Next(ctx, time.Minute)
 		if err != nil {
 			return nil, err
 		}
 		if pod := change.Pod; pod.Name == name {
-			if refused, err := contest.Refused(pod); err != nil || refused || pod.Spec.NodeName != "" {
+			if refused, err := compare.Refused(pod); err != nil || refused || pod.Spec.NodeName != "" {
 				return pod, err
 			}
 		}

@@ -20,10 +20,10 @@ import (
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/host/scheduler"
-	"github.com/inlay-scheduler/inlay/internal/audit"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/memapi"
-	"github.com/inlay-scheduler/inlay/internal/stepping"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/sim/audit"
+	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
+	"github.com/inlay-scheduler/inlay/internal/sim/stepping"
 )
 
 type departure struct {

@@ -12,10 +12,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/events"
 
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	"github.com/inlay-scheduler/inlay/internal/pluginfile"
-	"github.com/inlay-scheduler/inlay/internal/qos"
-	"github.com/inlay-scheduler/inlay/internal/recorder"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	"github.com/inlay-scheduler/inlay/internal/kube/recorder"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
+	"github.com/inlay-scheduler/inlay/internal/wasm/pluginfile"
 )
 
 // OpenModule returns the module, which must be closed, and the values of --plugin that are not for it.
@@ -57,7 +57,7 @@ func newFleet(ctx context.Context, client kubernetes.Interface, module *qos.Modu
 }
 
 // step runs a cycle on each node, and returns the reports in the same order.
-func (f *fleet) step(ctx context.Context, now time.Time, nodes []*corev1.Node, pods map[string][]*corev1.Pod, policies *ensurance.Policies) []*qos.Report {
+func (f *fleet) step(ctx context.Context, now time.Time, nodes []*corev1.Node, pods map[string][]*corev1.Pod, policies *crane.Policies) []*qos.Report {
 	const atOnce = 16
 	var group errgroup.Group
 	group.SetLimit(atOnce)

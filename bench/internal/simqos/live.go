@@ -14,14 +14,14 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 // Run looks after KWOK's nodes in real time until ctx ends. It reads no node or pod until there is a NodeQOS.
 func Run(ctx context.Context, client kubernetes.Interface, custom dynamic.Interface, module *qos.Module, interval time.Duration, withEvents bool) error {
-	follower, err := ensurance.Follow(ctx, custom)
+	follower, err := crane.Follow(ctx, custom)
 	if err != nil {
 		return err
 	}

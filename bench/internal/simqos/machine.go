@@ -13,9 +13,9 @@ import (
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
@@ -65,7 +65,7 @@ func (m *machine) SetQuota(_ context.Context, container *qos.Container, quota in
 // evicted lets a pod use all of its grace period.
 func (m *machine) evicted(now time.Time, eviction qos.Evicted) {
 	grace := eviction.GraceSeconds
-	if grace == ensurance.OwnGrace {
+	if grace == crane.OwnGrace {
 		grace = *cmp.Or(eviction.Pod.Spec.TerminationGracePeriodSeconds, new(int64(corev1.DefaultTerminationGracePeriodSeconds)))
 	}
 	m.pods[eviction.Pod.UID].ends = now.Add(time.Duration(grace) * time.Second)
@@ -141,7 +141,7 @@ func (m *machine) Measure(ctx context.Context, s *qos.Sample) error {
 	s.AddMemory(min(memory, s.MemoryBytes))
 	if !s.First {
 		s.AddCPU(wanted * granted)
-		s.Add(ensurance.CPUPressure, qos.Subject{}, 100*(1-granted))
+		s.Add(crane.CPUPressure, qos.Subject{}, 100*(1-granted))
 	}
 	if !s.Wants(qos.CardMetrics...) {
 		return nil

@@ -14,9 +14,9 @@ import (
 
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	"github.com/inlay-scheduler/inlay/internal/qos"
-	"github.com/inlay-scheduler/inlay/internal/recorder"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	"github.com/inlay-scheduler/inlay/internal/kube/recorder"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 // A Result is what QoS made of a workload's load.
@@ -63,7 +63,7 @@ func Measure(ctx context.Context, client kubernetes.Interface, module *qos.Modul
 	if err != nil {
 		return nil, err
 	}
-	policies, cycles, epoch := ensurance.NewPolicies(w.QoS.Objects), int(w.QoS.For/qos.DefaultInterval), time.Now()
+	policies, cycles, epoch := crane.NewPolicies(w.QoS.Objects), int(w.QoS.For/qos.DefaultInterval), time.Now()
 	clock := func(cycle int) time.Time { return epoch.Add(time.Duration(cycle) * qos.DefaultInterval) }
 	r := &Result{SimulatedSeconds: clock(cycles).Sub(epoch).Seconds()}
 
@@ -129,7 +129,7 @@ func read(ctx context.Context, client kubernetes.Interface) (nodes []*corev1.Nod
 }
 
 // unattended reports whether a machine that nobody looks after is over a watermark.
-func unattended(ctx context.Context, m *machine, sample *qos.Sample, rules []ensurance.ActiveRule) (over bool, err error) {
+func unattended(ctx context.Context, m *machine, sample *qos.Sample, rules []crane.ActiveRule) (over bool, err error) {
 	err = m.Measure(ctx, sample)
 	for _, rule := range rules {
 		for _, series := range sample.Select(rule.Metric, rule.Series) {

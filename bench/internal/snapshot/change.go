@@ -16,8 +16,8 @@ import (
 	quotautil "k8s.io/apiserver/pkg/quota/v1"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 // With returns the cluster to simulate. A profile's nodes, quotas and pods are added; its nodes and quotas take the

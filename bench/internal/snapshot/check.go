@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 func checkCounts(nodes, pods, quotas int) error {
@@ -55,7 +55,7 @@ func (*amounts) UnmarshalJSON(data []byte) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(list)) {
-		if quantity, err := input.Quantity(list[name]); err != nil {
+		if quantity, err := configfile.Quantity(list[name]); err != nil {
 			return fmt.Errorf("resource %.64q: %w", name, err)
 		} else if quantity.Sign() < 0 {
 			return fmt.Errorf("resource %.64q is %s, but may not be negative", name, &quantity)

@@ -16,8 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kjson "sigs.k8s.io/json"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 const (
@@ -75,7 +75,7 @@ func CheckTarget(path string) error {
 		return err
 	}
 	if info.Mode().IsRegular() {
-		if data, err := input.ReadFile(path, maxBytes); err == nil && (len(data) == 0 || checkHeader(path, data) == nil) {
+		if data, err := configfile.ReadFile(path, maxBytes); err == nil && (len(data) == 0 || checkHeader(path, data) == nil) {
 			return nil
 		}
 	}
@@ -84,7 +84,7 @@ func CheckTarget(path string) error {
 
 // Load reads a snapshot's file.
 func Load(path string) (*Snapshot, error) {
-	data, err := input.ReadFile(path, maxBytes)
+	data, err := configfile.ReadFile(path, maxBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func checkHeader(path string, data []byte) error {
 	var syntax *json.SyntaxError
 	switch err := json.Unmarshal(data, &h); {
 	case errors.As(err, &syntax) && bytes.Contains(data, []byte(kind)):
-		return input.Errorf(path, lineAt(data, syntax.Offset), "the snapshot is cut short or damaged: %w", err)
+		return configfile.Errorf(path, lineAt(data, syntax.Offset), "the snapshot is cut short or damaged: %w", err)
 	case h.Kind != kind:
 		return fmt.Errorf("%s is not a snapshot; make one with inlayctl snapshot", path)
 	case err != nil || h.Version < 1:
@@ -117,7 +117,7 @@ func parse(path string, data []byte) (*Snapshot, error) {
 		if strict, err = kjson.UnmarshalStrict(data, s); len(strict) > 0 {
 			err = strict[0]
 			// This decoder knows what was meant, but is too slow for every file.
-			if unknown, _ := input.Decode(data, "", &Snapshot{}); len(unknown) > 0 {
+			if unknown, _ := configfile.Decode(data, "", &Snapshot{}); len(unknown) > 0 {
 				err = unknown[0]
 			}
 		}

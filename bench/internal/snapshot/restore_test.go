@@ -16,9 +16,9 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
-	"github.com/inlay-scheduler/inlay/internal/memapi"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestAgesGroupsAndBudgetsAreSavedAndRestored(t *testing.T) {

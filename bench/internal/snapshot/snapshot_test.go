@@ -14,10 +14,10 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/memapi"
-	"github.com/inlay-scheduler/inlay/internal/simnode"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
+	"github.com/inlay-scheduler/inlay/internal/sim/simnode"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 const allocatedKey = "hami.io/vgpu-devices-allocated"

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/tools/pager"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
 
 // Take only lists. It keeps the extra annotations too, which users' plugins may read.

@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 // TraceNodes returns the sizes of the nodes that are not cordoned. Each has the model of its first card.

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 // A nodeSize is what an empty node offers to the pods of one vendor, or with no vendor to those without cards.
@@ -166,12 +166,12 @@ func summarize(counts map[string]int, pods int) (notes []string) {
 // An unknownModel is one that a profile's pods name and the catalogue lacks. A snapshot's nodes may still have it.
 type unknownModel struct {
 	model string
-	at    input.Value
+	at    configfile.Value
 }
 
 // readModels also takes the catalogue's short names, of which not all are part of their model.
-func (w *Workload) readModels(list input.Value) (models []string) {
-	list.OneOrMore(func(v input.Value) {
+func (w *Workload) readModels(list configfile.Value) (models []string) {
+	list.OneOrMore(func(v configfile.Value) {
 		for _, model := range hami.List(v.Text()) {
 			if card, err := hal.FindCard(model); err == nil && !contains(card.Model, model) {
 				model = card.Model

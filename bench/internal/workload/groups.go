@@ -3,12 +3,12 @@ package workload
 import (
 	"slices"
 
-	"github.com/inlay-scheduler/inlay/internal/input"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
-func readGroupSizes(list input.Value) (sizes []int64) {
-	list.OneOrMore(func(v input.Value) { sizes = append(sizes, v.Int(1, podgroup.MaxSize)) })
+func readGroupSizes(list configfile.Value) (sizes []int64) {
+	list.OneOrMore(func(v configfile.Value) { sizes = append(sizes, v.Int(1, podgroup.MaxSize)) })
 	if len(sizes) == 0 {
 		list.Fail("%s is an empty list", list.Key)
 	}

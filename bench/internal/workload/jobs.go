@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/inlay-scheduler/inlay/internal/input"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 var jobTable = table{
@@ -15,7 +15,7 @@ var jobTable = table{
 
 // LoadJobs reads a job list, or the output of Slurm's sacct. The timeline has no nodes yet.
 func LoadJobs(file string) (*Timeline, error) {
-	data, err := input.ReadFile(file, maxTableBytes)
+	data, err := configfile.ReadFile(file, maxTableBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 // LoadKey is the pod annotation that scripts what a simulated pod uses. It is written like a profile's load.
@@ -29,7 +29,7 @@ type Load []loadStep
 
 // ParseLoad reads a pod's annotation.
 func ParseLoad(text string) (Load, error) {
-	root, err := input.ParseYAML(LoadKey, []byte(text))
+	root, err := configfile.ParseYAML(LoadKey, []byte(text))
 	if err != nil {
 		return nil, err
 	}
@@ -38,19 +38,19 @@ func ParseLoad(text string) (Load, error) {
 	return load, root.Err()
 }
 
-func readLoad(list input.Value) (load Load) {
-	list.OneOrMore(func(v input.Value) {
+func readLoad(list configfile.Value) (load Load) {
+	list.OneOrMore(func(v configfile.Value) {
 		step := loadStep{Use: Use{unchanged, unchanged, unchanged, unchanged}}
-		v.Read(input.Fields{
-			"after": func(v input.Value) {
+		v.Read(configfile.Fields{
+			"after": func(v configfile.Value) {
 				if v.Text() != "0" && v.Text() != "0s" {
 					step.after = time.Duration(readDuration(v))
 				}
 			},
-			"cpu":             func(v input.Value) { step.CPUMilli = readCPU(v) },
-			"memory":          func(v input.Value) { step.MemoryMiB = readMemory(v) },
-			"cardMemoryMiB":   func(v input.Value) { step.CardMemoryMiB = v.Int(0, 1<<24) },
-			"cardUtilization": func(v input.Value) { step.CardUtilization = v.Int(0, 100) },
+			"cpu":             func(v configfile.Value) { step.CPUMilli = readCPU(v) },
+			"memory":          func(v configfile.Value) { step.MemoryMiB = readMemory(v) },
+			"cardMemoryMiB":   func(v configfile.Value) { step.CardMemoryMiB = v.Int(0, 1<<24) },
+			"cardUtilization": func(v configfile.Value) { step.CardUtilization = v.Int(0, 100) },
 		})
 		if len(load) > 0 && step.after <= load[len(load)-1].after {
 			v.Fail("this step is not after the one before it; give it a later after")

@@ -15,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/input"
-	"github.com/inlay-scheduler/inlay/internal/simnode"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
+	"github.com/inlay-scheduler/inlay/internal/sim/simnode"
 	profiles "github.com/inlay-scheduler/inlay/kwok-profiles"
 )
 
@@ -42,7 +42,7 @@ func ProfileNames() []string {
 func LoadProfile(name string) (*Workload, error) {
 	data, err := profiles.Files.ReadFile(name + ".yaml")
 	if err != nil {
-		data, err = input.ReadFile(name, maxProfileBytes)
+		data, err = configfile.ReadFile(name, maxProfileBytes)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("profile %q is neither a file nor one of %s", name, strings.Join(ProfileNames(), ", "))
@@ -65,35 +65,35 @@ type profileReader struct {
 }
 
 func parseProfile(name string, data []byte) (*Workload, error) {
-	root, err := input.ParseYAML(name, data)
+	root, err := configfile.ParseYAML(name, data)
 	if err != nil {
 		return nil, err
 	}
 	r := profileReader{Workload: &Workload{Name: name, HandOver: hami.HandOverNone}, vendors: hami.DefaultVendors()}
 	r.quotaGroups, r.leaves = map[string]*quotaGroup{}, map[string][]string{}
 	seed := int64(1)
-	root.Read(input.Fields{
-		"version": func(v input.Value) {
+	root.Read(configfile.Fields{
+		"version": func(v configfile.Value) {
 			if v.Text() != fmt.Sprint(profileVersion) {
 				v.Fail("version is %.20q, but this inlayctl reads version %d", v.Text(), profileVersion)
 			}
 		},
-		"backlog": func(v input.Value) { r.Backlog = readBacklog(v) },
-		"chaos": func(v input.Value) {
+		"backlog": func(v configfile.Value) { r.Backlog = readBacklog(v) },
+		"chaos": func(v configfile.Value) {
 			r.Chaos, r.afterQuotas = readChaos(v), append(r.afterQuotas, func() { r.checkChaos(v) })
 		},
-		"seed":   func(v input.Value) { seed = v.Int(0, 1<<62) },
-		"events": func(v input.Value) { r.Events = v.Bool() },
-		"handOver": func(v input.Value) {
+		"seed":   func(v configfile.Value) { seed = v.Int(0, 1<<62) },
+		"events": func(v configfile.Value) { r.Events = v.Bool() },
+		"handOver": func(v configfile.Value) {
 			r.HandOver = hami.HandOver(strings.ToLower(v.Text()))
 			if !slices.Contains([]hami.HandOver{hami.HandOverNone, hami.HandOverAgent, hami.HandOverLock}, r.HandOver) {
 				v.Fail("handOver is %.20q; write none, agent or hami", v.Text())
 			}
 		},
-		"nodes":  func(v input.Value) { v.OneOrMore(r.readNodes) },
-		"pods":   func(v input.Value) { v.OneOrMore(r.readPods) },
-		"qos":    func(v input.Value) { r.QoS = readQoS(v) },
-		"quotas": func(v input.Value) { r.addQuotas(readQuotaGroups(v, 1), elasticquota.Root, "") },
+		"nodes":  func(v configfile.Value) { v.OneOrMore(r.readNodes) },
+		"pods":   func(v configfile.Value) { v.OneOrMore(r.readPods) },
+		"qos":    func(v configfile.Value) { r.QoS = readQoS(v) },
+		"quotas": func(v configfile.Value) { r.addQuotas(readQuotaGroups(v, 1), elasticquota.Root, "") },
 	})
 	for i := 0; i < len(r.afterQuotas) && root.Err() == nil; i++ {
 		r.afterQuotas[i]()
@@ -108,16 +108,16 @@ func parseProfile(name string, data []byte) (*Workload, error) {
 	return r.Workload, nil
 }
 
-func readName(v input.Value) string {
+func readName(v configfile.Value) string {
 	if !groupName.MatchString(v.Text()) {
 		v.Fail("name is %.60q; write up to 50 lower-case letters, digits and dashes", v.Text())
 	}
 	return v.Text()
 }
 
-func readLabels(v input.Value) map[string]string {
+func readLabels(v configfile.Value) map[string]string {
 	labels := map[string]string{}
-	v.Entries(func(key, value input.Value) {
+	v.Entries(func(key, value configfile.Value) {
 		if problems := slices.Concat(validation.IsQualifiedName(value.Key), validation.IsValidLabelValue(value.Text())); len(problems) > 0 {
 			key.Fail("label %.80q is not valid: %s", value.Key, problems[0])
 		}
@@ -126,7 +126,7 @@ func readLabels(v input.Value) map[string]string {
 	return labels
 }
 
-func readCPU(v input.Value) int64 {
+func readCPU(v configfile.Value) int64 {
 	quantity, err := parseQuantity(v.Text())
 	if err != nil || quantity.Sign() < 0 || quantity.CmpInt64(maxCPUMilli/1000) > 0 {
 		v.Fail("cpu is %.40q; write cores, such as 8 or 500m", v.Text())
@@ -136,7 +136,7 @@ func readCPU(v input.Value) int64 {
 }
 
 // readMemory refuses less than a MiB, which is what a number without its unit would be.
-func readMemory(v input.Value) int64 {
+func readMemory(v configfile.Value) int64 {
 	quantity, err := parseQuantity(v.Text())
 	if err != nil || !quantity.IsZero() && quantity.CmpInt64(1<<20) < 0 || quantity.CmpInt64(maxMemoryMiB<<20) > 0 {
 		v.Fail("memory is %.40q; write an amount with its unit, such as 512Mi or 64Gi", v.Text())
@@ -146,28 +146,28 @@ func readMemory(v input.Value) int64 {
 }
 
 func parseQuantity(text string) (resource.Quantity, error) {
-	return input.Quantity([]byte(strconv.Quote(text)))
+	return configfile.Quantity([]byte(strconv.Quote(text)))
 }
 
-func (r *profileReader) readNodes(group input.Value) {
+func (r *profileReader) readNodes(group configfile.Value) {
 	group.Key = "a group of nodes"
 	spec := simnode.Spec{Name: fmt.Sprint("node", len(r.groups)), CPUMilli: 64_000, MemoryMiB: 512 << 10, MaxPods: 110, Labels: map[string]string{}}
 	count := int64(1)
-	group.Read(input.Fields{
-		"name":    func(v input.Value) { spec.Name = readName(v) },
-		"count":   func(v input.Value) { count = v.Int(0, MaxNodes) },
-		"cpu":     func(v input.Value) { spec.CPUMilli = readCPU(v) },
-		"memory":  func(v input.Value) { spec.MemoryMiB = readMemory(v) },
-		"maxPods": func(v input.Value) { spec.MaxPods = v.Int(1, 10_000) },
-		"cards":   func(v input.Value) { spec.Cards = int(v.Int(1, maxNodeCards)) },
-		"slots":   func(v input.Value) { spec.Slots = int32(v.Int(1, 1000)) },
-		"card": func(v input.Value) {
+	group.Read(configfile.Fields{
+		"name":    func(v configfile.Value) { spec.Name = readName(v) },
+		"count":   func(v configfile.Value) { count = v.Int(0, MaxNodes) },
+		"cpu":     func(v configfile.Value) { spec.CPUMilli = readCPU(v) },
+		"memory":  func(v configfile.Value) { spec.MemoryMiB = readMemory(v) },
+		"maxPods": func(v configfile.Value) { spec.MaxPods = v.Int(1, 10_000) },
+		"cards":   func(v configfile.Value) { spec.Cards = int(v.Int(1, maxNodeCards)) },
+		"slots":   func(v configfile.Value) { spec.Slots = int32(v.Int(1, 1000)) },
+		"card": func(v configfile.Value) {
 			var err error
 			if spec.Card, err = hal.FindCard(v.Text()); err != nil {
 				v.Fail("%w", err)
 			}
 		},
-		"labels": func(v input.Value) { spec.Labels = readLabels(v) },
+		"labels": func(v configfile.Value) { spec.Labels = readLabels(v) },
 	})
 	switch {
 	case spec.Card.Model == "" && spec.Cards+int(spec.Slots) > 0:
@@ -192,7 +192,7 @@ func (r *profileReader) readNodes(group input.Value) {
 }
 
 // readPods gives the group's pods every combination of its lists in turn.
-func (r *profileReader) readPods(group input.Value) {
+func (r *profileReader) readPods(group configfile.Value) {
 	group.Key = "a group of pods"
 	base := Pod{Name: "pod", CPUMilli: 1000, MemoryMiB: 1024}
 	first, count, wantsCards := len(r.Pods), int64(1), false
@@ -200,10 +200,10 @@ func (r *profileReader) readPods(group input.Value) {
 	var sizes []int64
 	var load Load
 	var stagger int64
-	choice := func(aboutCards bool, read func(input.Value) int64, set func(*Pod, int64)) func(input.Value) {
-		return func(list input.Value) {
+	choice := func(aboutCards bool, read func(configfile.Value) int64, set func(*Pod, int64)) func(configfile.Value) {
+		return func(list configfile.Value) {
 			var options []func(*Pod)
-			list.OneOrMore(func(v input.Value) {
+			list.OneOrMore(func(v configfile.Value) {
 				amount := read(v)
 				options = append(options, func(p *Pod) { set(p, amount) })
 			})
@@ -217,33 +217,33 @@ func (r *profileReader) readPods(group input.Value) {
 		first := len(r.Pods)
 		r.afterQuotas = append(r.afterQuotas, func() { edit(r.Pods[first : first+int(count)]) })
 	}
-	between := func(low, high int64) func(input.Value) int64 {
-		return func(v input.Value) int64 { return v.Int(low, high) }
+	between := func(low, high int64) func(configfile.Value) int64 {
+		return func(v configfile.Value) int64 { return v.Int(low, high) }
 	}
-	group.Read(input.Fields{
-		"name":          func(v input.Value) { base.Name = readName(v) },
-		"count":         func(v input.Value) { count = v.Int(0, MaxPods) },
-		"vendor":        func(v input.Value) { base.Vendor, base.Cards = r.readVendor(v), 1 },
+	group.Read(configfile.Fields{
+		"name":          func(v configfile.Value) { base.Name = readName(v) },
+		"count":         func(v configfile.Value) { count = v.Int(0, MaxPods) },
+		"vendor":        func(v configfile.Value) { base.Vendor, base.Cards = r.readVendor(v), 1 },
 		"cpu":           choice(false, readCPU, func(p *Pod, n int64) { p.CPUMilli = n }),
 		"memory":        choice(false, readMemory, func(p *Pod, n int64) { p.MemoryMiB = n }),
 		"runFor":        choice(false, readDuration, func(p *Pod, n int64) { p.RunFor = time.Duration(n) }),
 		"cards":         choice(true, between(1, maxNodeCards), func(p *Pod, n int64) { p.Cards = n }),
 		"cardMemoryMiB": choice(true, between(1, 1<<24), func(p *Pod, n int64) { p.CardMemoryMiB = n }),
 		"cardCores":     choice(true, between(1, 100), func(p *Pod, n int64) { p.CardCores = n }),
-		"labels":        func(v input.Value) { base.Labels = readLabels(v) },
-		"load":          func(v input.Value) { load = readLoad(v) },
-		"stagger":       func(v input.Value) { stagger = readDuration(v) },
-		"groupsOf":      func(list input.Value) { sizes = readGroupSizes(list) },
-		"quota": func(list input.Value) {
+		"labels":        func(v configfile.Value) { base.Labels = readLabels(v) },
+		"load":          func(v configfile.Value) { load = readLoad(v) },
+		"stagger":       func(v configfile.Value) { stagger = readDuration(v) },
+		"groupsOf":      func(list configfile.Value) { sizes = readGroupSizes(list) },
+		"quota": func(list configfile.Value) {
 			r.afterQuotas = append(r.afterQuotas, func() {
 				pods := r.Pods[first : first+int(count)]
 				r.spread(pods, list)
 				dealToGroups(pods)
 			})
 		},
-		"step":   func(v input.Value) { later(readStep(v)) },
-		"spread": func(v input.Value) { later(readSpread(v, len(r.Pods))) },
-		"models": func(v input.Value) { base.Models, wantsCards = r.readModels(v), true },
+		"step":   func(v configfile.Value) { later(readStep(v)) },
+		"spread": func(v configfile.Value) { later(readSpread(v, len(r.Pods))) },
+		"models": func(v configfile.Value) { base.Models, wantsCards = r.readModels(v), true },
 	})
 	switch {
 	case wantsCards && base.Vendor == nil:
@@ -269,7 +269,7 @@ func (r *profileReader) readPods(group input.Value) {
 	}
 }
 
-func (r *profileReader) readVendor(v input.Value) *hami.Vendor {
+func (r *profileReader) readVendor(v configfile.Value) *hami.Vendor {
 	for _, vendor := range r.vendors {
 		if strings.EqualFold(v.Text(), vendor.Word) || strings.EqualFold(v.Text(), vendor.Section) {
 			return vendor
@@ -279,7 +279,7 @@ func (r *profileReader) readVendor(v input.Value) *hami.Vendor {
 	return nil
 }
 
-func readDuration(v input.Value) int64 {
+func readDuration(v configfile.Value) int64 {
 	duration, err := time.ParseDuration(v.Text())
 	if err != nil || duration <= 0 {
 		v.Fail("%s is %.40q; write a duration with its unit, such as 30s or 5m", v.Key, v.Text())

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 // QoS is a profile's rules for its nodes.
@@ -23,11 +23,11 @@ type QoS struct {
 	Objects []*unstructured.Unstructured
 }
 
-func readQoS(section input.Value) QoS {
+func readQoS(section configfile.Value) QoS {
 	const usual, longest = 10 * time.Minute, 24 * time.Hour
 	q := QoS{For: usual}
-	section.Read(input.Fields{
-		"for": func(v input.Value) {
+	section.Read(configfile.Fields{
+		"for": func(v configfile.Value) {
 			if q.For = time.Duration(readDuration(v)); q.For < time.Minute || q.For > longest {
 				v.Fail("for is %v; write 1m to 24h", q.For)
 			}
@@ -38,39 +38,39 @@ func readQoS(section input.Value) QoS {
 }
 
 // readObjects takes them in any order. Unlike a cluster, a profile cannot get a rule's action later.
-func (q *QoS) readObjects(list input.Value) {
+func (q *QoS) readObjects(list configfile.Value) {
 	list.OneOrMore(q.readObject)
 	var actions []string
 	for _, object := range q.Objects {
-		if object.GetKind() == ensurance.ActionKind {
+		if object.GetKind() == crane.ActionKind {
 			actions = append(actions, object.GetName())
 		}
 	}
 	read := 0
-	list.OneOrMore(func(v input.Value) {
+	list.OneOrMore(func(v configfile.Value) {
 		if v.Err() != nil {
 			return
 		}
 		object := q.Objects[read]
 		read++
-		if idle := ensurance.Check(object.GetKind(), v.JSON(), actions).IdleRules; len(idle) > 0 {
+		if idle := crane.Check(object.GetKind(), v.JSON(), actions).IdleRules; len(idle) > 0 {
 			v.Fail("%s %s: %s", object.GetKind(), object.GetName(), idle[0])
 		}
 	})
 }
 
-func (q *QoS) readObject(v input.Value) {
+func (q *QoS) readObject(v configfile.Value) {
 	const mostObjects = 1000
 	if v.CheckNumbers() != nil {
 		return
 	}
 	text, object := v.JSON(), &unstructured.Unstructured{}
-	if json.Unmarshal(text, &object.Object) != nil || ensurance.Resources[object.GetKind()].Empty() {
-		v.Fail("an object needs a kind: %s, %s or %s", ensurance.ActionKind, ensurance.NodeKind, ensurance.PodKind)
+	if json.Unmarshal(text, &object.Object) != nil || crane.Resources[object.GetKind()].Empty() {
+		v.Fail("an object needs a kind: %s, %s or %s", crane.ActionKind, crane.NodeKind, crane.PodKind)
 		return
 	}
 	kind, name := object.GetKind(), object.GetName()
-	switch err := ensurance.Check(kind, text, nil).Err(); {
+	switch err := crane.Check(kind, text, nil).Err(); {
 	case len(validation.IsDNS1123Subdomain(name)) > 0:
 		v.Fail("this %s's metadata.name is %.70q; write lower-case letters, digits and dashes", kind, name)
 	case slices.ContainsFunc(q.Objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == kind && o.GetName() == name }):
@@ -80,14 +80,14 @@ func (q *QoS) readObject(v input.Value) {
 	case len(q.Objects) == mostObjects:
 		v.Fail("this makes more than the limit of %d objects", mostObjects)
 	}
-	object.SetAPIVersion(ensurance.Version.String())
+	object.SetAPIVersion(crane.Version.String())
 	q.Objects = append(q.Objects, object)
 }
 
 // Create creates the objects.
 func (q QoS) Create(ctx context.Context, client dynamic.Interface) error {
 	return inParallel(ctx, len(q.Objects), func() {}, func(ctx context.Context, i int) error {
-		_, err := client.Resource(ensurance.Resources[q.Objects[i].GetKind()]).Create(ctx, q.Objects[i], metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict})
+		_, err := client.Resource(crane.Resources[q.Objects[i].GetKind()]).Create(ctx, q.Objects[i], metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict})
 		return err
 	})
 }

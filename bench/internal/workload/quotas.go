@@ -16,13 +16,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 // A quotaGroup is one entry of a profile's quotas. It makes count quotas under each quota of the group above it.
 type quotaGroup struct {
-	at   input.Value
+	at   configfile.Value
 	name string
 	// count is -1 for one quota that has no number in its name.
 	count            int
@@ -34,22 +34,22 @@ type quotaGroup struct {
 
 func (g *quotaGroup) size() int { return max(g.count, -g.count) }
 
-func readQuotaGroups(list input.Value, level int) (groups []*quotaGroup) {
+func readQuotaGroups(list configfile.Value, level int) (groups []*quotaGroup) {
 	if level > elasticquota.MaxDepth {
 		list.Fail("these quotas are more than %d levels deep", elasticquota.MaxDepth)
 		return nil
 	}
-	list.OneOrMore(func(entry input.Value) {
+	list.OneOrMore(func(entry configfile.Value) {
 		entry.Key = "a group of quotas"
 		g := &quotaGroup{at: entry, count: -1}
-		entry.Read(input.Fields{
-			"name":     func(v input.Value) { g.name = readName(v) },
-			"count":    func(v input.Value) { g.count = int(v.Int(1, MaxQuotas)) },
-			"min":      func(v input.Value) { g.min = readResources(v) },
-			"max":      func(v input.Value) { g.max = readResources(v) },
-			"weight":   func(v input.Value) { g.weight = readResources(v) },
-			"lends":    func(v input.Value) { g.lends = new(v.Bool()) },
-			"children": func(v input.Value) { g.children = readQuotaGroups(v, level+1) },
+		entry.Read(configfile.Fields{
+			"name":     func(v configfile.Value) { g.name = readName(v) },
+			"count":    func(v configfile.Value) { g.count = int(v.Int(1, MaxQuotas)) },
+			"min":      func(v configfile.Value) { g.min = readResources(v) },
+			"max":      func(v configfile.Value) { g.max = readResources(v) },
+			"weight":   func(v configfile.Value) { g.weight = readResources(v) },
+			"lends":    func(v configfile.Value) { g.lends = new(v.Bool()) },
+			"children": func(v configfile.Value) { g.children = readQuotaGroups(v, level+1) },
 		})
 		g.check()
 		groups = append(groups, g)
@@ -61,9 +61,9 @@ func readQuotaGroups(list input.Value, level int) (groups []*quotaGroup) {
 // go unnoticed.
 var looksFractional = regexp.MustCompile(`\.[0-9]*$|[num]$|[eE]-`)
 
-func readResources(mapping input.Value) corev1.ResourceList {
+func readResources(mapping configfile.Value) corev1.ResourceList {
 	list, isWeight := corev1.ResourceList{}, mapping.Key == "weight"
-	mapping.Entries(func(key, value input.Value) {
+	mapping.Entries(func(key, value configfile.Value) {
 		name := corev1.ResourceName(value.Key)
 		plain := name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage || strings.HasPrefix(value.Key, corev1.ResourceHugePagesPrefix)
 		quantity, err := parseQuantity(value.Text())
@@ -177,9 +177,9 @@ func (g *quotaGroup) quota(name, parent string) *elasticquota.ElasticQuota {
 }
 
 // spread deals pods out in equal runs to the leaves of the quotas that a list names, so each gets a mix of shapes.
-func (r *profileReader) spread(pods []Pod, list input.Value) {
+func (r *profileReader) spread(pods []Pod, list configfile.Value) {
 	var leaves []string
-	list.OneOrMore(func(v input.Value) {
+	list.OneOrMore(func(v configfile.Value) {
 		switch name, named := v.Text(), r.leaves[v.Text()]; {
 		case len(leaves)+len(named) > MaxPods:
 			v.Fail("this names more than %d quotas", MaxPods)
@@ -187,7 +187,7 @@ func (r *profileReader) spread(pods []Pod, list input.Value) {
 			leaves = append(leaves, named...)
 		default:
 			hint := "add it under quotas"
-			if nearest := input.Nearest(name, slices.Sorted(maps.Keys(r.quotaGroups))); nearest != "" {
+			if nearest := configfile.Nearest(name, slices.Sorted(maps.Keys(r.quotaGroups))); nearest != "" {
 				hint = fmt.Sprintf("did you mean %q?", nearest)
 			}
 			v.Fail("there is no quota %.60q; %s", name, hint)

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 // A row is one line of a CSV file, read by column name. It keeps its first error.
@@ -23,7 +23,7 @@ type row struct {
 
 func (r *row) fail(format string, args ...any) {
 	if r.err == nil {
-		r.err = input.Errorf(r.file, r.line, format, args...)
+		r.err = configfile.Errorf(r.file, r.line, format, args...)
 	}
 }
 
@@ -51,7 +51,7 @@ func (r *row) written(column string) string {
 	if !present || i >= len(r.cells) {
 		return ""
 	}
-	if err := input.CheckText(r.cells[i]); err != nil {
+	if err := configfile.CheckText(r.cells[i]); err != nil {
 		r.fail("%s: %w", column, err)
 	}
 	return strings.TrimSpace(r.cells[i])

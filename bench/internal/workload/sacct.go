@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
 
 const sacctCommand = "sacct --parsable2 --format=JobID,Account,Submit,Start,End,Elapsed,Timelimit,ReqTRES,AllocTRES"

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 const (
@@ -93,7 +93,7 @@ func findHeader(file string, data []byte, required []string) (header, error) {
 		for _, separator := range ",;\t|" {
 			names, _, err := firstRow(line, separator, buffer) // A line that is no CSV is a title.
 			if errors.Is(err, errLongRow) {
-				return best, input.Errorf(file, number, "%w", err)
+				return best, configfile.Errorf(file, number, "%w", err)
 			}
 			for i := range names {
 				names[i] = columnName(names[i])
@@ -111,7 +111,7 @@ func findHeader(file string, data []byte, required []string) (header, error) {
 func (t table) positions(h header) (map[string]int, error) {
 	if len(h.missing) > 0 {
 		others := slices.DeleteFunc(slices.Clone(h.names), func(name string) bool { return slices.Contains(t.required, name) })
-		if written := input.Nearest(h.missing[0], others); written != "" {
+		if written := configfile.Nearest(h.missing[0], others); written != "" {
 			return nil, fmt.Errorf("the header has column %.40q; did you mean %s?", written, h.missing[0])
 		}
 		return nil, fmt.Errorf("the header has no column %s; it needs %s", h.missing[0], strings.Join(t.required, ", "))
@@ -139,7 +139,7 @@ func (t table) positions(h header) (map[string]int, error) {
 		}
 		// A misspelt optional column would otherwise be dropped without a word.
 		for _, name := range h.names {
-			if input.Nearest(name, []string{column}) != "" {
+			if configfile.Nearest(name, []string{column}) != "" {
 				return nil, fmt.Errorf("the header has column %.40q; did you mean %s?", name, column)
 			}
 		}
@@ -158,7 +158,7 @@ func (t table) read(file string, data []byte, each func(*row)) error {
 	}
 	r := &row{file: file}
 	if r.columns, err = t.positions(h); err != nil {
-		return input.Errorf(file, h.line, "%w", err)
+		return configfile.Errorf(file, h.line, "%w", err)
 	}
 	rest, buffer := data[h.offset:], bufio.NewReader(nil)
 	verbatim := t.generated && h.separator == '|' && !h.quoted
@@ -178,18 +178,18 @@ func (t table) read(file string, data []byte, each func(*row)) error {
 		}
 		cells, length, err := split(rest, h.separator, buffer)
 		if err != nil {
-			return input.Errorf(file, number, "%w", err)
+			return configfile.Errorf(file, number, "%w", err)
 		}
 		filled := len(trimBlanks(cells))
 		switch {
 		case filled == 0, filled == 1 && strings.HasPrefix(cells[0], "#"): // A spreadsheet quotes a comment with a comma.
 		case slices.EqualFunc(cells, h.names, func(cell, name string) bool { return columnName(cell) == name }):
 		case verbatim && (len(cells) < width || filled > len(h.names)):
-			return input.Errorf(file, number, "it has %d cells, but the header has %d; leave out fields of free text, such as JobName", len(cells), len(h.names))
+			return configfile.Errorf(file, number, "it has %d cells, but the header has %d; leave out fields of free text, such as JobName", len(cells), len(h.names))
 		case filled > len(h.names):
-			return input.Errorf(file, number, "it has %d cells, but the header has %d; quote any value with a %q in it", len(cells), len(h.names), h.separator)
+			return configfile.Errorf(file, number, "it has %d cells, but the header has %d; quote any value with a %q in it", len(cells), len(h.names), h.separator)
 		case rows == t.maxRows:
-			return input.Errorf(file, number, "the file has more than the limit of %d rows", t.maxRows)
+			return configfile.Errorf(file, number, "the file has more than the limit of %d rows", t.maxRows)
 		default:
 			r.line, r.cells, r.unterminated = number, cells, rest[length-1] != '\n'
 			rows++

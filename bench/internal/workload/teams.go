@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 var (
@@ -93,7 +93,7 @@ var teamTable = table{required: []string{"team", "gpus"}, maxRows: MaxQuotas}
 
 // LoadTeams makes a quota of each team in a file, with its gpus as min and the timeline's nodes as max, and puts the jobs in them.
 func (t *Timeline) LoadTeams(file string) ([]*elasticquota.ElasticQuota, error) {
-	data, err := input.ReadFile(file, maxTableBytes)
+	data, err := configfile.ReadFile(file, maxTableBytes)
 	if err != nil {
 		return nil, err
 	}

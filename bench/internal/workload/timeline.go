@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 // Limits on a trace's times and priorities.
@@ -64,7 +64,7 @@ var lifeTable = table{
 
 // LoadTimeline reads a pod list. The timeline has no nodes yet.
 func LoadTimeline(file string, tenancy Tenancy) (*Timeline, error) {
-	data, err := input.ReadFile(file, maxTableBytes)
+	data, err := configfile.ReadFile(file, maxTableBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/input"
-	"github.com/inlay-scheduler/inlay/internal/simnode"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
+	"github.com/inlay-scheduler/inlay/internal/sim/simnode"
 )
 
 // WholeCard is a card in a trace's unit, the milli.
@@ -64,7 +64,7 @@ var (
 // LoadTrace reads two CSV files.
 func LoadTrace(nodesFile, podsFile string) (*Trace, error) {
 	trace := &Trace{}
-	data, err := input.ReadFile(podsFile, maxTableBytes)
+	data, err := configfile.ReadFile(podsFile, maxTableBytes)
 	if err == nil {
 		trace.Pods, err = parsePods(podsFile, data)
 	}
@@ -76,7 +76,7 @@ func LoadTrace(nodesFile, podsFile string) (*Trace, error) {
 
 // LoadNodes reads the node list for the trace's pods.
 func (t *Trace) LoadNodes(file string) error {
-	data, err := input.ReadFile(file, maxTableBytes)
+	data, err := configfile.ReadFile(file, maxTableBytes)
 	if err == nil {
 		t.Nodes, err = parseNodes(file, data)
 	}

@@ -3,7 +3,7 @@ package workload
 import (
 	"time"
 
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 // Backlog says what is measured once every pod is bound or waits.
@@ -25,29 +25,29 @@ type Chaos struct {
 	PluginCalls uint32
 }
 
-func readBacklog(v input.Value) *Backlog {
+func readBacklog(v configfile.Value) *Backlog {
 	b := &Backlog{Duration: 10 * time.Second, Refills: 20}
-	v.Read(input.Fields{
-		"duration": func(v input.Value) { b.Duration = time.Duration(readDuration(v)) },
-		"refills":  func(v input.Value) { b.Refills = int(v.Int(1, 1000)) },
+	v.Read(configfile.Fields{
+		"duration": func(v configfile.Value) { b.Duration = time.Duration(readDuration(v)) },
+		"refills":  func(v configfile.Value) { b.Refills = int(v.Int(1, 1000)) },
 	})
 	return b
 }
 
-func readChaos(v input.Value) *Chaos {
+func readChaos(v configfile.Value) *Chaos {
 	c := &Chaos{Duration: time.Minute, PodsPerSecond: 5, OutageEvery: 5 * time.Second, FailedWrites: 5, PluginCalls: 500}
-	v.Read(input.Fields{
-		"duration":      func(v input.Value) { c.Duration = time.Duration(readDuration(v)) },
-		"podsPerSecond": func(v input.Value) { c.PodsPerSecond = v.Int(1, 200) },
-		"outageEvery":   func(v input.Value) { c.OutageEvery = time.Duration(readDuration(v)) },
-		"failedWrites":  func(v input.Value) { c.FailedWrites = v.Int(0, 50) },
-		"pluginCalls":   func(v input.Value) { c.PluginCalls = uint32(v.Int(50, 1<<30)) },
+	v.Read(configfile.Fields{
+		"duration":      func(v configfile.Value) { c.Duration = time.Duration(readDuration(v)) },
+		"podsPerSecond": func(v configfile.Value) { c.PodsPerSecond = v.Int(1, 200) },
+		"outageEvery":   func(v configfile.Value) { c.OutageEvery = time.Duration(readDuration(v)) },
+		"failedWrites":  func(v configfile.Value) { c.FailedWrites = v.Int(0, 50) },
+		"pluginCalls":   func(v configfile.Value) { c.PluginCalls = uint32(v.Int(50, 1<<30)) },
 	})
 	return c
 }
 
 // checkChaos is for when the whole profile has been read.
-func (w *Workload) checkChaos(v input.Value) {
+func (w *Workload) checkChaos(v configfile.Value) {
 	if w.Backlog != nil {
 		v.Fail("a profile has either chaos or backlog; remove one")
 	}

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 // deploymentLabel is what a pod's spread constraints select its peers by.
@@ -34,12 +34,12 @@ func (s *Spread) applyTo(pod *corev1.Pod) {
 }
 
 // readSpread returns what cuts a group's pods into Deployments, each with the next of the group's shapes.
-func readSpread(v input.Value, first int) func([]Pod) {
+func readSpread(v configfile.Value, first int) func([]Pod) {
 	replicas, over := 10, []string{}
-	v.Read(input.Fields{
-		"replicas": func(v input.Value) { replicas = int(v.Int(1, MaxPods)) },
-		"over": func(list input.Value) {
-			list.OneOrMore(func(v input.Value) {
+	v.Read(configfile.Fields{
+		"replicas": func(v configfile.Value) { replicas = int(v.Int(1, MaxPods)) },
+		"over": func(list configfile.Value) {
+			list.OneOrMore(func(v configfile.Value) {
 				if len(validation.IsQualifiedName(v.Text())) > 0 || slices.Contains(over, v.Text()) {
 					v.Fail("over has %.80q; write the keys of node labels, each once", v.Text())
 				}
@@ -60,12 +60,12 @@ func readSpread(v input.Value, first int) func([]Pod) {
 }
 
 // readStep returns what makes each of a group's pods ask for so much more than the one before.
-func readStep(v input.Value) func([]Pod) {
+func readStep(v configfile.Value) func([]Pod) {
 	var step Pod
-	v.Read(input.Fields{
-		"cpu":           func(v input.Value) { step.CPUMilli = readCPU(v) },
-		"memory":        func(v input.Value) { step.MemoryMiB = readMemory(v) },
-		"cardMemoryMiB": func(v input.Value) { step.CardMemoryMiB = v.Int(1, 1<<24) },
+	v.Read(configfile.Fields{
+		"cpu":           func(v configfile.Value) { step.CPUMilli = readCPU(v) },
+		"memory":        func(v configfile.Value) { step.MemoryMiB = readMemory(v) },
+		"cardMemoryMiB": func(v configfile.Value) { step.CardMemoryMiB = v.Int(1, 1<<24) },
 	})
 	return func(pods []Pod) {
 		for i := range pods {

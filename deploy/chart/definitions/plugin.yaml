@@ -1,4 +1,4 @@
-# Copied by "make manifests" from internal/crds/plugin.yaml. Do not edit.
+# Copied by "make manifests" from internal/apis/crds/plugin.yaml. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,4 +1,4 @@
-# Copied by "make manifests" from internal/crds/policies/pods.yaml. Do not edit.
+# Copied by "make manifests" from internal/apis/crds/policies/pods.yaml. Do not edit.
 # The scheduler and the nodes act on a pod's allocation, and quotas on its labels, so its owner may not write them.
 # Writers are known by their rights in the whole cluster and not by name, which lets HAMi's components go on working.
 apiVersion: admissionregistration.k8s.io/v1

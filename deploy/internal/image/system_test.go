@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestTheLoadersCacheListsTheImagesLibrariesAlone(t *testing.T) {

@@ -30,7 +30,7 @@ metadata:
 var noise = regexp.MustCompile(`(?m)^(# Source: .*| *)\n`)
 
 func main() {
-	if err := cmp.Or(copyFiles("internal/crds", chart+"/definitions"), copyFiles("internal/crds/policies", chart+"/policies"), render()); err != nil {
+	if err := cmp.Or(copyFiles("internal/apis/crds", chart+"/definitions"), copyFiles("internal/apis/crds/policies", chart+"/policies"), render()); err != nil {
 		fmt.Fprintln(os.Stderr, "render:", err)
 		os.Exit(1)
 	}

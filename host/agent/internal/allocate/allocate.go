@@ -21,11 +21,11 @@ import (
 	"k8s.io/klog/v2"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/containerspec"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 const retryInterval = 100 * time.Millisecond
@@ -36,7 +36,7 @@ type Config struct {
 	NodeName   string
 	KubeletDir string
 	Vendors    hami.Vendors
-	Host       *equip.Host
+	Host       *containerspec.Host
 	Store      *grant.Store
 	// Cards returns the present inventory, and Pods the node's pods as last heard of.
 	Cards func() inventory.Inventory
@@ -86,7 +86,7 @@ func (a *Allocator) livePods(ctx context.Context) ([]*corev1.Pod, error) {
 }
 
 // Allocate implements kubelet.Allocator.
-func (a *Allocator) Allocate(ctx context.Context, from kubelet.Origin, slots []string) (*equip.Equipment, error) {
+func (a *Allocator) Allocate(ctx context.Context, from kubelet.Origin, slots []string) (*containerspec.Equipment, error) {
 	equipment, err := a.allocate(ctx, from, slots)
 	if err != nil {
 		klog.FromContext(ctx).Error(err, "Refused a container", "resource", from.Resource)
@@ -94,7 +94,7 @@ func (a *Allocator) Allocate(ctx context.Context, from kubelet.Origin, slots []s
 	return equipment, err
 }
 
-func (a *Allocator) allocate(ctx context.Context, from kubelet.Origin, slots []string) (*equip.Equipment, error) {
+func (a *Allocator) allocate(ctx context.Context, from kubelet.Origin, slots []string) (*containerspec.Equipment, error) {
 	vendor := a.vendorOf(from.Resource)
 	switch {
 	case len(slots) == 0:
@@ -115,7 +115,7 @@ func (a *Allocator) allocate(ctx context.Context, from kubelet.Origin, slots []s
 	}
 }
 
-func (a *Allocator) attempt(ctx context.Context, from kubelet.Origin, vendor *hami.Vendor, count int) (*equip.Equipment, error) {
+func (a *Allocator) attempt(ctx context.Context, from kubelet.Origin, vendor *hami.Vendor, count int) (*containerspec.Equipment, error) {
 	reached := kubelet.Reached(ctx, a.KubeletDir)
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -139,15 +139,15 @@ func (a *Allocator) attempt(ctx context.Context, from kubelet.Origin, vendor *ha
 }
 
 // serve verifies a claim, equips its container and records the grant.
-func (a *Allocator) serve(c claim, pods []*corev1.Pod) (*equip.Equipment, error) {
+func (a *Allocator) serve(c claim, pods []*corev1.Pod) (*containerspec.Equipment, error) {
 	if c.problem != nil {
 		return nil, c.problem
 	}
-	order := equip.Order{
+	order := containerspec.Order{
 		Grant: newGrant(c.pod, c.request, c.shares), Pod: c.pod, Container: hami.ContainerAt(c.pod, c.request.Row),
 		Held: inForce(a.grants, pods), Known: a.grants,
 	}
-	var equipment *equip.Equipment
+	var equipment *containerspec.Equipment
 	err := a.verify(&order, c.request.From)
 	if err == nil {
 		equipment, err = a.Host.Equip(order)
@@ -164,7 +164,7 @@ func (a *Allocator) serve(c claim, pods []*corev1.Pod) (*equip.Equipment, error)
 }
 
 // verify finds an order's cards, and checks that they can hold it.
-func (a *Allocator) verify(order *equip.Order, vendor *hami.Vendor) error {
+func (a *Allocator) verify(order *containerspec.Order, vendor *hami.Vendor) error {
 	cards := a.Cards()
 	for _, part := range order.Grant.Parts {
 		card := cards.Find(part.CardID)
@@ -187,7 +187,7 @@ func (a *Allocator) verify(order *equip.Order, vendor *hami.Vendor) error {
 }
 
 // allocateCounted serves whole cards that the kubelet has chosen and keeps track of.
-func (a *Allocator) allocateCounted(resource corev1.ResourceName, ids []string) (*equip.Equipment, error) {
+func (a *Allocator) allocateCounted(resource corev1.ResourceName, ids []string) (*containerspec.Equipment, error) {
 	all := a.Cards()
 	cards := make([]*inventory.Card, len(ids))
 	for i, id := range ids {

@@ -12,11 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/inlay-scheduler/inlay/host/agent/internal/equip"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/containerspec"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 // Settle marks the pods that have had their answer, adopts those that another plugin served, and releases what
@@ -95,7 +95,7 @@ func (a *Allocator) tidy(ctx context.Context, pods []*corev1.Pod) error {
 	}
 	live := byUID(pods)
 	if slices.ContainsFunc(a.grants, func(g *grant.Grant) bool { return live[g.PodUID] == nil }) ||
-		slices.ContainsFunc(folders, func(f equip.Folder) bool { return live[f.Pod] == nil }) {
+		slices.ContainsFunc(folders, func(f containerspec.Folder) bool { return live[f.Pod] == nil }) {
 		// The pod may only be too new for the cache.
 		if pods, err = a.livePods(ctx); err != nil {
 			return err

@@ -15,8 +15,8 @@ import (
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 const (
@@ -66,7 +66,7 @@ func (n *Node) readSpecs(dirs []string) map[string]*cdi.Spec {
 				continue
 			}
 			var spec cdi.Spec
-			data, err := input.ReadFile(n.Root.Local(filepath.Join(dir, entry.Name())), maxSpecBytes)
+			data, err := configfile.ReadFile(n.Root.Local(filepath.Join(dir, entry.Name())), maxSpecBytes)
 			if err == nil && yaml.Unmarshal(data, &spec) == nil && len(spec.Devices) > 0 && !slices.ContainsFunc(spec.ContainerEdits.Mounts, n.lacks) {
 				specs[spec.Kind] = &spec
 			}

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/backends"
-	"github.com/inlay-scheduler/inlay/internal/hostfs"
+	"github.com/inlay-scheduler/inlay/internal/node/backends"
+	"github.com/inlay-scheduler/inlay/internal/node/hostfs"
 )
 
 // A Node makes plans, for one goroutine at a time.

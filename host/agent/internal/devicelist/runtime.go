@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 // A runtime is what the node's container runtime can do for NVIDIA's cards.
@@ -90,7 +90,7 @@ func (n *Node) toolkitStrategy(binary string) Strategy {
 	// The GPU Operator keeps the file beside the runtime.
 	const file = "nvidia-container-runtime/config.toml"
 	for _, dir := range []string{filepath.Join("/", filepath.Dir(binary), ".config"), "/usr/local/nvidia/toolkit/.config", "/etc"} {
-		config, err := input.ReadFile(n.Root.Local(filepath.Join(dir, file)), 1<<20)
+		config, err := configfile.ReadFile(n.Root.Local(filepath.Join(dir, file)), 1<<20)
 		if err != nil {
 			continue
 		}

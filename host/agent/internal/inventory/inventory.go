@@ -13,7 +13,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/settings"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 // A Card is a device as the cluster knows it.

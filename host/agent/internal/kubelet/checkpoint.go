@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 const checkpointFile = "kubelet_internal_checkpoint"
@@ -24,7 +24,7 @@ func Saved(root string, pod types.UID, resource corev1.ResourceName) (containers
 			}
 		}
 	}
-	data, err := input.ReadFile(filepath.Join(pluginDir(root), checkpointFile), 64<<20)
+	data, err := configfile.ReadFile(filepath.Join(pluginDir(root), checkpointFile), 64<<20)
 	if err != nil || json.Unmarshal(data, &checkpoint) != nil || checkpoint.Data == nil {
 		return 0, false
 	}

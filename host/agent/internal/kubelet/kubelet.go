@@ -23,7 +23,7 @@ import (
 	"k8s.io/klog/v2"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/inlay-scheduler/inlay/internal/bell"
+	"github.com/inlay-scheduler/inlay/internal/notify"
 )
 
 const callTimeout, recheck = 10 * time.Second, time.Second
@@ -49,7 +49,7 @@ type Plugins struct {
 	root      string
 	allocator Allocator
 	changed   func()
-	woken     bell.Bell
+	woken     notify.Bell
 	lost      atomic.Bool
 	tried     chan struct{}
 
@@ -61,7 +61,7 @@ type Plugins struct {
 func New(root string, allocator Allocator, changed func()) *Plugins {
 	return &Plugins{
 		root: root, allocator: allocator, changed: changed,
-		woken: bell.New(), tried: make(chan struct{}), plugins: map[corev1.ResourceName]*plugin{},
+		woken: notify.New(), tried: make(chan struct{}), plugins: map[corev1.ResourceName]*plugin{},
 	}
 }
 

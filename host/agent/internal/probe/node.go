@@ -12,8 +12,8 @@ import (
 	"github.com/prometheus/procfs/blockdevice"
 	"k8s.io/utils/cpuset"
 
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 // idleShare counts iowait and steal as busy, as Crane does. The kernel includes guests' time in User and Nice.
@@ -35,7 +35,7 @@ func (p *Probe) addCPU(s *qos.Sample) error {
 	if idle, known := p.idleShare("cpu", stat.CPUTotal); known {
 		s.AddCPU((1 - idle) * float64(s.CPUMilli))
 	}
-	if !s.Wants(ensurance.ExclusiveCPUIdle) {
+	if !s.Wants(crane.ExclusiveCPUIdle) {
 		return nil
 	}
 	shared, err := p.sharedCPUs()
@@ -50,7 +50,7 @@ func (p *Probe) addCPU(s *qos.Sample) error {
 		}
 	}
 	if allKnown {
-		s.Add(ensurance.ExclusiveCPUIdle, qos.Subject{}, idleMilli)
+		s.Add(crane.ExclusiveCPUIdle, qos.Subject{}, idleMilli)
 	}
 	return nil
 }
@@ -87,15 +87,15 @@ func (p *Probe) addMemory(s *qos.Sample) error {
 func (p *Probe) addLoad(s *qos.Sample) error {
 	load, err := p.proc.LoadAvg()
 	if err == nil {
-		s.Add(ensurance.Load1, qos.Subject{}, load.Load1)
-		s.Add(ensurance.Load5, qos.Subject{}, load.Load5)
-		s.Add(ensurance.Load15, qos.Subject{}, load.Load15)
+		s.Add(crane.Load1, qos.Subject{}, load.Load1)
+		s.Add(crane.Load5, qos.Subject{}, load.Load5)
+		s.Add(crane.Load15, qos.Subject{}, load.Load15)
 	}
 	return err
 }
 
 // addRate records a counter, and its growth each second as a series.
-func (p *Probe) addRate(s *qos.Sample, metric ensurance.Metric, about qos.Subject, total uint64, scale float64) {
+func (p *Probe) addRate(s *qos.Sample, metric crane.Metric, about qos.Subject, total uint64, scale float64) {
 	of := about.Disk + about.Interface
 	if about.Pod != nil {
 		of = string(about.Pod.UID)
@@ -110,10 +110,10 @@ const percentPerMicrosecond = 1e-4
 
 // addPressure takes a kernel without the figures for a failure only if a rule reads them.
 func (p *Probe) addPressure(s *qos.Sample) (failure error) {
-	for resource, metrics := range map[string][]ensurance.Metric{
-		"cpu":    {ensurance.CPUPressure},
-		"memory": {ensurance.MemoryPressure, ensurance.MemoryPressureFull},
-		"io":     {ensurance.IOPressure, ensurance.IOPressureFull},
+	for resource, metrics := range map[string][]crane.Metric{
+		"cpu":    {crane.CPUPressure},
+		"memory": {crane.MemoryPressure, crane.MemoryPressureFull},
+		"io":     {crane.IOPressure, crane.IOPressureFull},
 	} {
 		stats, err := p.proc.PSIStatsForResource(resource)
 		if err != nil && s.Wants(metrics...) {
@@ -130,7 +130,7 @@ func (p *Probe) addPressure(s *qos.Sample) (failure error) {
 
 func (p *Probe) addDisks(s *qos.Sample) error {
 	const kibPerSector, percentPerMillisecond = 0.5, 0.1
-	if !s.Wants(ensurance.DiskRead, ensurance.DiskWrite, ensurance.DiskReads, ensurance.DiskWrites, ensurance.DiskUtilization) {
+	if !s.Wants(crane.DiskRead, crane.DiskWrite, crane.DiskReads, crane.DiskWrites, crane.DiskUtilization) {
 		return nil
 	}
 	// The second folder, which must exist, is not read.
@@ -141,19 +141,19 @@ func (p *Probe) addDisks(s *qos.Sample) error {
 	disks, err := devices.ProcDiskstats()
 	for _, disk := range disks {
 		about := qos.Subject{Disk: disk.DeviceName}
-		p.addRate(s, ensurance.DiskRead, about, disk.ReadSectors, kibPerSector)
-		p.addRate(s, ensurance.DiskWrite, about, disk.WriteSectors, kibPerSector)
-		p.addRate(s, ensurance.DiskReads, about, disk.ReadIOs, 1)
-		p.addRate(s, ensurance.DiskWrites, about, disk.WriteIOs, 1)
-		p.addRate(s, ensurance.DiskUtilization, about, disk.IOsTotalTicks, percentPerMillisecond)
+		p.addRate(s, crane.DiskRead, about, disk.ReadSectors, kibPerSector)
+		p.addRate(s, crane.DiskWrite, about, disk.WriteSectors, kibPerSector)
+		p.addRate(s, crane.DiskReads, about, disk.ReadIOs, 1)
+		p.addRate(s, crane.DiskWrites, about, disk.WriteIOs, 1)
+		p.addRate(s, crane.DiskUtilization, about, disk.IOsTotalTicks, percentPerMillisecond)
 	}
 	return err
 }
 
 func (p *Probe) addNetwork(s *qos.Sample) error {
 	const kilobitsPerByte = 8.0 / 1000
-	if !s.Wants(ensurance.NetworkReceived, ensurance.NetworkSent, ensurance.NetworkPacketsReceived, ensurance.NetworkPacketsSent,
-		ensurance.NetworkDropsIn, ensurance.NetworkDropsOut) {
+	if !s.Wants(crane.NetworkReceived, crane.NetworkSent, crane.NetworkPacketsReceived, crane.NetworkPacketsSent,
+		crane.NetworkDropsIn, crane.NetworkDropsOut) {
 		return nil
 	}
 	// The first process is in the host's network, whichever the agent is in.
@@ -165,12 +165,12 @@ func (p *Probe) addNetwork(s *qos.Sample) error {
 	delete(interfaces, "lo")
 	for name, line := range interfaces {
 		about := qos.Subject{Interface: name}
-		p.addRate(s, ensurance.NetworkReceived, about, line.RxBytes, kilobitsPerByte)
-		p.addRate(s, ensurance.NetworkSent, about, line.TxBytes, kilobitsPerByte)
-		p.addRate(s, ensurance.NetworkPacketsReceived, about, line.RxPackets, 1)
-		p.addRate(s, ensurance.NetworkPacketsSent, about, line.TxPackets, 1)
-		p.addRate(s, ensurance.NetworkDropsIn, about, line.RxDropped, 1)
-		p.addRate(s, ensurance.NetworkDropsOut, about, line.TxDropped, 1)
+		p.addRate(s, crane.NetworkReceived, about, line.RxBytes, kilobitsPerByte)
+		p.addRate(s, crane.NetworkSent, about, line.TxBytes, kilobitsPerByte)
+		p.addRate(s, crane.NetworkPacketsReceived, about, line.RxPackets, 1)
+		p.addRate(s, crane.NetworkPacketsSent, about, line.TxPackets, 1)
+		p.addRate(s, crane.NetworkDropsIn, about, line.RxDropped, 1)
+		p.addRate(s, crane.NetworkDropsOut, about, line.TxDropped, 1)
 	}
 	return err
 }

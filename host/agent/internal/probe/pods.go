@@ -17,8 +17,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 // A podGroup is a pod that the last sample found.
@@ -121,13 +121,13 @@ func (p *Probe) addPodDetails(s *qos.Sample) (failure error) {
 		if group == nil {
 			continue
 		}
-		if s.Wants(ensurance.ContainerQuota, ensurance.ContainerPeriod) {
+		if s.Wants(crane.ContainerQuota, crane.ContainerPeriod) {
 			if quota, period, err := p.groups.quota(group.path); err == nil {
-				s.Add(ensurance.ContainerQuota, total, float64(quota))
-				s.Add(ensurance.ContainerPeriod, total, float64(period))
+				s.Add(crane.ContainerQuota, total, float64(quota))
+				s.Add(crane.ContainerPeriod, total, float64(period))
 			}
 		}
-		if s.Wants(ensurance.ContainerShares) {
+		if s.Wants(crane.ContainerShares) {
 			p.addShares(s, total, group.path)
 			for _, container := range s.Use(pod).Containers {
 				p.addShares(s, qos.Subject{Pod: pod, Container: container}, group.containers[container.ID])
@@ -149,12 +149,12 @@ func (p *Probe) addPodDetails(s *qos.Sample) (failure error) {
 
 var podStalls = []struct {
 	resource string
-	metric   ensurance.Metric
-}{{"cpu", ensurance.PodCPUPressure}, {"memory", ensurance.PodMemoryPressure}, {"io", ensurance.PodIOPressure}}
+	metric   crane.Metric
+}{{"cpu", crane.PodCPUPressure}, {"memory", crane.PodMemoryPressure}, {"io", crane.PodIOPressure}}
 
 func (p *Probe) addShares(s *qos.Sample, about qos.Subject, path string) {
 	if shares, err := p.groups.shares(path); err == nil {
-		s.Add(ensurance.ContainerShares, about, float64(shares))
+		s.Add(crane.ContainerShares, about, float64(shares))
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/inlay-scheduler/inlay/host/agent/internal/runq"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 // Config says where the node is to be found.

@@ -19,12 +19,12 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/runq"
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 func TestTheNodesMetrics(t *testing.T) {
-	want := map[ensurance.Metric]float64{
+	want := map[crane.Metric]float64{
 		"cpu_total_usage": 1200, "cpu_total_utilization": 60, "exclusive_cpu_idle": 600,
 		"memory_total_usage": 3 << 30, "memory_total_utilization": 75,
 		"cpu_load_1_min": 1.5, "cpu_load_5_min": 2.5, "cpu_load_15_min": 3.5,
@@ -38,14 +38,14 @@ func TestTheNodesMetrics(t *testing.T) {
 		require.Len(t, got, 1, metric)
 		require.InDelta(t, value, got[0], 1e-6, metric)
 	}
-	require.Len(t, values(t, sample, ensurance.DiskRead, "diskName=vda"), 1)
-	require.Empty(t, values(t, sample, ensurance.NetworkSent, "NetInterface!=eth0"))
+	require.Len(t, values(t, sample, crane.DiskRead, "diskName=vda"), 1)
+	require.Empty(t, values(t, sample, crane.NetworkSent, "NetInterface!=eth0"))
 }
 
 func TestPodsUnderEachVersionAndDriver(t *testing.T) {
 	// Of 1,050 waits, the last 50 lie from 2,048 to 4,096 µs.
 	const p99 = 2048 + 2048*39.5/50
-	want := map[ensurance.Metric][]float64{
+	want := map[crane.Metric][]float64{
 		"container_cpu_total_usage": {0.6, 0.5}, "container_cpu_quota": {25_000, -1}, "container_cpu_period": {50_000, 50_000},
 		"container_cpu_limit": {1024, 1024}, "container_sched_run_queue_time": {16_000, 16_000},
 		"pod_cpu_pressure": {7}, "pod_run_queue_latency_p50": {12.2}, "pod_run_queue_latency_p99": {p99},
@@ -65,7 +65,7 @@ func TestPodsUnderEachVersionAndDriver(t *testing.T) {
 				require.Len(t, got, len(value), metric)
 				require.InDeltaSlice(t, value, got, 0.01, metric)
 			}
-			require.Equal(t, []float64{0.6}, values(t, sample, ensurance.ContainerCPUUsage, "PodName=app,ContainerId="))
+			require.Equal(t, []float64{0.6}, values(t, sample, crane.ContainerCPUUsage, "PodName=app,ContainerId="))
 		})
 	}
 }
@@ -80,13 +80,13 @@ func TestWhatCannotBeReadIsAbsentAndStartsAfresh(t *testing.T) {
 	require.ErrorContains(t, err, "CPU: open ")
 	require.NotContains(t, err.Error(), "pods")
 	require.Nil(t, sample.Use(gone))
-	require.Empty(t, values(t, sample, ensurance.CPUUsage, ""))
-	require.NotEmpty(t, values(t, sample, ensurance.MemoryUsage, ""))
+	require.Empty(t, values(t, sample, crane.CPUUsage, ""))
+	require.NotEmpty(t, values(t, sample, crane.MemoryUsage, ""))
 
 	sample, err = r.advance().measure()
 	require.NoError(t, err)
 	require.False(t, sample.Use(gone).Rated)
-	require.Empty(t, values(t, sample, ensurance.CPUUsage, ""))
+	require.Empty(t, values(t, sample, crane.CPUUsage, ""))
 
 	r.advance().write(r.CgroupDir, own+"/cpu.stat", "nr_periods 5")
 	sample, err = r.measure()
@@ -111,9 +111,9 @@ func TestWithoutEBPFItSaysSoOnceAndEstimates(t *testing.T) {
 	r.ctx = klog.NewContext(r.ctx, funcr.New(func(_, line string) { logged = append(logged, line) }, funcr.Options{}))
 	r.NoBPF, r.attach = false, func() (*runq.Tracer, error) { return nil, os.ErrPermission }
 	pod := r.addPod("app")
-	r.second(ensurance.PodLatencyP99)
+	r.second(crane.PodLatencyP99)
 	r.Rest()
-	require.Len(t, values(t, r.second(ensurance.PodLatencyP99), ensurance.PodLatencyP99, ""), 1)
+	require.Len(t, values(t, r.second(crane.PodLatencyP99), crane.PodLatencyP99, ""), 1)
 	require.False(t, r.Waits()[pod.UID].Traced)
 	require.Len(t, logged, 1)
 	require.Contains(t, logged[0], "permission denied")
@@ -138,7 +138,7 @@ func TestProcessesOnCardsAreTracedToPods(t *testing.T) {
 		}}, nil
 	}
 	sample := r.second(qos.CardMetrics...)
-	for metric, want := range map[ensurance.Metric][]float64{
+	for metric, want := range map[crane.Metric][]float64{
 		"gpu_utilization": {80}, "gpu_memory_usage": {2400 << 20}, "gpu_memory_utilization": {25}, "gpu_power": {250}, "gpu_temperature": nil,
 		"pod_gpu_memory_usage": {1200 << 20, 0, 600 << 20}, "pod_gpu_memory_share_utilization": {120, 0}, "pod_gpu_power": {250, 250, 250},
 		"pod_gpu_utilization": {0}, "pod_gpu_temperature": nil,
@@ -149,5 +149,5 @@ func TestProcessesOnCardsAreTracedToPods(t *testing.T) {
 	processes = append(processes, hal.Process{PID: 99})
 	sample, err := r.advance().measure(qos.CardMetrics...)
 	require.NoError(t, err)
-	require.Empty(t, values(t, sample, ensurance.PodGPUMemoryUsage, "PodName=idle"), "the process that cannot be placed may be its own")
+	require.Empty(t, values(t, sample, crane.PodGPUMemoryUsage, "PodName=idle"), "the process that cannot be placed may be its own")
 }

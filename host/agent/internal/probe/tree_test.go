@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 func TestMain(m *testing.M) {
@@ -131,9 +131,9 @@ func (r *tree) advance() *tree {
 }
 
 func (r *tree) measure(metrics ...ensurance.Metric) (*qos.Sample, error) {
-	var rules []ensurance.ActiveRule
+	var rules []crane.ActiveRule
 	for _, metric := range metrics {
-		rules = append(rules, ensurance.ActiveRule{Rule: ensurance.Rule{Metric: metric}})
+		rules = append(rules, crane.ActiveRule{Rule: crane.Rule{Metric: metric}})
 	}
 	sample := qos.NewSample(time.Unix(int64(r.seconds), 0), &corev1.Node{}, r.pods, rules)
 	return sample, r.Measure(r.ctx, sample)
@@ -150,7 +150,7 @@ func (r *tree) second(metrics ...ensurance.Metric) *qos.Sample {
 	return sample
 }
 
-func values(t *testing.T, sample *qos.Sample, metric ensurance.Metric, selector string) (all []float64) {
+func values(t *testing.T, sample *qos.Sample, metric crane.Metric, selector string) (all []float64) {
 	parsed, err := labels.Parse(selector)
 	require.NoError(t, err)
 	for _, series := range sample.Select(metric, parsed) {

@@ -14,8 +14,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/host/agent/internal/runq"
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 // Latencies holds each pod's waits for a CPU, as of the last sample.
@@ -67,7 +67,7 @@ func (p *Probe) addWaits(ctx context.Context, s *qos.Sample) (failure error) {
 		}
 	}
 	// A file for each thread is too dear to read for nobody.
-	estimate := p.tracer == nil && s.Wants(ensurance.PodLatencyP50, ensurance.PodLatencyP99)
+	estimate := p.tracer == nil && s.Wants(crane.PodLatencyP50, crane.PodLatencyP99)
 	before, after := p.Waits(), map[types.UID]*PodWaits{}
 	for _, pod := range s.Pods {
 		group, earlier := p.pods[pod.UID], before[pod.UID]
@@ -78,7 +78,7 @@ func (p *Probe) addWaits(ctx context.Context, s *qos.Sample) (failure error) {
 		if earlier != nil {
 			waits.Histogram, waits.group = earlier.Histogram, earlier.group
 		}
-		if estimate || s.Wants(ensurance.ContainerWait) {
+		if estimate || s.Wants(crane.ContainerWait) {
 			p.addStatistics(s, pod, group, &waits.Histogram)
 		}
 		if waits.Traced {
@@ -91,8 +91,8 @@ func (p *Probe) addWaits(ctx context.Context, s *qos.Sample) (failure error) {
 		}
 		if after[pod.UID] = waits; earlier != nil {
 			recent := waits.Since(&earlier.Histogram)
-			s.Add(ensurance.PodLatencyP50, qos.Subject{Pod: pod}, recent.Quantile(0.5).Seconds()*1e6)
-			s.Add(ensurance.PodLatencyP99, qos.Subject{Pod: pod}, recent.Quantile(0.99).Seconds()*1e6)
+			s.Add(crane.PodLatencyP50, qos.Subject{Pod: pod}, recent.Quantile(0.5).Seconds()*1e6)
+			s.Add(crane.PodLatencyP99, qos.Subject{Pod: pod}, recent.Quantile(0.99).Seconds()*1e6)
 		}
 	}
 	for uid, earlier := range before {
@@ -131,12 +131,12 @@ func (p *Probe) addStatistics(s *qos.Sample, pod *corev1.Pod, group *podGroup, h
 			}
 		}
 		if known {
-			s.Add(ensurance.ContainerWait, qos.Subject{Pod: pod, Container: container}, float64(own.Microseconds())/p.rates.seconds)
+			s.Add(crane.ContainerWait, qos.Subject{Pod: pod, Container: container}, float64(own.Microseconds())/p.rates.seconds)
 			total, anyKnown = total+own, true
 		}
 	}
 	if anyKnown {
-		s.Add(ensurance.ContainerWait, qos.Subject{Pod: pod}, float64(total.Microseconds())/p.rates.seconds)
+		s.Add(crane.ContainerWait, qos.Subject{Pod: pod}, float64(total.Microseconds())/p.rates.seconds)
 	}
 }
 

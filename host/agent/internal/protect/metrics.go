@@ -10,7 +10,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/agent/internal/probe"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/runq"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

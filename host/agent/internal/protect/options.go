@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
-	"github.com/inlay-scheduler/inlay/internal/pluginfile"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
+	"github.com/inlay-scheduler/inlay/internal/wasm/pluginfile"
 )
 
 const (

@@ -16,8 +16,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/host/agent/internal/probe"
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 // Config is what the rest of the agent provides.
@@ -92,9 +92,9 @@ type Cluster interface {
 
 // Run cycles until ctx ends.
 func (p *Protector) Run(ctx context.Context, cluster Cluster) error {
-	on, policies := p.config.Enabled && p.config.Custom != nil, func() *ensurance.Policies { return &ensurance.Policies{} }
+	on, policies := p.config.Enabled && p.config.Custom != nil, func() *crane.Policies { return &crane.Policies{} }
 	if on {
-		follower, err := ensurance.Follow(ctx, p.config.Custom)
+		follower, err := crane.Follow(ctx, p.config.Custom)
 		if err != nil {
 			return err
 		}

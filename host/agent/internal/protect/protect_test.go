@@ -11,9 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/memapi"
-	"github.com/inlay-scheduler/inlay/internal/qos"
-	"github.com/inlay-scheduler/inlay/internal/recorder"
+	"github.com/inlay-scheduler/inlay/internal/kube/recorder"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
+	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
 )
 
 func parse(t *testing.T, args ...string) (options Options, err error) {

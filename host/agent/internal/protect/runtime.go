@@ -13,7 +13,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 )
 
 // A runtime is the acting half of a qos.Machine. It connects when the first quota is to be set.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/inlay-scheduler/inlay/internal/qos"
+	"github.com/inlay-scheduler/inlay/internal/node/qos"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
-	"github.com/inlay-scheduler/inlay/internal/agentstatus"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/agentstatus"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 // A Publisher is not safe for concurrent use.

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 // The limits of a Sharing. The kubelet is sent every slot of every card in one message.
@@ -70,22 +70,22 @@ type Settings struct {
 // Read reads the files whose paths are not empty.
 func Read(flags Sharing, vendors hami.Vendors, deviceConfig, nodeConfig string) (*Settings, error) {
 	s := &Settings{flags: flags, sections: map[string]Sharing{}}
-	sections := input.Fields{}
+	sections := configfile.Fields{}
 	for _, vendor := range vendors {
-		sections[vendor.Section] = func(v input.Value) {
+		sections[vendor.Section] = func(v configfile.Value) {
 			var sharing Sharing
 			readAnyCase(v, sharing.fields())
 			s.sections[vendor.Section] = sharing
 		}
 	}
-	if err := readFile(deviceConfig, func(root input.Value) { root.ReadKnown(sections) }); err != nil {
+	if err := readFile(deviceConfig, func(root configfile.Value) { root.ReadKnown(sections) }); err != nil {
 		return nil, err
 	}
-	return s, readFile(nodeConfig, func(root input.Value) {
+	return s, readFile(nodeConfig, func(root configfile.Value) {
 		found := false
-		root.Entries(func(_, v input.Value) { found = found || strings.EqualFold(v.Key, "nodeconfig") })
-		readAnyCase(root, input.Fields{"nodeconfig": func(list input.Value) {
-			list.OneOrMore(func(v input.Value) { s.entries = append(s.entries, readEntry(v)) })
+		root.Entries(func(_, v configfile.Value) { found = found || strings.EqualFold(v.Key, "nodeconfig") })
+		readAnyCase(root, configfile.Fields{"nodeconfig": func(list configfile.Value) {
+			list.OneOrMore(func(v configfile.Value) { s.entries = append(s.entries, readEntry(v)) })
 		}})
 		if !found {
 			root.Fail(`there is no "nodeconfig" list; give the file inside HAMi's ConfigMap, config.json`)
@@ -93,15 +93,15 @@ func Read(flags Sharing, vendors hami.Vendors, deviceConfig, nodeConfig string) 
 	})
 }
 
-func readFile(path string, read func(root input.Value)) error {
+func readFile(path string, read func(root configfile.Value)) error {
 	if path == "" {
 		return nil
 	}
-	data, err := input.ReadFile(path, maxFileBytes)
+	data, err := configfile.ReadFile(path, maxFileBytes)
 	if err != nil {
 		return err
 	}
-	root, err := input.ParseYAML(path, data)
+	root, err := configfile.ParseYAML(path, data)
 	if err != nil {
 		return err
 	}
@@ -110,9 +110,9 @@ func readFile(path string, read func(root input.Value)) error {
 }
 
 // readAnyCase ignores the case of keys, as the decoder of HAMi's JSON does.
-func readAnyCase(v input.Value, fields input.Fields) {
+func readAnyCase(v configfile.Value, fields configfile.Fields) {
 	spelt := maps.Clone(fields)
-	v.Entries(func(_, value input.Value) {
+	v.Entries(func(_, value configfile.Value) {
 		for name, read := range fields {
 			if strings.EqualFold(name, value.Key) {
 				spelt[value.Key] = read
@@ -122,20 +122,20 @@ func readAnyCase(v input.Value, fields input.Fields) {
 	v.ReadKnown(spelt)
 }
 
-func (s *Sharing) fields() input.Fields {
-	return input.Fields{
-		"deviceSplitCount":    func(v input.Value) { s.Slots = int32(v.Int(0, MaxSlots)) },
-		"deviceMemoryScaling": func(v input.Value) { s.MemoryScaling = scaling(v) },
-		"deviceCoreScaling":   func(v input.Value) { s.CoreScaling = scaling(v) },
-		"disableCoreLimit":    func(v input.Value) { s.NoCoreLimit = v.Bool() },
-		"libCudaLogLevel":     func(v input.Value) { s.LogLevel = v.Text() },
+func (s *Sharing) fields() configfile.Fields {
+	return configfile.Fields{
+		"deviceSplitCount":    func(v configfile.Value) { s.Slots = int32(v.Int(0, MaxSlots)) },
+		"deviceMemoryScaling": func(v configfile.Value) { s.MemoryScaling = scaling(v) },
+		"deviceCoreScaling":   func(v configfile.Value) { s.CoreScaling = scaling(v) },
+		"disableCoreLimit":    func(v configfile.Value) { s.NoCoreLimit = v.Bool() },
+		"libCudaLogLevel":     func(v configfile.Value) { s.LogLevel = v.Text() },
 	}
 }
 
 // ValidScaling reports whether a number may scale a card. 0 is not set.
 func ValidScaling(factor float64) bool { return factor == 0 || factor >= 0.01 && factor <= MaxScaling }
 
-func scaling(v input.Value) float64 {
+func scaling(v configfile.Value) float64 {
 	factor, err := strconv.ParseFloat(v.Text(), 64)
 	if err != nil || !ValidScaling(factor) {
 		v.Fail("%s is %.40q; write a number from 0.01 to %d, such as 1.5", v.Key, v.Text(), MaxScaling)
@@ -143,22 +143,22 @@ func scaling(v input.Value) float64 {
 	return factor
 }
 
-func texts(list input.Value) (items []string) {
-	list.OneOrMore(func(v input.Value) { items = append(items, v.Text()) })
+func texts(list configfile.Value) (items []string) {
+	list.OneOrMore(func(v configfile.Value) { items = append(items, v.Text()) })
 	return items
 }
 
-func readEntry(v input.Value) entry {
+func readEntry(v configfile.Value) entry {
 	var e entry
 	fields := e.fields()
-	fields["name"] = func(v input.Value) { e.name = v.Text() }
-	fields["nodeLabelSelector"] = func(v input.Value) { e.selector = readSelector(v) }
-	fields["operatingMode"] = func(v input.Value) { e.mode = v.Text() }
-	fields["filterDevices"] = func(v input.Value) {
-		readAnyCase(v, input.Fields{
-			"uuid": func(list input.Value) { e.ExcludedIDs = texts(list) },
-			"index": func(list input.Value) {
-				list.OneOrMore(func(v input.Value) { e.ExcludedIndices = append(e.ExcludedIndices, int(v.Int(0, math.MaxInt16))) })
+	fields["name"] = func(v configfile.Value) { e.name = v.Text() }
+	fields["nodeLabelSelector"] = func(v configfile.Value) { e.selector = readSelector(v) }
+	fields["operatingMode"] = func(v configfile.Value) { e.mode = v.Text() }
+	fields["filterDevices"] = func(v configfile.Value) {
+		readAnyCase(v, configfile.Fields{
+			"uuid": func(list configfile.Value) { e.ExcludedIDs = texts(list) },
+			"index": func(list configfile.Value) {
+				list.OneOrMore(func(v configfile.Value) { e.ExcludedIndices = append(e.ExcludedIndices, int(v.Int(0, math.MaxInt16))) })
 			},
 		})
 	}
@@ -168,19 +168,19 @@ func readEntry(v input.Value) entry {
 	return e
 }
 
-func readSelector(v input.Value) labels.Selector {
+func readSelector(v configfile.Value) labels.Selector {
 	spec := metav1.LabelSelector{MatchLabels: map[string]string{}}
-	readAnyCase(v, input.Fields{
-		"matchLabels": func(v input.Value) {
-			v.Entries(func(_, label input.Value) { spec.MatchLabels[label.Key] = label.Text() })
+	readAnyCase(v, configfile.Fields{
+		"matchLabels": func(v configfile.Value) {
+			v.Entries(func(_, label configfile.Value) { spec.MatchLabels[label.Key] = label.Text() })
 		},
-		"matchExpressions": func(list input.Value) {
-			list.OneOrMore(func(v input.Value) {
+		"matchExpressions": func(list configfile.Value) {
+			list.OneOrMore(func(v configfile.Value) {
 				var r metav1.LabelSelectorRequirement
-				readAnyCase(v, input.Fields{
-					"key":      func(v input.Value) { r.Key = v.Text() },
-					"operator": func(v input.Value) { r.Operator = metav1.LabelSelectorOperator(v.Text()) },
-					"values":   func(list input.Value) { r.Values = texts(list) },
+				readAnyCase(v, configfile.Fields{
+					"key":      func(v configfile.Value) { r.Key = v.Text() },
+					"operator": func(v configfile.Value) { r.Operator = metav1.LabelSelectorOperator(v.Text()) },
+					"values":   func(list configfile.Value) { r.Values = texts(list) },
 				})
 				spec.MatchExpressions = append(spec.MatchExpressions, r)
 			})

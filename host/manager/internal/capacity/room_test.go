@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestRoom(t *testing.T) {

@@ -22,8 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/inlay-scheduler/inlay/internal/bell"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/notify"
 )
 
 const (
@@ -45,7 +45,7 @@ type controller struct {
 	// live asks the API server. Only nodes are read from watched; its other kinds just ring the bell.
 	live    client.Client
 	watched cache.Cache
-	bell    bell.Bell
+	bell    notify.Bell
 	watches map[schema.GroupVersionKind]bool
 
 	// replaced has the versions of nodes that were written over, until watched has caught up.
@@ -66,7 +66,7 @@ func AddTo(m manager.Manager, options Options, amd *hami.Vendor) error {
 	if err != nil {
 		return err
 	}
-	c := &controller{Options: options, amd: amd, live: live, watched: watched, bell: bell.New(), watches: map[schema.GroupVersionKind]bool{}}
+	c := &controller{Options: options, amd: amd, live: live, watched: watched, bell: notify.New(), watches: map[schema.GroupVersionKind]bool{}}
 	return errors.Join(m.Add(manager.RunnableFunc(watched.Start)), m.Add(c))
 }
 
@@ -103,7 +103,7 @@ func (c *controller) Start(ctx context.Context) error {
 }
 
 // sleep returns false if ctx ends.
-func sleep(ctx context.Context, limit time.Duration, wake bell.Bell) bool {
+func sleep(ctx context.Context, limit time.Duration, wake notify.Bell) bool {
 	select {
 	case <-ctx.Done():
 	case <-wake:

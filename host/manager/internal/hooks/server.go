@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"github.com/inlay-scheduler/inlay/internal/bell"
+	"github.com/inlay-scheduler/inlay/internal/notify"
 )
 
 // Never is the Strict of a hook whose outage refuses nothing.
@@ -60,12 +60,12 @@ type Server struct {
 	// url and service are nil if someone else registers the webhooks.
 	url     *url.URL
 	service *registrationv1.ServiceReference
-	stale   bell.Bell
+	stale   notify.Bell
 }
 
 // Listen checks the options and takes the port.
 func Listen(ctx context.Context, options Options) (s *Server, err error) {
-	s = &Server{options: options, stale: bell.New()}
+	s = &Server{options: options, stale: notify.New()}
 	if err := s.readTarget(); err != nil || options.Address == "" {
 		return s, err
 	}

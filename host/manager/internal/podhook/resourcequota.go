@@ -18,8 +18,8 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/capacity"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/podspec"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/quotascope"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/quotascope"
 )
 
 // ResourceQuotas refuses a pod that a ResourceQuota's limit on card memory or cores has no room for, even on the

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	exactjson "k8s.io/apimachinery/pkg/util/json"
 
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 // A Template is a pod or a pod template, to be decoded from JSON.
@@ -143,6 +143,6 @@ func (a amounts) convert() corev1.ResourceList {
 type amount struct{ resource.Quantity }
 
 func (a *amount) UnmarshalJSON(data []byte) (err error) {
-	a.Quantity, err = input.Quantity(data)
+	a.Quantity, err = configfile.Quantity(data)
 	return err
 }

@@ -12,9 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 type fixture struct {

@@ -12,17 +12,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
-	"github.com/inlay-scheduler/inlay/internal/ensurance"
+	"github.com/inlay-scheduler/inlay/internal/apis/crane"
 )
 
 // Hooks returns the webhooks, at Crane's paths. They read actions live, since one file may create an action and
 // then a rule that names it.
 func Hooks(live client.Reader) (all []hooks.Hook) {
-	for _, kind := range []string{ensurance.ActionKind, ensurance.NodeKind, ensurance.PodKind} {
+	for _, kind := range []string{crane.ActionKind, crane.NodeKind, crane.PodKind} {
 		word := strings.ToLower(kind)
 		all = append(all, hooks.Hook{
 			Name: word + ".inlay.dev", Path: "/validate-ensurance-crane-io-v1alpha1-" + word,
-			Resource: ensurance.Resources[kind], Operations: []registrationv1.OperationType{registrationv1.Create, registrationv1.Update},
+			Resource: crane.Resources[kind], Operations: []registrationv1.OperationType{registrationv1.Create, registrationv1.Update},
 			// A finalizer can then be taken off an object that was stored before the webhook was there.
 			When: hooks.Fixed("request.operation != 'UPDATE' || object.?spec.orValue({}) != oldObject.?spec.orValue({})"),
 			Handler: func(ctx context.Context, request admission.Request) admission.Response {
@@ -41,9 +41,9 @@ func check(ctx context.Context, live client.Reader, kind string, object []byte) 
 		return hooks.Unreadable(err)
 	}
 	var actions []string
-	if kind != ensurance.ActionKind {
+	if kind != crane.ActionKind {
 		list := &metav1.PartialObjectMetadataList{}
-		list.SetGroupVersionKind(ensurance.Version.WithKind(ensurance.ActionKind + "List"))
+		list.SetGroupVersionKind(crane.Version.WithKind(crane.ActionKind + "List"))
 		if err := live.List(ctx, list); err != nil {
 			return hooks.Answer(hooks.Failed(err))
 		}
@@ -51,6 +51,6 @@ func check(ctx context.Context, live client.Reader, kind string, object []byte) 
 			actions = append(actions, action.Name)
 		}
 	}
-	findings := ensurance.Check(kind, object, actions)
+	findings := crane.Check(kind, object, actions)
 	return hooks.Answer(findings.Err()).WithWarnings(findings.Warnings...)
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/podspec"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotas"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
 
 // quotaOf returns nil for a pod without a stored quota. It trusts the cache only for an answer that lets the pod in.

@@ -19,7 +19,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotas"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
 
 // grows is CEL for a resize that raises some request. Others need no call, and so pass during an outage.

@@ -6,8 +6,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func running(namespace, quota, name string, cpus int64) *corev1.Pod {

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	lists "k8s.io/apiserver/pkg/quota/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
 
 // place checks what the quota's labels mean for its children and its pods.

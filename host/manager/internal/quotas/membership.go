@@ -3,7 +3,7 @@ package quotas
 import (
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
 
 // CheckPod is [elasticquota.Index.CheckPod], but trusts a cached index only for an answer that lets the pod in. One

@@ -10,7 +10,7 @@ import (
 	lists "k8s.io/apiserver/pkg/quota/v1"
 
 	"github.com/inlay-scheduler/inlay/host/manager/internal/podspec"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
 
 // checkGroupKeys is for a template or a workload.

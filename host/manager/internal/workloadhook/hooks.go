@@ -15,8 +15,8 @@ import (
 	"github.com/inlay-scheduler/inlay/host/manager/internal/capacity"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/podhook"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
 
 // A Checker answers the API server.

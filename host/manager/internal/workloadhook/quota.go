@@ -10,7 +10,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotas"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
 
 type quota = elasticquota.ElasticQuota

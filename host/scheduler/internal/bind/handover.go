@@ -13,9 +13,9 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
-	"github.com/inlay-scheduler/inlay/internal/bell"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/notify"
 )
 
 // recheck is how often a waiting pod looks again when no event tells it to.
@@ -41,7 +41,7 @@ type HandOver struct {
 type queue struct {
 	// turn is a lock that is granted in the order asked for.
 	turn    chan struct{}
-	changed bell.Bell
+	changed notify.Bell
 	users   int
 	// last is the pod that was bound last. It belongs to the turn's holder.
 	last *corev1.Pod
@@ -79,7 +79,7 @@ func (h *HandOver) join(node string, users int) *queue {
 		if h.queues == nil {
 			h.queues = map[string]*queue{}
 		}
-		q = &queue{turn: make(chan struct{}, 1), changed: bell.New()}
+		q = &queue{turn: make(chan struct{}, 1), changed: notify.New()}
 		h.queues[node] = q
 	}
 	q.users += users

@@ -15,8 +15,8 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/loop"
-	"github.com/inlay-scheduler/inlay/internal/memapi"
-	"github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
+	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestOutcomes(t *testing.T) {

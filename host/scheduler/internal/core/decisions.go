@@ -15,7 +15,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queuepolicy"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/reservation"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

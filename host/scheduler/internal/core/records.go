@@ -16,7 +16,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queuepolicy"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/usage"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
 
 // start binds the placements of a committed transaction, in the background.

@@ -16,7 +16,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queue"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

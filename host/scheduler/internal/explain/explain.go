@@ -22,8 +22,8 @@ import (
 	"k8s.io/kubernetes/pkg/apis/core/validation"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
-	"github.com/inlay-scheduler/inlay/internal/input"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
+	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
 const (
@@ -125,7 +125,7 @@ func (s Service) pod(ctx context.Context, e *explanation.Explanation, report *ex
 		return s.Client.CoreV1().Pods(e.Namespace).Get(ctx, e.Spec.Pod, metav1.GetOptions{})
 	}
 	var written corev1.Pod
-	if _, err := input.Decode([]byte(e.Spec.Manifest), "", &written); err != nil {
+	if _, err := configfile.Decode([]byte(e.Spec.Manifest), "", &written); err != nil {
 		return nil, fmt.Errorf("the manifest is not a Pod: %w", err)
 	}
 	report.Pod = e.Namespace + "/" + written.Name

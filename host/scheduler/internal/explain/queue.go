@@ -3,8 +3,8 @@ package explain
 import (
 	"encoding/json"
 
-	"github.com/inlay-scheduler/inlay/internal/explanation"
-	"github.com/inlay-scheduler/inlay/internal/guest"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
+	"github.com/inlay-scheduler/inlay/internal/wasm/guest"
 )
 
 const (

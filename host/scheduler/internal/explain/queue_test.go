@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/inlay-scheduler/inlay/internal/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
 )
 
 func TestALongLineIsCutButANamespaceKeepsItsPlaces(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	pluginnames "k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
-	"github.com/inlay-scheduler/inlay/internal/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
 )
 
 // Explain fills a report by trying a pod on every node. It returns the node that the pod would get, or "".

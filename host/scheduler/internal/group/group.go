@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
 
 // Groups belongs to one goroutine.

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
 
 // SettleTime is how long a group's pods must have stopped coming or going before its numbers are believed.

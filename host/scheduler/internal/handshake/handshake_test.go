@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestChanges(t *testing.T) {

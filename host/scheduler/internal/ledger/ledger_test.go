@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 const cards = "free,2,1000,100,NVIDIA A10,0,true:shared,2,1000,100,NVIDIA A10,1,true:sick,2,1000,100,NVIDIA A10,0,false:"

@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	"github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 func TestNoPluginCanPlaceAShareThatTheNodeWouldRefuse(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/timer"
-	"github.com/inlay-scheduler/inlay/internal/bell"
+	"github.com/inlay-scheduler/inlay/internal/notify"
 )
 
 // A Loop's timers may be used only on it. The rest is safe for concurrent use.
@@ -22,7 +22,7 @@ type Loop struct {
 	inline bool
 	// lock is held during each step, and is granted in the order asked for.
 	lock chan struct{}
-	bell bell.Bell
+	bell notify.Bell
 
 	mu     sync.Mutex
 	posted []func()
@@ -30,7 +30,7 @@ type Loop struct {
 
 // New returns a loop on the wall clock, for Run.
 func New() *Loop {
-	return &Loop{Timers: timer.Timers{PassiveClock: clock.RealClock{}}, lock: make(chan struct{}, 1), bell: bell.New()}
+	return &Loop{Timers: timer.Timers{PassiveClock: clock.RealClock{}}, lock: make(chan struct{}, 1), bell: notify.New()}
 }
 
 // Virtual returns a loop that starts no goroutine, and whose caller moves the clock.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/shadow"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/timer"
-	"github.com/inlay-scheduler/inlay/internal/guest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/guest"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

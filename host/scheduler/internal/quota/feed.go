@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/shadow"
-	"github.com/inlay-scheduler/inlay/internal/guest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/guest"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

@@ -10,7 +10,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
 
 // An entry is one pod.

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/inlay-scheduler/inlay/internal/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

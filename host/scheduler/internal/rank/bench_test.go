@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/inlay-scheduler/inlay/internal/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
 // BenchmarkPlace is the cost of deciding one pod: ranking 5,000 nodes, naming cards and reserving them.

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
 )
 
 // A candidate is a member of a cohort that no plugin has refused.

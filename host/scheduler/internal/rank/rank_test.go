@@ -13,11 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
-	"github.com/inlay-scheduler/inlay/internal/builtin"
-	"github.com/inlay-scheduler/inlay/internal/guest"
-	"github.com/inlay-scheduler/inlay/internal/hami"
-	. "github.com/inlay-scheduler/inlay/internal/testkit"
-	"github.com/inlay-scheduler/inlay/internal/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/builtin"
+	"github.com/inlay-scheduler/inlay/internal/wasm/guest"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
@@ -163,7 +163,7 @@ func TestAPluginThatIgnoresUseIsAskedOnlyWhenTheNodeItselfChanges(t *testing.T) 
 
 func rogueFixture(t *testing.T) (*fixture, func(how string) (float64, error)) {
 	t.Helper()
-	f := fixtureOf(t, load(t, wasmtest.Compile(t, "internal/wasmtest/rogue"), ""))
+	f := fixtureOf(t, load(t, wasmtest.Compile(t, "internal/testing/wasmtest/rogue"), ""))
 	for i := range 100 {
 		f.ledger.SetNode(Node(fmt.Sprint("n", i), "T4", 2))
 	}

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
-	"github.com/inlay-scheduler/inlay/internal/guest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/guest"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
-	"github.com/inlay-scheduler/inlay/internal/podgroup"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
 
 // A shape stands for the members that take the same room on the same nodes.

@@ -23,8 +23,8 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/reservation"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/resquota"
-	"github.com/inlay-scheduler/inlay/internal/explanation"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 // A Cluster is all that a transaction reads and changes. It belongs to the loop, and has one transaction at a time.

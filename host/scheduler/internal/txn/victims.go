@@ -11,7 +11,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
-	"github.com/inlay-scheduler/inlay/internal/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 // A victim is pods that go or stay together: one that is in no group, a member beyond its group's minimum, or the rest of

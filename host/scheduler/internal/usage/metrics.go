@@ -3,7 +3,7 @@ package usage
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/inlay-scheduler/inlay/internal/usagerecord"
+	"github.com/inlay-scheduler/inlay/internal/apis/usagerecord"
 )
 
 var cardSeconds = prometheus.NewDesc("inlay_usage_card_seconds_total",

@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/klog/v2"
 
-	"github.com/inlay-scheduler/inlay/internal/usagerecord"
+	"github.com/inlay-scheduler/inlay/internal/apis/usagerecord"
 )
 
 const (

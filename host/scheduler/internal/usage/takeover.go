@@ -3,7 +3,7 @@ package usage
 import (
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/inlay-scheduler/inlay/internal/usagerecord"
+	"github.com/inlay-scheduler/inlay/internal/apis/usagerecord"
 )
 
 // A takeover joins a new leader's counting to what earlier ones saved.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/inlay-scheduler/inlay/internal/usagerecord"
+	"github.com/inlay-scheduler/inlay/internal/apis/usagerecord"
 )
 
 // An instant is in milliseconds since 1970.

@@ -10,7 +10,7 @@ import (
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/watchlist"
 
-	"github.com/inlay-scheduler/inlay/internal/relay"
+	"github.com/inlay-scheduler/inlay/internal/kube/relay"
 )
 
 // Client returns the client for the informers. It serves one watch of nodes and one of pods at a time.

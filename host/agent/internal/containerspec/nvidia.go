@@ -1,0 +1,77 @@
+package containerspec
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// lockDir is where the library's instances in all containers take turns.
+const lockDir = "/tmp/vgpulock"
+
+func (h *Host) vgpuDir() string       { return h.Root.Local(filepath.Join(h.HookDir, "vgpu")) }
+func (h *Host) containersDir() string { return filepath.Join(h.vgpuDir(), "containers") }
+
+func (h *Host) limitNVIDIA(equipment *Equipment, order Order) error {
+	if err := h.NVIDIA.Load().Check(order.Pod, order.Container); err != nil {
+		return err
+	}
+	env, sharing := equipment.Envs, order.Cards[0].Sharing
+	for i, part := range order.Grant.Parts {
+		env["CUDA_DEVICE_MEMORY_LIMIT_"+strconv.Itoa(i)] = fmt.Sprintf("%dm", part.MemoryMiB)
+	}
+	env["CUDA_DEVICE_SM_LIMIT"] = strconv.Itoa(int(order.Grant.Parts[0].Cores))
+	library := h.Library()
+	switch {
+	case library == "" && order.isShare():
+		return h.unenforced("nothing would limit its share, since the node lacks HAMi's " + libraryName)
+	case library == "":
+		return nil
+	}
+
+	inside := filepath.Join(h.HookDir, "vgpu")
+	env["CUDA_DEVICE_MEMORY_SHARED_CACHE"] = filepath.Join(inside, rand.Text()+".cache")
+	if sharing.MemoryScaling > 1 {
+		env["CUDA_OVERSUBSCRIBE"] = "true"
+	}
+	if sharing.LogLevel != "" {
+		env["LIBCUDA_LOG_LEVEL"] = sharing.LogLevel
+	}
+	if sharing.NoCoreLimit {
+		env["GPU_CORE_UTILIZATION_POLICY"] = "disable"
+	}
+
+	own, locks := filepath.Join(h.containersDir(), string(order.Grant.PodUID)+"_"+order.Grant.Container), h.Root.Local(lockDir)
+	if h.Fake {
+		locks = filepath.Join(h.vgpuDir(), "locks")
+	}
+	if err := errors.Join(os.RemoveAll(own), makeDir(own, 0o777), makeDir(locks, 0o777)); err != nil {
+		return err
+	}
+	loaded := filepath.Join(inside, libraryName)
+	h.mount(equipment, own, inside, writable)
+	h.mount(equipment, h.Root.Local(library), loaded, readOnly)
+	h.mount(equipment, locks, lockDir, writable)
+	if slices.ContainsFunc(order.Container.Env, disablesControl) {
+		return nil
+	}
+	preload := filepath.Join(h.vgpuDir(), "ld.so.preload")
+	h.mount(equipment, preload, "/etc/ld.so.preload", readOnly)
+	// Some releases of HAMi name /usr/local/vgpu there, whatever the hook path is.
+	if listed, _ := os.ReadFile(preload); slices.Contains(strings.Fields(string(listed)), loaded) {
+		return nil
+	}
+	return writeFile(preload, loaded+"\n")
+}
+
+func disablesControl(variable corev1.EnvVar) bool {
+	disabled, _ := strconv.ParseBool(variable.Value)
+	return disabled && variable.Name == "CUDA_DISABLE_CONTROL"
+}

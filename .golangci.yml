@@ -46,6 +46,16 @@ linters:
           deny:
             - {pkg: github.com/inlay-scheduler/inlay/host, desc: shared code knows no daemon}
             - {pkg: github.com/inlay-scheduler/inlay/bench, desc: shared code knows no benchmark}
+        upstream:
+          files: ["**/host/scheduler/internal/**", "!**/host/scheduler/internal/framework/**", "!$test"]
+          deny:
+            - {pkg: k8s.io/kubernetes/pkg/scheduler, desc: only the package framework touches kube-scheduler's internals}
+            - {pkg: k8s.io/kube-scheduler/framework, desc: only the package framework touches kube-scheduler's internals}
+        parts:
+          files: ["**/host/scheduler/internal/**", "!**/host/scheduler/internal/core/**", "!$test"]
+          deny:
+            - {pkg: github.com/inlay-scheduler/inlay/host/scheduler/internal/core, desc: "the core uses the parts, and no part the core"}
+            - {pkg: github.com/inlay-scheduler/inlay/host/scheduler/internal/txn, desc: only the core begins a transaction}
         daemons:
           files: ["${base-path}/host/**", "**/cmd/inlay/**"]
           deny:

@@ -34,7 +34,7 @@ func quarterOfACard(name string) *corev1.Pod {
 func TestANewLeaderWaitsUntilItsLedgerHasTheLastLeadersPods(t *testing.T) {
 	r, l := newRig(t), detachedLedger(nil)
 	r.create(quarterOfACard("late"), quarterOfACard("gone"), Pod("waiting", GPU(1, 1, 1)))
-	watched, held := watches.New(r.client), func(pod types.UID) bool { return l.Holding(pod) != nil }
+	watched, held := watches.New(r.client), func(pod types.UID) bool { return l.PlacedPod(pod) != nil }
 	brief, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
 	require.ErrorIs(t, watched.AwaitBoundPods(brief, held), context.DeadlineExceeded)
@@ -63,7 +63,7 @@ func TestAShareOfACardThatInlayCannotGiveOutStillCountsAsAShare(t *testing.T) {
 			node.Status.Allocatable["nvidia.com/gpu"] = resource.MustParse(test.slots)
 			l.SetNode(node)
 			l.SetPod(pod)
-			require.EqualValues(t, 250, l.Holding(pod.UID).Cost.Milli)
+			require.EqualValues(t, 250, l.PlacedPod(pod.UID).Cost.Milli)
 			require.Empty(t, l.Node("n").Cards)
 			require.Equal(t, test.counted, !ledger.Broken(l.Node("n").AllCards()[0]))
 		})

@@ -145,9 +145,9 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 	}
 	legacyregistry.Registerer().MustRegister(s.collectors()...)
 	routes := http.NewServeMux()
-	s.roster.Register(routes)
+	s.pluginSet.Register(routes)
 	s.core.Quotas.Register(routes)
-	if err := addSecureRoutes(ctx, completed.Config, routes, s.roster.Missing); err != nil {
+	if err := addSecureRoutes(ctx, completed.Config, routes, s.pluginSet.Missing); err != nil {
 		return err
 	}
 	go s.loop.Run(ctx, s.core.Work)

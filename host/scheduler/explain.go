@@ -31,5 +31,5 @@ func (s *scheduler) explain(ctx context.Context, pod *corev1.Pod, report *explan
 
 // dryRun calls f between two attempts. A fault of a plugin's during it does not count towards a rollback.
 func (s *scheduler) dryRun(ctx context.Context, f func()) error {
-	return s.loop.Between(ctx, func() { s.roster.Excuse(f) })
+	return s.loop.Between(ctx, func() { s.pluginSet.Excuse(f) })
 }

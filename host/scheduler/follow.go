@@ -58,7 +58,7 @@ func (s *scheduler) follow(ctx context.Context, c cluster, nodeAdded notify.Bell
 			Remove: func(namespace, name string) { set(namespace, name, nil, nil) },
 		}))
 	}
-	return append(synced, s.roster.Follow(c.custom, c.client.CoreV1()), custom.Follow(ctx, c.custom, elasticquota.Resource, custom.Handler[elasticquota.ElasticQuota]{
+	return append(synced, s.pluginSet.Follow(c.custom, c.client.CoreV1()), custom.Follow(ctx, c.custom, elasticquota.Resource, custom.Handler[elasticquota.ElasticQuota]{
 		Set: func(q *elasticquota.ElasticQuota, malformed error) {
 			post(func() {
 				if core.Quotas.SetQuota(q, malformed) {

@@ -46,7 +46,7 @@ func (r *rig) awaitPlugin(source string, state pluginset.State, says string) (st
 		}
 	}()
 	r.eventually(fmt.Sprintf("%s is %s with %q", source, state, says), func() bool {
-		for _, l := range r.roster.List() {
+		for _, l := range r.pluginSet.List() {
 			if strings.Contains(l.Source, source) {
 				status = l.Status
 			}
@@ -59,7 +59,7 @@ func (r *rig) awaitPlugin(source string, state pluginset.State, says string) (st
 func (r *rig) awaitDigest(wasm []byte) {
 	r.t.Helper()
 	digest := guest.Digest(wasm)
-	r.eventually("the swap", func() bool { return r.roster.List()[0].Digest == digest })
+	r.eventually("the swap", func() bool { return r.pluginSet.List()[0].Digest == digest })
 }
 
 // warmRig has a warm node that comes first by name, and a cool one.
@@ -99,7 +99,7 @@ func TestAChangedFileSwapsThePluginAndWakesThePodsItRefused(t *testing.T) {
 	for _, name := range []string{"third", "fourth", "fifth", "sixth"} {
 		r.bound(name)
 	}
-	text, err := testutil.CollectAndFormat(r.roster, expfmt.TypeTextPlain, "inlay_plugin_swaps_total", "inlay_plugin_faults_total", "inlay_plugin_calls_total")
+	text, err := testutil.CollectAndFormat(r.pluginSet, expfmt.TypeTextPlain, "inlay_plugin_swaps_total", "inlay_plugin_faults_total", "inlay_plugin_calls_total")
 	require.NoError(t, err)
 	labels := `{plugin="usercap",role="score",source="file:` + path + `"} `
 	require.Contains(t, string(text), "inlay_plugin_swaps_total"+labels+"2\n")
@@ -148,8 +148,8 @@ func TestAVersionThatCannotTakeOverLeavesOneThatKeepsFaulting(t *testing.T) {
 	bad := wasmtest.BadModules()
 	next := bad[slices.IndexFunc(bad, func(b wasmtest.Bad) bool { return b.Loads })]
 	replace(t, path, next.Wasm)
-	r.eventually("the refusal", func() bool { return strings.Contains(r.roster.List()[0].LastError, "plugin bad failed") })
-	require.Equal(t, guest.Digest(first), r.roster.List()[0].Digest)
+	r.eventually("the refusal", func() bool { return strings.Contains(r.pluginSet.List()[0].LastError, "plugin bad failed") })
+	require.Equal(t, guest.Digest(first), r.pluginSet.List()[0].Digest)
 }
 
 func TestIgnoreGoesOnWithoutAFailingPlugin(t *testing.T) {
@@ -228,7 +228,7 @@ func TestAQuotaPluginIsSwappedWithItsFigures(t *testing.T) {
 
 	replace(t, config, []byte("enableCheckParentQuota: true"))
 	r.eventually("the swap", func() bool {
-		text, _ := testutil.CollectAndFormat(r.roster, expfmt.TypeTextPlain, "inlay_plugin_swaps_total")
+		text, _ := testutil.CollectAndFormat(r.pluginSet, expfmt.TypeTextPlain, "inlay_plugin_swaps_total")
 		return strings.Contains(string(text), "} 1\n")
 	})
 	require.Equal(t, before, r.summaries())
@@ -290,6 +290,6 @@ func TestAPluginResource(t *testing.T) {
 	require.Equal(t, "coolest", stored(pluginset.Active, "").Name)
 	r.bound("second")
 	require.NoError(t, r.client.Dynamic().Resource(pluginset.Resource).Delete(t.Context(), "cap", metav1.DeleteOptions{}))
-	r.eventually("only the built-ins", func() bool { return len(r.roster.List()) == 3 })
+	r.eventually("only the built-ins", func() bool { return len(r.pluginSet.List()) == 3 })
 	require.Len(t, explanation.OfPlaced(r.placed(Pod("third", GPU(1, 0, -1)))).Decision.Plugins, 1)
 }

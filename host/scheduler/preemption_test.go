@@ -27,15 +27,15 @@ func important(priority int32, pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// A tenant stays as terminating when it is evicted.
-type tenant struct {
+// A victim stays as terminating when it is evicted.
+type victim struct {
 	name, node string
 	card       int
 	memory     int64
 	priority   int32
 }
 
-func (t tenant) pod() *corev1.Pod {
+func (t victim) pod() *corev1.Pod {
 	pod := important(t.priority, holding(Pod(t.name, GPU(1, t.memory, 0)), t.node, nvidiaKey, fmt.Sprintf("c%d,NVIDIA,%d,0:;", t.card, t.memory)))
 	pod.Labels["name"], pod.Spec.TerminationGracePeriodSeconds = t.name, new(int64(30))
 	return pod
@@ -53,52 +53,52 @@ func (r *rig) terminating() (names []string) {
 func TestWhoIsPreempted(t *testing.T) {
 	for _, test := range []struct {
 		name      string
-		tenants   []tenant
+		running   []victim
 		protected string
 		wants     Want
 		victims   []string
 	}{
 		{
 			name:    "one large share rather than four small",
-			tenants: []tenant{{"a", "n", 0, 900, 1}, {"b", "n", 1, 200, 1}, {"c", "n", 1, 200, 1}, {"d", "n", 1, 200, 1}, {"e", "n", 1, 200, 1}, {"top", "n", 2, 900, 9}},
+			running: []victim{{"a", "n", 0, 900, 1}, {"b", "n", 1, 200, 1}, {"c", "n", 1, 200, 1}, {"d", "n", 1, 200, 1}, {"e", "n", 1, 200, 1}, {"top", "n", 2, 900, 9}},
 			wants:   GPU(1, 0, -1), victims: []string{"a"},
 		},
 		{
-			name:    "the card with one tenant, though its share is the smallest",
-			tenants: []tenant{{"a", "n", 0, 100, 1}, {"b", "n", 1, 400, 1}, {"c", "n", 1, 400, 1}, {"top", "n", 2, 900, 9}},
+			name:    "the card with one victim, though its share is the smallest",
+			running: []victim{{"a", "n", 0, 100, 1}, {"b", "n", 1, 400, 1}, {"c", "n", 1, 400, 1}, {"top", "n", 2, 900, 9}},
 			wants:   GPU(1, 0, -1), victims: []string{"a"},
 		},
 		{
 			name:    "the least important, even if they are more",
-			tenants: []tenant{{"a", "n", 0, 900, 3}, {"b", "n", 1, 400, 1}, {"c", "n", 1, 400, 1}, {"top", "n", 2, 900, 9}},
+			running: []victim{{"a", "n", 0, 900, 3}, {"b", "n", 1, 400, 1}, {"c", "n", 1, 400, 1}, {"top", "n", 2, 900, 9}},
 			wants:   GPU(1, 0, -1), victims: []string{"b", "c"},
 		},
 		{
 			name:    "only as much of a card as is needed",
-			tenants: []tenant{{"a", "n", 0, 200, 1}, {"b", "n", 0, 500, 1}, {"c", "n", 0, 200, 1}, {"top", "n", 1, 900, 9}, {"top2", "n", 2, 900, 9}},
+			running: []victim{{"a", "n", 0, 200, 1}, {"b", "n", 0, 500, 1}, {"c", "n", 0, 200, 1}, {"top", "n", 1, 900, 9}, {"top2", "n", 2, 900, 9}},
 			wants:   GPU(1, 600, 0), victims: []string{"b"},
 		},
 		{
 			name:    "the two cheapest cards for a pod that wants two",
-			tenants: []tenant{{"a", "n", 0, 100, 1}, {"b", "n", 1, 400, 1}, {"c", "n", 1, 400, 1}, {"d", "n", 2, 100, 1}},
+			running: []victim{{"a", "n", 0, 100, 1}, {"b", "n", 1, 400, 1}, {"c", "n", 1, 400, 1}, {"d", "n", 2, 100, 1}},
 			wants:   GPU(2, 0, -1), victims: []string{"a", "d"},
 		},
 		{
 			name:    "not a pod whose budget is spent, if others will do",
-			tenants: []tenant{{"a", "n", 0, 900, 1}, {"b", "n", 1, 400, 2}, {"c", "n", 1, 400, 2}, {"top", "n", 2, 900, 9}}, protected: "a",
+			running: []victim{{"a", "n", 0, 900, 1}, {"b", "n", 1, 400, 2}, {"c", "n", 1, 400, 2}, {"top", "n", 2, 900, 9}}, protected: "a",
 			wants: GPU(1, 0, -1), victims: []string{"b", "c"},
 		},
 		{
-			name:    "nobody, if every card keeps a more important tenant",
-			tenants: []tenant{{"a", "n", 0, 500, 1}, {"top", "n", 0, 500, 9}, {"b", "n", 1, 500, 1}, {"top2", "n", 1, 500, 9}, {"top3", "n", 2, 900, 9}},
+			name:    "nobody, if every card keeps a more important victim",
+			running: []victim{{"a", "n", 0, 500, 1}, {"top", "n", 0, 500, 9}, {"b", "n", 1, 500, 1}, {"top2", "n", 1, 500, 9}, {"top3", "n", 2, 900, 9}},
 			wants:   GPU(1, 600, 0),
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, cardsNode("n", 3)).virtual()
-			for _, tenant := range test.tenants {
-				r.create(tenant.pod())
+			for _, victim := range test.running {
+				r.create(victim.pod())
 			}
 			_, err := r.client.PolicyV1().PodDisruptionBudgets(metav1.NamespaceDefault).Create(t.Context(), &policyv1.PodDisruptionBudget{
 				ObjectMeta: metav1.ObjectMeta{Name: "spent"},
@@ -127,7 +127,7 @@ func TestWhoIsPreempted(t *testing.T) {
 
 func TestTheFreedShareIsKeptForThePreemptor(t *testing.T) {
 	r := newRig(t, cardsNode("n", 2)).virtual()
-	r.create(tenant{"a", "n", 0, 400, 1}.pod(), tenant{"b", "n", 0, 400, 1}.pod(), tenant{"top", "n", 1, 900, 9}.pod())
+	r.create(victim{"a", "n", 0, 400, 1}.pod(), victim{"b", "n", 0, 400, 1}.pod(), victim{"top", "n", 1, 900, 9}.pod())
 	r.start()
 	r.submit(important(5, Pod("preemptor", GPU(1, 900, 0))))
 	r.eventually("the evictions", func() bool { return len(r.terminating()) == 2 })
@@ -144,7 +144,7 @@ func TestTheFreedShareIsKeptForThePreemptor(t *testing.T) {
 
 func TestPodsKeptOffForAPreemptorGoOnWhenItIsDeleted(t *testing.T) {
 	r := newRig(t, cardsNode("n", 1)).virtual()
-	r.create(tenant{"a", "n", 0, 600, 1}.pod())
+	r.create(victim{"a", "n", 0, 600, 1}.pod())
 	r.start()
 	r.submit(important(5, Pod("preemptor", GPU(1, 900, 0))))
 	r.eventually("the eviction", func() bool { return len(r.terminating()) == 1 })
@@ -155,7 +155,7 @@ func TestPodsKeptOffForAPreemptorGoOnWhenItIsDeleted(t *testing.T) {
 
 func TestALeavingPodIsWaitedForInsteadOfEvictingAnother(t *testing.T) {
 	r := newRig(t, cardsNode("n1", 1), cardsNode("n2", 1)).virtual()
-	r.create(tenant{"staying", "n1", 0, 900, 1}.pod(), tenant{"leaving", "n2", 0, 900, 2}.pod())
+	r.create(victim{"staying", "n1", 0, 900, 1}.pod(), victim{"leaving", "n2", 0, 900, 2}.pod())
 	require.NoError(t, r.pods.Delete(t.Context(), "leaving", metav1.DeleteOptions{}))
 	r.start()
 	require.Equal(t, "n2", r.submit(important(5, Pod("preemptor", GPU(1, 900, 0)))).Status.NominatedNodeName)

@@ -50,7 +50,7 @@ func TestAPolicyDoesNotLapseWhenItsRegistryLoginExpires(t *testing.T) {
 		startAfresh()
 		reports(pluginset.Failed, "no pod is scheduled until it runs again")
 		reports(pluginset.Failed, "renew a login that has expired")
-		require.ErrorContains(t, r.roster.Missing(), "Plugin cap")
+		require.ErrorContains(t, r.pluginSet.Missing(), "Plugin cap")
 	}
 
 	login("first")
@@ -76,5 +76,5 @@ func TestAPolicyDoesNotLapseWhenItsRegistryLoginExpires(t *testing.T) {
 	restartExpired("waived")
 	r.patchCustom(pluginset.Resource, "", "cap", `{"spec":{"failurePolicy":"Ignore"}}`)
 	r.bound("beyond")
-	require.NoError(t, r.roster.Missing())
+	require.NoError(t, r.pluginSet.Missing())
 }

@@ -108,7 +108,7 @@ type scheduler struct {
 	selector  labels.Selector
 	quotaArgs quota.Args
 	gates     elasticquota.Gates
-	roster    *pluginset.Roster
+	pluginSet *pluginset.Set
 
 	loop     *loop.Loop
 	core     *core.Core
@@ -183,7 +183,7 @@ func prepare(ctx context.Context, options Options, configFile string, withQuotas
 	if withQuotas {
 		plugins.QuotaConfig = s.quotaArgs.PluginConfig(s.gates)
 	}
-	s.roster, err = pluginset.New(ctx, plugins)
+	s.pluginSet, err = pluginset.New(ctx, plugins)
 	return s, err
 }
 
@@ -206,7 +206,7 @@ func (s *scheduler) connect(ctx context.Context, c cluster) (err error) {
 	if s.upstream, err = upstream.New(ctx, c.client, c.informers, c.dynamicInformers, recorders, options...); err != nil {
 		return err
 	}
-	err = s.roster.Start(pluginset.Host{
+	err = s.pluginSet.Start(pluginset.Host{
 		Ranker: s.core.Ranker, Quotas: s.core.Quotas, Ledger: s.core.Ledger, Queue: s.core.Policy, Recorder: s.core.Recorder, Between: s.loop.Between,
 		Swapped: func() { s.loop.Post(s.core.PluginsChanged) },
 	})
@@ -231,8 +231,8 @@ func (s *scheduler) connect(ctx context.Context, c cluster) (err error) {
 // lead starts what only the leader may do, and reports whether it has read the whole cluster.
 func (s *scheduler) lead(ctx context.Context, c cluster, nodeAdded notify.Bell) bool {
 	go handshake.Loop{Client: c.client, Nodes: s.core.HandOver.Nodes, VendorsOn: s.core.Ledger.VendorsOn, Added: nodeAdded}.Run(ctx)
-	go s.roster.Publish(ctx, c.custom)
-	held := func(pod types.UID) bool { return s.core.Ledger.Holding(pod) != nil }
+	go s.pluginSet.Publish(ctx, c.custom)
+	held := func(pod types.UID) bool { return s.core.Ledger.PlacedPod(pod) != nil }
 	go c.watches.Run(ctx, held)
 	// A standby's watch can be behind for longer than a lease lasts, and so lack pods that the last leader bound.
 	if !cache.WaitForCacheSync(ctx.Done(), s.synced...) || c.lease != nil && c.watches.AwaitBoundPods(ctx, held) != nil {
@@ -309,5 +309,5 @@ func (s *scheduler) assemble(ctx context.Context, c cluster, recorder events.Eve
 
 // collectors are served on both metrics ports.
 func (s *scheduler) collectors() []prometheus.Collector {
-	return []prometheus.Collector{s.roster, s.core.Quotas, s.core.Evictor, s.core.Reservations, s.core.Meter}
+	return []prometheus.Collector{s.pluginSet, s.core.Quotas, s.core.Evictor, s.core.Reservations, s.core.Meter}
 }

@@ -40,7 +40,7 @@ type RuleReport struct {
 // Evicted is a pod whose eviction was granted.
 type Evicted struct {
 	Pod *corev1.Pod
-	// GraceSeconds may be ensurance.OwnGrace.
+	// GraceSeconds may be crane.OwnGrace.
 	GraceSeconds int64
 }
 

@@ -130,7 +130,7 @@ func (r *tree) advance() *tree {
 	return r
 }
 
-func (r *tree) measure(metrics ...ensurance.Metric) (*qos.Sample, error) {
+func (r *tree) measure(metrics ...crane.Metric) (*qos.Sample, error) {
 	var rules []crane.ActiveRule
 	for _, metric := range metrics {
 		rules = append(rules, crane.ActiveRule{Rule: crane.Rule{Metric: metric}})
@@ -140,7 +140,7 @@ func (r *tree) measure(metrics ...ensurance.Metric) (*qos.Sample, error) {
 }
 
 // second returns the second of two samples.
-func (r *tree) second(metrics ...ensurance.Metric) *qos.Sample {
+func (r *tree) second(metrics ...crane.Metric) *qos.Sample {
 	first, err := r.advance().measure(metrics...)
 	require.NoError(r.t, err)
 	require.True(r.t, first.First)

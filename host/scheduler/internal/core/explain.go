@@ -29,7 +29,7 @@ func (c *Core) suppose(ctx context.Context, pod *corev1.Pod) (t *txn.Txn, refuse
 	}
 	t = c.Begin(ctx, described)
 	refused = t.Read()
-	admission, summary, err := c.Quotas.Suppose(t.Request())
+	admission, summary, err := c.Quotas.Simulate(t.Request())
 	t.UseAdmission(admission)
 	return t, refused, summary, err
 }

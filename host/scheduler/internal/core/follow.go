@@ -51,13 +51,13 @@ func (c *Core) SetPod(old, pod *corev1.Pod, initial bool) {
 		return
 	}
 	c.Latest[pod.UID] = pod
-	before := c.Ledger.Holding(pod.UID)
+	before := c.Ledger.PlacedPod(pod.UID)
 	// Those tell the mix; later ones are counted when they are tried.
 	if placed := c.Ledger.SetPod(pod); placed != nil && initial {
 		c.Ranker.Arrive(placed)
 	}
 	c.Quotas.SetPod(pod)
-	if c.Ledger.Holding(pod.UID) != before {
+	if c.Ledger.PlacedPod(pod.UID) != before {
 		c.placedChanged()
 	}
 	if pod.Spec.NodeName != "" {
@@ -88,7 +88,7 @@ func (c *Core) removePod(pod *corev1.Pod) {
 	if g := c.Groups.Of(uid); g != nil {
 		c.leave(g, pod, pod.DeletionTimestamp != nil)
 	}
-	if c.Ledger.Holding(uid) != nil {
+	if c.Ledger.PlacedPod(uid) != nil {
 		c.placedChanged()
 	}
 	c.Evictor.Forget(uid)

@@ -67,7 +67,7 @@ func (c *Core) join(key group.Key, pod *corev1.Pod, node string, changed bool) *
 
 // leave takes a pod out of its group. deleted says that it did not end by itself.
 func (c *Core) leave(g *group.Group, pod *corev1.Pod, deleted bool) {
-	w, held := c.workloads[groupID(g)], c.Ledger.Holding(pod.UID)
+	w, held := c.workloads[groupID(g)], c.Ledger.PlacedPod(pod.UID)
 	c.Groups.Remove(pod.UID, deleted)
 	if w.abort != nil && held != nil && pod.Spec.NodeName == "" {
 		w.abort(fmt.Errorf("pod %s left the group", pod.Name))

@@ -105,7 +105,7 @@ func (c *Core) Describe(r *queuepolicy.Record) (*abi.Workload, *corev1.Pod) {
 	stated := true
 	for i, object := range pods {
 		var pod *ledger.Pod
-		if held := c.Ledger.Holding(object.UID); held != nil {
+		if held := c.Ledger.PlacedPod(object.UID); held != nil {
 			pod, facts.GpuMilli = held.Pod, facts.GpuMilli+held.Cost.Milli
 		} else {
 			pod, _ = ledger.Describe(c.Vendors, object) // A malformed pod is refused in its turn.
@@ -169,12 +169,12 @@ func (c *Core) Weighted(team string, factor float64) { c.Quotas.SetWeightFactor(
 // A charge is what the meter has been told of a pod.
 type charge struct {
 	quota   string
-	holding *ledger.Holding
+	holding *ledger.PlacedPod
 }
 
 // meter counts what a bound pod holds.
 func (c *Core) meter(uid types.UID) {
-	pod, held := c.Latest[uid], c.Ledger.Holding(uid)
+	pod, held := c.Latest[uid], c.Ledger.PlacedPod(uid)
 	if pod == nil || held == nil || held.Cost.Milli == 0 || pod.Spec.NodeName == "" {
 		return
 	}

@@ -56,7 +56,7 @@ type waitState struct {
 // file makes a pod part of the group and the workload that it belongs to now. With retry, a waiting pod is tried again.
 func (c *Core) file(pod *corev1.Pod, retry bool) {
 	node, staying, owned := pod.Spec.NodeName, !c.Evictor.Leaving(pod), c.Framework.Owns(pod)
-	if h := c.Ledger.Holding(pod.UID); h != nil {
+	if h := c.Ledger.PlacedPod(pod.UID); h != nil {
 		node = h.Node
 	}
 	waits := node == "" && staying && owned

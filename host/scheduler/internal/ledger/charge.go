@@ -77,12 +77,12 @@ func (p *Pod) Wants(cardMiB int64) map[string]Amount {
 func (l *Ledger) recharge(node *nodeEntry) {
 	for _, pod := range node.pods {
 		entry := l.pods[pod.Object.UID]
-		l.unhold(entry.Holding)
+		l.unhold(entry.PlacedPod)
 		l.hold(entry, pod, entry.Node)
 	}
 }
 
-func (l *Ledger) account(h *Holding, sign int) {
+func (l *Ledger) account(h *PlacedPod, sign int) {
 	if len(h.Pod.Requests) == 0 {
 		return
 	}

@@ -113,20 +113,20 @@ func (p *Pod) LeastCost() Cost {
 	return Cost{Amounts: p.Wants(0), Milli: int64(milli.most.Cores)}
 }
 
-// A Holding is a pod that has a node. It is never changed: a pod whose record changes gets another, with another ID.
-type Holding struct {
+// A PlacedPod is a pod that has a node. It is never changed: a pod whose record changes gets another, with another ID.
+type PlacedPod struct {
 	ID   uint64
 	Pod  *Pod
 	Node string
 	Cost Cost
 }
 
-// Holding returns nil for a pod that has no node.
-func (l *Ledger) Holding(uid types.UID) *Holding {
+// PlacedPod returns nil for a pod that has no node.
+func (l *Ledger) PlacedPod(uid types.UID) *PlacedPod {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if entry := l.pods[uid]; entry != nil {
-		return entry.Holding
+		return entry.PlacedPod
 	}
 	return nil
 }

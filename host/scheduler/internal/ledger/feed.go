@@ -6,10 +6,10 @@ import (
 	"slices"
 )
 
-// A Feed collects the holdings that come and go. One that does both between two calls of Take leaves no trace.
+// A Feed collects the placed pods that come and go. One that does both between two calls of Take leaves no trace.
 type Feed struct {
 	ledger  *Ledger
-	added   map[uint64]*Holding
+	added   map[uint64]*PlacedPod
 	removed []uint64
 }
 
@@ -17,7 +17,7 @@ type Feed struct {
 func (l *Ledger) Subscribe() *Feed {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	f := &Feed{ledger: l, added: map[uint64]*Holding{}}
+	f := &Feed{ledger: l, added: map[uint64]*PlacedPod{}}
 	l.feeds = append(l.feeds, f)
 	return f
 }
@@ -29,44 +29,44 @@ func (f *Feed) Close() {
 	f.ledger.feeds = slices.DeleteFunc(f.ledger.feeds, func(other *Feed) bool { return other == f })
 }
 
-// Take returns the changes since it was last called, or else every holding, oldest first.
-func (f *Feed) Take(all bool) (removed []uint64, added []*Holding) {
+// Take returns the changes since it was last called, or else every placed pod, oldest first.
+func (f *Feed) Take(all bool) (removed []uint64, added []*PlacedPod) {
 	f.ledger.mu.Lock()
 	if all {
 		for _, entry := range f.ledger.pods {
-			added = append(added, entry.Holding)
+			added = append(added, entry.PlacedPod)
 		}
 	} else {
 		removed, added = f.removed, slices.Collect(maps.Values(f.added))
 	}
 	if f.removed = nil; len(f.added) > 0 {
-		f.added = map[uint64]*Holding{}
+		f.added = map[uint64]*PlacedPod{}
 	}
 	f.ledger.mu.Unlock()
-	slices.SortFunc(added, func(a, b *Holding) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(added, func(a, b *PlacedPod) int { return cmp.Compare(a.ID, b.ID) })
 	return removed, added
 }
 
-// hold gives an entry its holding, and counts that.
+// hold gives an entry its PlacedPod, and counts that.
 func (l *Ledger) hold(entry *podEntry, pod *Pod, node string) {
 	l.lastID++
-	entry.Holding = &Holding{ID: l.lastID, Pod: pod, Node: node, Cost: pod.cost(l.nodes[node].hardware)}
-	l.account(entry.Holding, +1)
-	l.feedAdded(entry.Holding)
+	entry.PlacedPod = &PlacedPod{ID: l.lastID, Pod: pod, Node: node, Cost: pod.cost(l.nodes[node].hardware)}
+	l.account(entry.PlacedPod, +1)
+	l.feedAdded(entry.PlacedPod)
 }
 
-func (l *Ledger) feedAdded(h *Holding) {
+func (l *Ledger) feedAdded(h *PlacedPod) {
 	for _, f := range l.feeds {
 		f.added[h.ID] = h
 	}
 }
 
-func (l *Ledger) unhold(h *Holding) {
+func (l *Ledger) unhold(h *PlacedPod) {
 	l.account(h, -1)
 	l.feedRemoved(h)
 }
 
-func (l *Ledger) feedRemoved(h *Holding) {
+func (l *Ledger) feedRemoved(h *PlacedPod) {
 	for _, f := range l.feeds {
 		if f.added[h.ID] == nil {
 			f.removed = append(f.removed, h.ID)

@@ -62,7 +62,7 @@ type nodeEntry struct {
 }
 
 type podEntry struct {
-	*Holding
+	*PlacedPod
 	// reserved is set until the API shows the pod as bound.
 	reserved bool
 }
@@ -238,7 +238,7 @@ func (l *Ledger) Reserve(pod *Pod, chosenOn *Node, positions []uint32) (*Pod, er
 	if err != nil {
 		return nil, fmt.Errorf("node %s changed during scheduling: %w", name, err)
 	}
-	held := pod.Holding(allocation)
+	held := pod.PlacedPod(allocation)
 	l.add(&podEntry{reserved: true}, held, name)
 	return held, nil
 }
@@ -262,7 +262,7 @@ func (l *Ledger) remove(entry *podEntry) {
 	if l.priorities[entry.Pod.Priority]--; l.priorities[entry.Pod.Priority] == 0 {
 		delete(l.priorities, entry.Pod.Priority)
 	}
-	l.unhold(entry.Holding)
+	l.unhold(entry.PlacedPod)
 }
 
 func (l *Ledger) snapshot(name string) *Node {

@@ -128,7 +128,7 @@ func TestEditingABoundPodsAllocationChangesNothing(t *testing.T) {
 		l.SetPod(bound("p", "free,NVIDIA,600,30:;"))
 		l.SetPod(bound("p", edited))
 		require.Equal(t, []Use{{1, 30, 600}, {}}, []Use{useOf(l.Node("n").Cards[0]), useOf(l.Node("n").Cards[1])}, edited)
-		require.EqualValues(t, 600, l.Holding("p").Cost.Milli, edited)
+		require.EqualValues(t, 600, l.PlacedPod("p").Cost.Milli, edited)
 	}
 }
 
@@ -137,5 +137,5 @@ func TestAnAllocationThatWasShrunkBeforeTheStartCountsAsThePodAsks(t *testing.T)
 	pod.UID, pod.Spec.NodeName, pod.Annotations["hami.io/vgpu-devices-allocated"] = "p", "n", "free,NVIDIA,1,0:;"
 	l.SetPod(pod)
 	require.Equal(t, []Use{{1, 30, 600}, {1, 100, 1000}}, []Use{useOf(l.Node("n").Cards[0]), useOf(l.Node("n").Cards[1])})
-	require.EqualValues(t, 600+1000, l.Holding("p").Cost.Milli, "nobody knows which the second card is")
+	require.EqualValues(t, 600+1000, l.PlacedPod("p").Cost.Milli, "nobody knows which the second card is")
 }

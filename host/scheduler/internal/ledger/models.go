@@ -19,8 +19,8 @@ func (h *hardware) capacity() (milli int64) {
 	return milli
 }
 
-// MilliByModel divides a holding's cost among the models of its cards. A card that its node does not list has the model "".
-func (l *Ledger) MilliByModel(h *Holding) map[string]int64 {
+// MilliByModel divides a placed pod's cost among the models of its cards. A card that its node does not list has the model "".
+func (l *Ledger) MilliByModel(h *PlacedPod) map[string]int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	milli, hardware := map[string]int64{}, l.nodes[h.Node].hardware

@@ -50,8 +50,8 @@ func (p *Pod) request(resources corev1.ResourceList) {
 	p.MemoryBytes += memory.Value()
 }
 
-// Holding returns a copy of the pod that holds the allocation.
-func (p *Pod) Holding(allocation hami.Allocation) *Pod {
+// PlacedPod returns a copy of the pod that holds the allocation.
+func (p *Pod) PlacedPod(allocation hami.Allocation) *Pod {
 	held := *p
 	held.Allocation = allocation
 	return &held

@@ -8,7 +8,7 @@ func (l *Ledger) Preview(pod *Pod, node string, cost Cost) (undo func()) {
 		return func() {}
 	}
 	l.lastID++
-	h := &Holding{ID: l.lastID, Pod: pod, Node: node, Cost: cost}
+	h := &PlacedPod{ID: l.lastID, Pod: pod, Node: node, Cost: cost}
 	l.feedAdded(h)
 	return func() {
 		l.mu.Lock()

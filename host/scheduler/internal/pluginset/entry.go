@@ -32,7 +32,7 @@ type entry struct {
 	current, previous *version
 	// fallback is tried if a built-in plugin refuses its configuration.
 	fallback *version
-	// displaced is set if it took its seat from a plugin that was running.
+	// displaced is set if it took its slot from a plugin that was running.
 	displaced bool
 	loading   bool
 	// problem is why current is not what the source asks for.
@@ -63,8 +63,8 @@ func (e *entry) outranks(other *entry) bool {
 	return cmp.Or(e.resource.CreationTimestamp.Compare(other.resource.CreationTimestamp.Time), cmp.Compare(e.name, other.name)) < 0
 }
 
-// A seat is a place for one plugin.
-type seat struct {
+// A slot is a place for one plugin.
+type slot struct {
 	role abi.Role
 	// name is set for the score role, and shadow for an entry on trial.
 	name   string
@@ -73,15 +73,15 @@ type seat struct {
 	under bool
 }
 
-func (s seat) String() string {
+func (s slot) String() string {
 	if s.name != "" {
 		return "named " + s.name
 	}
 	return "of the " + guest.RoleName(s.role) + " role"
 }
 
-func (e *entry) wants() seat {
-	s := seat{role: guest.RoleOf(e.current.manifest)}
+func (e *entry) wants() slot {
+	s := slot{role: guest.RoleOf(e.current.manifest)}
 	s.under = s.role == abi.Role_ROLE_QUEUE && e.origin == builtIn
 	if s.role == abi.Role_ROLE_SCORE {
 		s.name = e.current.manifest.Name
@@ -108,10 +108,10 @@ type version struct {
 
 	manifest *abi.Manifest
 	digest   string
-	// loaded is a plugin that has yet to be seated.
+	// loaded is a plugin that has yet to be put in its slot.
 	loaded *guest.Plugin
 
-	// A fault is reported while the scheduler waits, which must not be for the roster.
+	// A fault is reported while the scheduler waits, which must not be for the set.
 	mu        sync.Mutex
 	faults    []time.Time
 	lastFault error
@@ -151,7 +151,7 @@ const (
 	Loading State = "Loading"
 	Active  State = "Active"
 	Shadow  State = "Shadow"
-	// Standby: another entry has its seat.
+	// Standby: another entry has its slot.
 	Standby State = "Standby"
 	// Faulting: it keeps faulting, and there is no version to go back to.
 	Faulting State = "Faulting"
@@ -174,13 +174,13 @@ type Status struct {
 	Shadow             *shadow.Report `json:"shadow"`
 }
 
-func (r *Roster) status(e *entry) (s Status) {
+func (r *Set) status(e *entry) (s Status) {
 	const mostBytes = 1024
 	v, problem := e.current, e.problem
-	var t *tenant
+	var t *activePlugin
 	if v != nil {
 		s = Status{Name: v.manifest.Name, Version: v.manifest.Version, Role: guest.RoleName(guest.RoleOf(v.manifest)), Digest: v.digest, LastGood: v.spec}
-		if t = r.seats[e.wants()]; t != nil && t.entry != e {
+		if t = r.slots[e.wants()]; t != nil && t.entry != e {
 			s.LastError, t = "outranked by "+t.entry.String(), nil
 		}
 		problem = cmp.Or(problem, v.lastError())

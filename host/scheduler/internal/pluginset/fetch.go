@@ -20,7 +20,7 @@ var pullBackoff = wait.Backoff{Duration: time.Second, Factor: 2, Cap: time.Minut
 
 // A fetcher gets an entry the module that its resource asks for.
 type fetcher struct {
-	roster  *Roster
+	set     *Set
 	entry   *entry
 	secrets typedcore.SecretsGetter
 	spec    Spec
@@ -38,7 +38,7 @@ func (f *fetcher) run(ctx context.Context) {
 		if err != nil {
 			err = f.explain(err, lastGoodErr)
 		}
-		f.roster.offer(ctx, f.entry, v, err, true)
+		f.set.offer(ctx, f.entry, v, err, true)
 		if done {
 			return
 		}
@@ -58,7 +58,7 @@ func (f *fetcher) restore(ctx context.Context) error {
 	v, err := f.pull(ctx, *f.lastGood, slices.Concat(f.spec.PullSecrets, f.lastGood.PullSecrets))
 	if err == nil {
 		f.lastGood = nil
-		f.roster.offer(ctx, f.entry, v, f.roster.load(v), false)
+		f.set.offer(ctx, f.entry, v, f.set.load(v), false)
 	}
 	return err
 }
@@ -71,15 +71,15 @@ func (f *fetcher) load(ctx context.Context) (v *version, pulled bool, err error)
 	if v, err = f.pull(ctx, f.spec, f.spec.PullSecrets); err != nil {
 		return nil, false, err
 	}
-	return v, true, f.roster.load(v)
+	return v, true, f.set.load(v)
 }
 
 func (f *fetcher) explain(err, lastGoodErr error) error {
 	if lastGoodErr != nil {
 		err = fmt.Errorf("%w; its last good version: %w", err, lastGoodErr)
 	}
-	f.roster.mu.Lock()
-	defer f.roster.mu.Unlock()
+	f.set.mu.Lock()
+	defer f.set.mu.Unlock()
 	if f.entry.missing() {
 		return fmt.Errorf("no pod is scheduled until it runs again, is deleted, or has the failurePolicy Ignore: %w", err)
 	}
@@ -101,7 +101,7 @@ func (f *fetcher) pull(ctx context.Context, spec Spec, secrets []corev1.SecretRe
 		}
 		request.DockerConfigs = append(request.DockerConfigs, secret.Data[corev1.DockerConfigJsonKey])
 	}
-	wasm, err := oci.Puller{CacheDir: f.roster.options.CacheDir}.Pull(ctx, request)
+	wasm, err := oci.Puller{CacheDir: f.set.options.CacheDir}.Pull(ctx, request)
 	switch {
 	case err != nil && unread != nil:
 		return nil, fmt.Errorf("%w; %w", unread, err)

@@ -30,7 +30,7 @@ var (
 )
 
 // Describe implements prometheus.Collector.
-func (*Roster) Describe(out chan<- *prometheus.Desc) {
+func (*Set) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		infoMetric, callsMetric, timeMetric, fuelMetric, faultsMetric, hitsMetric, missesMetric, swapsMetric, memoryMetric, shadowMetric,
 	} {
@@ -47,7 +47,7 @@ type Listing struct {
 }
 
 // List describes every entry.
-func (r *Roster) List() []Listing {
+func (r *Set) List() []Listing {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	listings := make([]Listing, len(r.entries))
@@ -62,7 +62,7 @@ func (r *Roster) List() []Listing {
 }
 
 // Collect implements prometheus.Collector.
-func (r *Roster) Collect(out chan<- prometheus.Metric) {
+func (r *Set) Collect(out chan<- prometheus.Metric) {
 	seen := map[[2]string]bool{}
 	for _, l := range r.List() {
 		if seen[[2]string{l.Name, l.Source}] {
@@ -91,7 +91,7 @@ func (r *Roster) Collect(out chan<- prometheus.Metric) {
 }
 
 // Register adds the route to a mux whose callers have been authorized.
-func (r *Roster) Register(mux *http.ServeMux) {
+func (r *Set) Register(mux *http.ServeMux) {
 	mux.HandleFunc("GET "+Route, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("X-Content-Type-Options", "nosniff")

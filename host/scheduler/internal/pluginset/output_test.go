@@ -42,7 +42,7 @@ func TestWhatAPluginPrintsReachesTheLogFromEverySource(t *testing.T) {
 		require.NoError(t, os.WriteFile(path, talker(t, role, name+" file"), 0o600))
 		r, err := New(t.Context(), Options{CacheDir: wasmtest.CacheDir(t), Files: []File{{Source: pluginfile.Source{Path: path}}}})
 		require.NoError(t, err)
-		f := fetcher{roster: r, spec: Spec{Image: registry.Push(t, name, talker(t, role, name+" resource")), PlainHTTP: true}}
+		f := fetcher{set: r, spec: Spec{Image: registry.Push(t, name, talker(t, role, name+" resource")), PlainHTTP: true}}
 		_, _, err = f.load(t.Context())
 		require.NoError(t, err)
 		require.Contains(t, log.String(), `"plugin"="talker" "text"="`+name+` resource"`)

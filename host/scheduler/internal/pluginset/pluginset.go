@@ -1,8 +1,8 @@
 // Package pluginset decides which plugins run, and changes them while the scheduler runs.
 //
 // Each origin (a built-in module, a file or a Plugin resource) is an entry, which keeps its current version and
-// the one before. There is a seat for the device role, one for the quota role, and one for each name of score
-// plugin. The highest entry that wants a seat gets it: its plugin is warmed up beside the running one, and takes
+// the one before. There is a slot for the device role, one for the quota role, and one for each name of score
+// plugin. The highest entry that wants a slot gets it: its plugin is warmed up beside the running one, and takes
 // over between two pods.
 package pluginset
 
@@ -55,8 +55,8 @@ type Host struct {
 	Swapped func()
 }
 
-// A Roster is safe for concurrent use.
-type Roster struct {
+// A Set is safe for concurrent use.
+type Set struct {
 	ctx     context.Context
 	logger  klog.Logger
 	options Options
@@ -70,14 +70,14 @@ type Roster struct {
 	mu      sync.Mutex
 	host    *Host
 	entries []*entry
-	seats   map[seat]*tenant
+	slots   map[slot]*activePlugin
 	closed  bool
 }
 
 // New loads the built-in modules and the files, all of which must succeed. They are freed when ctx ends.
-func New(ctx context.Context, options Options) (*Roster, error) {
-	r := &Roster{
-		ctx: ctx, logger: klog.FromContext(ctx), options: options, seats: map[seat]*tenant{},
+func New(ctx context.Context, options Options) (*Set, error) {
+	r := &Set{
+		ctx: ctx, logger: klog.FromContext(ctx), options: options, slots: map[slot]*activePlugin{},
 		faulted: notify.New(), changed: notify.New(),
 	}
 	var err error
@@ -96,8 +96,8 @@ func New(ctx context.Context, options Options) (*Roster, error) {
 	return r, nil
 }
 
-func (r *Roster) loadFirst() error {
-	taken := map[seat]string{}
+func (r *Set) loadFirst() error {
+	taken := map[slot]string{}
 	for _, file := range r.options.Files {
 		e := newEntry(fromFile, file.Path)
 		e.file, e.stamp = file, file.Stamp()
@@ -139,7 +139,7 @@ func (r *Roster) loadFirst() error {
 }
 
 // load makes a version's first plugin, or its next.
-func (r *Roster) load(v *version) error {
+func (r *Set) load(v *version) error {
 	r.loading.RLock()
 	defer r.loading.RUnlock()
 	wasm, err := v.read()
@@ -162,8 +162,8 @@ func (r *Roster) load(v *version) error {
 	return nil
 }
 
-// Start seats the plugins, and follows their files until the roster's context ends.
-func (r *Roster) Start(host Host) error {
+// Start slots the plugins, and follows their files until the set's context ends.
+func (r *Set) Start(host Host) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.host = &host
@@ -183,7 +183,7 @@ func (r *Roster) Start(host Host) error {
 	return r.ctx.Err()
 }
 
-func (r *Roster) run() {
+func (r *Set) run() {
 	for {
 		select {
 		case <-r.ctx.Done():
@@ -200,7 +200,7 @@ type File struct {
 	Config []byte
 }
 
-func (r *Roster) loadFile(file File) (*version, error) {
+func (r *Set) loadFile(file File) (*version, error) {
 	wasm, config, err := file.Read()
 	if err != nil {
 		return nil, err
@@ -213,7 +213,7 @@ func (r *Roster) loadFile(file File) (*version, error) {
 }
 
 // offer gives an entry its next version, or the reason that there is none. It does nothing once ctx has ended.
-func (r *Roster) offer(ctx context.Context, e *entry, v *version, cause error, latest bool) {
+func (r *Set) offer(ctx context.Context, e *entry, v *version, cause error, latest bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed || ctx.Err() != nil {
@@ -232,7 +232,7 @@ func (r *Roster) offer(ctx context.Context, e *entry, v *version, cause error, l
 	r.settle()
 }
 
-func (r *Roster) complain(e *entry, cause error) {
+func (r *Set) complain(e *entry, cause error) {
 	const mostBytes = 1024
 	if text := guest.PlainText(cause.Error(), mostBytes); e.problem == nil || e.problem.Error() != text {
 		e.problem = errors.New(text)
@@ -241,14 +241,14 @@ func (r *Roster) complain(e *entry, cause error) {
 	r.changed.Ring()
 }
 
-func (r *Roster) close() {
+func (r *Set) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.closed = true
-	for _, t := range r.seats {
+	for _, t := range r.slots {
 		r.vacate(t)
 	}
-	clear(r.seats)
+	clear(r.slots)
 	r.loading.Lock()
 	defer r.loading.Unlock()
 	_ = r.runtime.Close(r.ctx) // It holds nothing but memory.

@@ -56,7 +56,7 @@ func (s Spec) String() string {
 
 // Follow loads the modules that Plugins name. Its result is true once each that exists has had one try and none is
 // Missing, so that no pod is scheduled without a policy that was in force before a restart.
-func (r *Roster) Follow(client custom.Client, secrets typedcore.SecretsGetter) cache.InformerSynced {
+func (r *Set) Follow(client custom.Client, secrets typedcore.SecretsGetter) cache.InformerSynced {
 	listed := custom.Follow(r.ctx, client, Resource, custom.Handler[Plugin]{
 		Set:    func(p *Plugin, malformed error) { r.setResource(p, malformed, secrets) },
 		Remove: func(_, name string) { r.removeResource(name) },
@@ -73,7 +73,7 @@ func (r *Roster) Follow(client custom.Client, secrets typedcore.SecretsGetter) c
 }
 
 // Missing names a Plugin that another scheduler has run, that pods may not go without, and that this one has yet to load.
-func (r *Roster) Missing() error {
+func (r *Set) Missing() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if i := slices.IndexFunc(r.entries, (*entry).missing); i >= 0 {
@@ -97,11 +97,11 @@ func (e *entry) lastGood() *Spec {
 	return &spec
 }
 
-func (r *Roster) resource(name string) int {
+func (r *Set) resource(name string) int {
 	return slices.IndexFunc(r.entries, func(e *entry) bool { return e.origin == fromResource && e.name == name })
 }
 
-func (r *Roster) setResource(p *Plugin, malformed error, secrets typedcore.SecretsGetter) {
+func (r *Set) setResource(p *Plugin, malformed error, secrets typedcore.SecretsGetter) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	i := r.resource(p.Name)
@@ -121,14 +121,14 @@ func (r *Roster) setResource(p *Plugin, malformed error, secrets typedcore.Secre
 	ctx, e.cancel = context.WithCancel(r.ctx)
 	e.loading = true
 	r.changed.Ring()
-	f := fetcher{roster: r, entry: e, secrets: secrets, spec: p.Spec, invalid: errors.Join(malformed, p.Spec.Validate())}
+	f := fetcher{set: r, entry: e, secrets: secrets, spec: p.Spec, invalid: errors.Join(malformed, p.Spec.Validate())}
 	if lastGood := e.lastGood(); lastGood != nil && lastGood.String() != p.Spec.String() {
 		f.lastGood = lastGood
 	}
 	go f.run(ctx)
 }
 
-func (r *Roster) removeResource(name string) {
+func (r *Set) removeResource(name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if i := r.resource(name); i >= 0 && !r.closed {
@@ -139,7 +139,7 @@ func (r *Roster) removeResource(name string) {
 }
 
 // Publish keeps the resources' status true until ctx ends. It is for the leader.
-func (r *Roster) Publish(ctx context.Context, client custom.Client) {
+func (r *Set) Publish(ctx context.Context, client custom.Client) {
 	const rest = 100 * time.Millisecond
 	for complaint := ""; ; time.Sleep(rest) {
 		for name, status := range r.outdated() {
@@ -159,7 +159,7 @@ func (r *Roster) Publish(ctx context.Context, client custom.Client) {
 	}
 }
 
-func (r *Roster) outdated() map[string]Status {
+func (r *Set) outdated() map[string]Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	statuses := map[string]Status{}

@@ -234,8 +234,8 @@ func (m *Manager) Covers(a *Admission, node string, cost ledger.Cost) bool {
 	return a.answers[i].Refusal == abi.Refusal_REFUSAL_NONE && within(m.withCards(maps.Clone(a.head.requests), cost), a.choices[i].amounts)
 }
 
-// Suppose is Admit for a pod that need not exist, and returns its quota's figures too. It leaves no trace.
-func (m *Manager) Suppose(r Request) (*Admission, *Summary, error) {
+// Simulate is Admit for a pod that need not exist, and returns its quota's figures too. It leaves no trace.
+func (m *Manager) Simulate(r Request) (*Admission, *Summary, error) {
 	if !m.open.Load() {
 		return nil, nil, nil
 	}

@@ -141,7 +141,7 @@ func (m *Manager) settle() {
 		m.fleet.reclassified = false
 		m.revision++
 		for _, e := range m.pods {
-			if e.holding == nil && len(e.pod.Requests) > 0 {
+			if e.placedPod == nil && len(e.pod.Requests) > 0 {
 				m.price(e)
 			}
 		}

@@ -17,9 +17,9 @@ import (
 type entry struct {
 	object *corev1.Pod
 	pod    *ledger.Pod
-	// holding is nil while the pod has no node.
-	holding *ledger.Holding
-	account *account
+	// placedPod is nil while the pod has no node.
+	placedPod *ledger.PlacedPod
+	account   *account
 	// requests is what it asks for, apart from what its cards come to.
 	requests units
 	charge
@@ -96,19 +96,19 @@ func (m *Manager) setPod(object *corev1.Pod) *entry {
 		m.removePod(object.UID)
 		return nil
 	}
-	e, holding := m.pods[object.UID], m.options.Ledger.Holding(object.UID)
+	e, holding := m.pods[object.UID], m.options.Ledger.PlacedPod(object.UID)
 	if e == nil {
 		e = &entry{}
 		m.pods[object.UID] = e
 	}
-	if e.object == object && holding == e.holding {
+	if e.object == object && holding == e.placedPod {
 		return e
 	}
 	e.object = object
-	// The ledger replaces a holding whenever what the pod asks for changes.
-	if holding == nil || holding != e.holding {
+	// The ledger replaces its record whenever what the pod asks for changes.
+	if holding == nil || holding != e.placedPod {
 		e.requests = m.requestsOf(object)
-		e.holding = holding
+		e.placedPod = holding
 		if holding == nil {
 			e.pod, _ = ledger.Describe(m.options.Vendors, object) // A malformed pod never gets as far as its quota.
 		}
@@ -120,8 +120,8 @@ func (m *Manager) setPod(object *corev1.Pod) *entry {
 }
 
 func (m *Manager) follow(e *entry) {
-	if holding := m.options.Ledger.Holding(e.object.UID); holding != e.holding {
-		e.holding = holding
+	if holding := m.options.Ledger.PlacedPod(e.object.UID); holding != e.placedPod {
+		e.placedPod = holding
 		if holding != nil {
 			e.requests = m.requestsOf(holding.Pod.Object)
 		}
@@ -142,9 +142,9 @@ func (m *Manager) requestsOf(pod *corev1.Pod) units {
 // price charges a pod with the cards that it has, or else with those that it could get.
 func (m *Manager) price(e *entry) {
 	to := m.accountOf(e)
-	if e.holding != nil {
-		e.pod, e.choices, e.waitsFor = e.holding.Pod, nil, nil
-		m.recharge(e, to, e.describe(m.withCards(maps.Clone(e.requests), e.holding.Cost), nil))
+	if e.placedPod != nil {
+		e.pod, e.choices, e.waitsFor = e.placedPod.Pod, nil, nil
+		m.recharge(e, to, e.describe(m.withCards(maps.Clone(e.requests), e.placedPod.Cost), nil))
 		return
 	}
 	var choices []choice
@@ -163,7 +163,7 @@ func (m *Manager) price(e *entry) {
 }
 
 func (e *entry) describe(most, least amounts) charge {
-	placed := e.holding != nil
+	placed := e.placedPod != nil
 	c := charge{
 		amounts: most, least: least, step: least, priority: e.pod.Priority, placed: placed,
 		leaving: placed && (e.evicted || e.object.DeletionTimestamp != nil), nonPreemptible: !elasticquota.Preemptible(e.object),

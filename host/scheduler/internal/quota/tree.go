@@ -167,7 +167,7 @@ func (m *Manager) specOf(q *elasticquota.ElasticQuota, inTree bool) *abi.Quota {
 
 // accountOf returns nil for a pod that no quota counts.
 func (m *Manager) accountOf(e *entry) *account {
-	if e.holding == nil && m.index.CheckPod(e.object) != nil {
+	if e.placedPod == nil && m.index.CheckPod(e.object) != nil {
 		return m.barred
 	}
 	return m.accounts[m.index.Of(e.object)]

@@ -33,7 +33,7 @@ func (s *scorer) podChanges(all bool) *abi.PodChanges {
 	return s.describe(removed, added)
 }
 
-func (s *scorer) describe(removed []uint64, added []*ledger.Holding) *abi.PodChanges {
+func (s *scorer) describe(removed []uint64, added []*ledger.PlacedPod) *abi.PodChanges {
 	changes := &abi.PodChanges{Removed: removed}
 	for _, h := range added {
 		placed := &abi.PlacedPod{Id: h.ID, Pod: s.project(h.Pod), GpuMilli: h.Cost.Milli}

@@ -184,7 +184,7 @@ func verify(pod *ledger.Pod, budgets []*abi.Budget, node *ledger.Node, positions
 	if err != nil {
 		return nil, err
 	}
-	held := pod.Holding(allocation)
+	held := pod.PlacedPod(allocation)
 	for _, budget := range budgets {
 		if took := held.CostOn(node).Amounts[budget.Vendor].MemoryMiB; took > budget.MemoryMib {
 			return nil, fmt.Errorf("it named cards with %d MiB, but the ResourceQuota leaves %d", took, budget.MemoryMib)

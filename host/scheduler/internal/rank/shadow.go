@@ -37,7 +37,7 @@ type decision struct {
 	totals, others []float64
 	mix            *abi.Mix
 	removed        []uint64
-	added          []*ledger.Holding
+	added          []*ledger.PlacedPod
 	node           string
 	cards          []uint32
 }

@@ -304,7 +304,7 @@ func (h *hunt) fitsBeside(plan []*Placement) func(gone, back []*victim) bool {
 	return func(gone, back []*victim) bool {
 		uids, checked := uidsOf(gone), sets.New[string]()
 		for _, pod := range podsOf(back) {
-			node := h.Ledger.Holding(pod.UID).Node
+			node := h.Ledger.PlacedPod(pod.UID).Node
 			if onNode[node] != nil && !checked.Has(node) && !fitAll(onNode[node][0].Attempt.View(h.node(node)), uids, onNode[node]) {
 				return false
 			}

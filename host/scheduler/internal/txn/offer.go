@@ -85,7 +85,7 @@ func (h *hunt) podsOn(nodes ...*ledger.Node) (pods []*corev1.Pod) {
 	for _, node := range nodes {
 		for _, held := range node.Pods {
 			uid := held.Object.UID
-			if pod := h.Latest[uid]; pod != nil && h.Ledger.Holding(uid) != nil && (h.Group == nil || h.Groups.Of(uid) != h.Group) {
+			if pod := h.Latest[uid]; pod != nil && h.Ledger.PlacedPod(uid) != nil && (h.Group == nil || h.Groups.Of(uid) != h.Group) {
 				pods = append(pods, pod)
 			}
 		}
@@ -98,7 +98,7 @@ func (h *hunt) offerOn(m *Member, view *ledger.Node) offer {
 	name, pods := view.Object.Name, h.podsOn(view)
 	// Of two equal pods the one with the larger share goes first, since fewer of those make the same room.
 	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int {
-		return cmp.Compare(h.Ledger.Holding(b.UID).Cost.Milli, h.Ledger.Holding(a.UID).Cost.Milli)
+		return cmp.Compare(h.Ledger.PlacedPod(b.UID).Cost.Milli, h.Ledger.PlacedPod(a.UID).Cost.Milli)
 	})
 	victims, want := h.victimsAmong(pods, h.Rules, h.evicted), quota.Want{Purpose: h.Purpose, Node: name}
 	if h.Purpose == abi.Purpose_PURPOSE_RECLAIM && len(victims) > 0 {

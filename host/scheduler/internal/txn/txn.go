@@ -174,7 +174,7 @@ func (t *Txn) assign(m *Member, a *framework.Attempt, node string) (*Placement, 
 	if err != nil || cards.Reason != "" {
 		return nil, a.Refusal(cards.Reason), err
 	}
-	held := m.Holding(cards.Pod.Allocation)
+	held := m.PlacedPod(cards.Pod.Allocation)
 	p := &Placement{Room: reservation.Room{Node: node, Pod: held, Cost: held.CostOn(shown)}, Attempt: a, member: m, shown: shown, positions: cards.Positions}
 	if !a.Only {
 		p.Decision = a.Decision(node)
@@ -201,7 +201,7 @@ func (t *Txn) add(p *Placement, forget func()) {
 
 // Evict takes a placed pod off its node and out of its quota.
 func (t *Txn) Evict(pod *corev1.Pod) {
-	holding := t.Ledger.Holding(pod.UID)
+	holding := t.Ledger.PlacedPod(pod.UID)
 	if holding == nil || t.evicted[pod.UID] || t.err != nil {
 		return
 	}

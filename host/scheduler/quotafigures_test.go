@@ -120,7 +120,7 @@ func (r *rig) figures(t require.TestingT) string {
 	return string(text)
 }
 
-func TestTheBooksEqualThoseOfAFreshScheduler(t *testing.T) {
+func TestTheQuotasFiguresEqualThoseOfAFreshScheduler(t *testing.T) {
 	c := &churn{rig: newRig(t, Node("lasting", "T4", 4)).withQuotas(cards("q0", 2, 6), cards("q1", 2, 6)), random: rand.New(rand.NewPCG(4, 4))}
 	c.configYAML = "podMaxBackoffSeconds: 1"
 	c.start()

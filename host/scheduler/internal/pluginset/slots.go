@@ -20,8 +20,8 @@ import (
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
-// A tenant is a version at work in a seat.
-type tenant struct {
+// An activePlugin is a version at work in a slot.
+type activePlugin struct {
 	entry           *entry
 	version         *version
 	plugin, standIn *guest.Plugin
@@ -29,12 +29,12 @@ type tenant struct {
 	trial           *shadow.Trial
 }
 
-// settle gives each seat to the entry that should have it. A version that cannot take its seat is given up.
-func (r *Roster) settle() {
+// settle gives each slot to the entry that should have it. A version that cannot take its slot is given up.
+func (r *Set) settle() {
 	defer r.changed.Ring()
 	for again := true; again && r.ctx.Err() == nil; {
 		again = false
-		wanted := map[seat]*entry{}
+		wanted := map[slot]*entry{}
 		for _, e := range r.entries {
 			if e.current != nil && (wanted[e.wants()] == nil || e.outranks(wanted[e.wants()])) {
 				wanted[e.wants()] = e
@@ -43,22 +43,22 @@ func (r *Roster) settle() {
 		for _, e := range r.entries {
 			if e.current == nil || wanted[e.wants()] != e {
 				e.current.unload()
-			} else if t := r.seats[e.wants()]; t == nil || t.version != e.current {
-				if err := r.seat(e); err != nil {
+			} else if t := r.slots[e.wants()]; t == nil || t.version != e.current {
+				if err := r.slot(e); err != nil {
 					// The version at work may keep faulting, but it is more of a policy than none.
 					e.previous = cmp.Or(r.atWork(e), e.previous)
 					r.giveUp(e, err)
 					again = true
-					break // It may now want a seat that was about to go to another.
+					break // It may now want a slot that was about to go to another.
 				}
 			}
 		}
-		for s, t := range r.seats {
-			// The last device or quota plugin keeps its seat even so, since nothing could be scheduled without it.
+		for s, t := range r.slots {
+			// The last device or quota plugin keeps its slot even so, since nothing could be scheduled without it.
 			needed := s.shadow == nil && s.role != abi.Role_ROLE_SCORE && s.role != abi.Role_ROLE_QUEUE
 			if !again && wanted[s] == nil && !needed && r.host.Between(r.ctx, func() { r.withdraw(t) }) == nil {
 				r.vacate(t)
-				delete(r.seats, s)
+				delete(r.slots, s)
 				r.logger.Info("Removed a plugin", "source", t.entry.String())
 				r.host.Swapped()
 			}
@@ -66,9 +66,9 @@ func (r *Roster) settle() {
 	}
 }
 
-// atWork returns the earlier version of an entry that has a seat, or nil.
-func (r *Roster) atWork(e *entry) *version {
-	for _, t := range r.seats {
+// atWork returns the earlier version of an entry that has a slot, or nil.
+func (r *Set) atWork(e *entry) *version {
+	for _, t := range r.slots {
 		if t.entry == e && t.version != e.current {
 			return t.version
 		}
@@ -76,7 +76,7 @@ func (r *Roster) atWork(e *entry) *version {
 	return nil
 }
 
-func (r *Roster) giveUp(e *entry, cause error) {
+func (r *Set) giveUp(e *entry, cause error) {
 	if r.ctx.Err() != nil {
 		return
 	}
@@ -89,20 +89,20 @@ func (r *Roster) giveUp(e *entry, cause error) {
 
 // Excuse runs f, during which no fault counts towards a rollback. Whoever may ask for a dry run must not be able to
 // change the cluster's policy with one.
-func (r *Roster) Excuse(f func()) {
+func (r *Set) Excuse(f func()) {
 	r.excused.Add(1)
 	defer r.excused.Add(-1)
 	f()
 }
 
-func (r *Roster) seat(e *entry) error {
+func (r *Set) slot(e *entry) error {
 	s, v, started := e.wants(), e.current, time.Now()
 	if v.loaded == nil {
 		if err := r.load(v); err != nil {
 			return err
 		}
 	}
-	t := &tenant{entry: e, version: v, plugin: v.loaded}
+	t := &activePlugin{entry: e, version: v, plugin: v.loaded}
 	v.loaded, t.plugin.Stats = nil, e.stats
 	t.plugin.Faulted = func(cause error) {
 		if r.excused.Load() == 0 {
@@ -110,7 +110,7 @@ func (r *Roster) seat(e *entry) error {
 			r.faulted.Ring()
 		}
 	}
-	old := r.seats[s]
+	old := r.slots[s]
 	takeOver, err := r.ready(s, t)
 	if err == nil {
 		err = r.host.Between(r.ctx, takeOver)
@@ -119,7 +119,7 @@ func (r *Roster) seat(e *entry) error {
 		r.vacate(t)
 		return err
 	}
-	if r.seats[s] = t; old != nil {
+	if r.slots[s] = t; old != nil {
 		e.swaps++
 		e.displaced = e.displaced || old.entry != e
 		r.vacate(old)
@@ -139,7 +139,7 @@ func (r *Roster) seat(e *entry) error {
 }
 
 // ready does all that can be done beside the running plugin, and returns the rest.
-func (r *Roster) ready(s seat, t *tenant) (takeOver func(), err error) {
+func (r *Set) ready(s slot, t *activePlugin) (takeOver func(), err error) {
 	settings := t.version.settings
 	ignore := settings.FailurePolicy == pluginfile.Ignore
 	if s.shadow != nil {
@@ -179,7 +179,7 @@ func (r *Roster) ready(s seat, t *tenant) (takeOver func(), err error) {
 }
 
 // reporter tells of some of a candidate's differences. Its report counts all.
-func (r *Roster) reporter(name string) func(*corev1.Pod, shadow.Outcome) {
+func (r *Set) reporter(name string) func(*corev1.Pod, shadow.Outcome) {
 	limit := rate.NewLimiter(1, 20)
 	return func(pod *corev1.Pod, o shadow.Outcome) {
 		if limit.Allow() {
@@ -189,13 +189,13 @@ func (r *Roster) reporter(name string) func(*corev1.Pod, shadow.Outcome) {
 	}
 }
 
-func (r *Roster) withdraw(t *tenant) {
+func (r *Set) withdraw(t *activePlugin) {
 	r.host.Ranker.Drop(t.plugin)
 	r.host.Quotas.Drop(t.plugin)
 }
 
-// vacate frees a tenant, once no call to it is running.
-func (r *Roster) vacate(t *tenant) {
+// vacate frees an activePlugin, once no call to it is running.
+func (r *Set) vacate(t *activePlugin) {
 	if t.plugin.Role() == abi.Role_ROLE_QUEUE {
 		// Also when the scheduler stops, a step that has begun must end first.
 		_ = r.host.Between(context.WithoutCancel(r.ctx), func() { r.host.Queue.Drop(t.plugin) })
@@ -213,7 +213,7 @@ func (r *Roster) vacate(t *tenant) {
 }
 
 // dismissFaulting goes back to what ran before each version that keeps faulting, where anything did.
-func (r *Roster) dismissFaulting() {
+func (r *Set) dismissFaulting() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -85,12 +87,15 @@ func (c Contest) Settle(ctx context.Context, start *snapshot.Snapshot) (run Run,
 	return combine([]Run{run}), list.Items, nil
 }
 
-// settle follows the unbound pods until each is bound, or has been refused and has no node kept for it.
+// settle follows the unbound pods until each is bound, or has been refused and has no pod evicted for it. Room that is
+// kept until pods end by themselves is not waited for, since none ends here.
 func settle(ctx context.Context, feed *Feed, unbound sets.Set[types.UID], step func()) (*observation, error) {
-	o, untried, nominated := &observation{}, unbound.Clone(), sets.New[types.UID]()
+	o, untried, nominated := &observation{}, unbound.Clone(), map[types.UID]string{}
+	// vacated holds the nodes that have lost a pod, and got none since.
+	vacated := sets.New[string]()
 	for len(unbound) > 0 {
 		patience := stallTime
-		if len(untried)+len(nominated) == 0 {
+		if len(untried) == 0 && !vacated.HasAny(slices.Collect(maps.Values(nominated))...) {
 			patience = settleTime
 		}
 		change, err := feed.Next(ctx, patience)
@@ -110,11 +115,16 @@ func settle(ctx context.Context, feed *Feed, unbound sets.Set[types.UID], step f
 			untried.Delete(pod.UID)
 			step()
 		}
-		if nominated.Delete(pod.UID); !bound && pod.Status.NominatedNodeName != "" {
-			nominated.Insert(pod.UID)
+		delete(nominated, pod.UID)
+		if !bound && pod.Status.NominatedNodeName != "" {
+			nominated[pod.UID] = pod.Status.NominatedNodeName
+		}
+		if bound && (change.Deleted || pod.DeletionTimestamp != nil) {
+			vacated.Insert(pod.Spec.NodeName)
 		}
 		if bound && unbound.Has(pod.UID) {
 			unbound.Delete(pod.UID)
+			vacated.Delete(pod.Spec.NodeName)
 			o.bindings = append(o.bindings, time.Now())
 		}
 	}

@@ -70,6 +70,11 @@ tasks:
       - tsc --noEmit --allowJs --strict --skipLibCheck --target es2022 --module es2022 internal/cli/dashboard/static/*.js test/browser/*.js
       - go test -vet=off -count 1 -v ./test/browser
 
+  test-sim:
+    desc: Drive the scheduler through random clusters in virtual time for a minute, and check its invariants
+    cmds:
+      - go test -vet=off -count 1 -v -run 'TestSimulation$' ./host/scheduler -sim.seed 2 -sim.for 1m
+
   test-race:
     desc: Run the concurrent packages' tests under the race detector, which needs a C compiler
     deps: [plugins]

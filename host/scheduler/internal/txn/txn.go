@@ -137,6 +137,9 @@ func (t *Txn) Attempt(m *Member, where framework.Where) *framework.Attempt {
 			if oldest != nil && oldest.IsGroup {
 				return pods, "NodeKeptForGroup"
 			}
+			if oldest != nil && !oldest.Evicts() {
+				return pods, "NodeKeptForWaitingPod"
+			}
 			return pods, "NodeKeptForPreemptor"
 		},
 	}

@@ -21,6 +21,7 @@ func TestAnEvictedJobGoesBackToTheQueue(t *testing.T) {
 	template := PodOfQuota("borrower", "", GPU(1, 0, -1))
 	template.Spec.RestartPolicy = corev1.RestartPolicyNever
 	template.Annotations[podgroup.NameKey], template.Annotations[podgroup.MinKey] = "train", "2"
+	template.Annotations["inlay.dev/run-for"] = "1h"
 	jobs := s.BatchV1().Jobs(metav1.NamespaceDefault)
 	_, err = jobs.Create(ctx, &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "train"}, Spec: batchv1.JobSpec{
 		Parallelism: new(int32(2)), Completions: new(int32(2)), BackoffLimit: new(int32(0)),

@@ -83,7 +83,8 @@ func cardsOf(node *corev1.Node) int {
 
 func (a *simAudit) note(format string, args ...any) {
 	line := a.rig.clock.Now().Format("15:04:05.000 ") + fmt.Sprintf(format, args...)
-	if a.history = append(a.history, line); *simTrace {
+	a.history = append(a.history, line)
+	if *simTrace {
 		fmt.Println(line)
 	}
 }

@@ -119,7 +119,8 @@ func (r *Set) slot(e *entry) error {
 		r.vacate(t)
 		return err
 	}
-	if r.slots[s] = t; old != nil {
+	r.slots[s] = t
+	if old != nil {
 		e.swaps++
 		e.displaced = e.displaced || old.entry != e
 		r.vacate(old)
@@ -197,8 +198,13 @@ func (r *Set) withdraw(t *activePlugin) {
 // vacate frees an activePlugin, once no call to it is running.
 func (r *Set) vacate(t *activePlugin) {
 	if t.plugin.Role() == abi.Role_ROLE_QUEUE {
-		// Also when the scheduler stops, a step that has begun must end first.
-		_ = r.host.Between(context.WithoutCancel(r.ctx), func() { r.host.Queue.Drop(t.plugin) })
+		// Also when the scheduler stops, a step that has begun must end first. But a cycle of upstream's never hands the loop back then.
+		const longestStep = 10 * time.Second
+		ctx, giveUp := context.WithCancel(context.WithoutCancel(r.ctx))
+		stop := context.AfterFunc(r.ctx, func() { time.AfterFunc(longestStep, giveUp) })
+		_ = r.host.Between(ctx, func() { r.host.Queue.Drop(t.plugin) })
+		stop()
+		giveUp()
 	}
 	r.withdraw(t)
 	if t.trial != nil {

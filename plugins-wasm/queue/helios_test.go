@@ -83,8 +83,8 @@ type figures struct {
 
 func TestHelios(t *testing.T) {
 	jobs := readHelios(t)
-	greedy, fifo, fair := measure(t, "greedy", heliosNodes, jobs), measure(t, "fifo", heliosNodes, jobs), measure(t, "fair", heliosNodes, jobs)
-	stated := measure(t, "fair", heliosNodes, withTrueLimits(jobs))
+	greedy, fifo, fair := measure(t, "greedy", jobs), measure(t, "fifo", jobs), measure(t, "fair", jobs)
+	stated := measure(t, "fair", withTrueLimits(jobs))
 	t.Logf("\ngreedy %+v\nfifo %+v\nfair %+v\nwith run times %+v", greedy, fifo, fair, stated)
 	for claim, holds := range map[string]bool{
 		"the mean wait is at most 0.9 of greedy's":    fair.mean <= 0.9*greedy.mean,
@@ -94,7 +94,7 @@ func TestHelios(t *testing.T) {
 		"allocation is within 1.5 points":             fair.allocation >= greedy.allocation-1.5,
 		"stated run times shorten the mean wait":      stated.mean < fair.mean,
 		"stated run times shorten the longest wait":   stated.longest < fair.longest,
-		"the schedule is the same twice":              fair == measure(t, "fair", heliosNodes, jobs),
+		"the schedule is the same twice":              fair == measure(t, "fair", jobs),
 	} {
 		if !holds {
 			t.Error("it is not true that", claim)
@@ -108,7 +108,7 @@ func TestHeliosShakenAndInParts(t *testing.T) {
 	traces := [][]run{shake(jobs, 11), shake(jobs, 12), shake(jobs, 13), shake(jobs, 14), window(jobs, 0, 11), window(jobs, 2, 14)}
 	var mean, longest float64
 	for _, trace := range traces {
-		greedy, fair := measure(t, "greedy", heliosNodes, trace), measure(t, "fair", heliosNodes, trace)
+		greedy, fair := measure(t, "greedy", trace), measure(t, "fair", trace)
 		t.Logf("mean %.2f h of %.2f, longest %.0f h of %.0f", fair.mean, greedy.mean, fair.longest, greedy.longest)
 		mean += fair.mean / greedy.mean / float64(len(traces))
 		longest += fair.longest / greedy.longest / float64(len(traces))
@@ -118,8 +118,8 @@ func TestHeliosShakenAndInParts(t *testing.T) {
 	}
 }
 
-func measure(t testing.TB, policy string, nodes int, jobs []run) figures {
-	m := play(t, fmt.Sprintf(`{"policy": %q}`, policy), nodes, jobs, year)
+func measure(t testing.TB, policy string, jobs []run) figures {
+	m := play(t, fmt.Sprintf(`{"policy": %q}`, policy), heliosNodes, jobs, year)
 	f, small := figures{looks: m.looks, decisions: m.decisions}, 0.0
 	for _, r := range m.runs {
 		hours := float64(r.wait()) / sdk.Hour
@@ -129,6 +129,6 @@ func measure(t testing.TB, policy string, nodes int, jobs []run) figures {
 		}
 	}
 	last := jobs[len(jobs)-1].submit
-	f.small, f.allocation = f.small/small, 100*m.cardSeconds(last, func(*run) bool { return true })/float64(int64(nodes)*8*last)
+	f.small, f.allocation = f.small/small, 100*m.cardSeconds(last, func(*run) bool { return true })/float64(heliosNodes*8*last)
 	return f
 }

@@ -115,9 +115,10 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 	default:
 		r.unusable = true
 		c.releaseRoom(w)
-		if refused.Cause == txn.Unplaceable {
+		switch refused.Cause {
+		case txn.Unplaceable:
 			r.Helps, r.kind = anyNode, r.reason
-		} else if refused.Cause == txn.ResourceQuota {
+		case txn.ResourceQuota:
 			r.obstacle = abi.Obstacle_OBSTACLE_QUOTA
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/notify"
 )
 
-// A Loop's timers may be used only on it. The rest is safe for concurrent use.
+// A Loop is safe for concurrent use, but for its timers, which may be used only on it.
 type Loop struct {
 	timer.Timers
 	// inline is set if nothing is to run in the background.

@@ -91,10 +91,10 @@ func (m *Manager) ignores(pod *corev1.Pod) bool {
 }
 
 // setPod returns nil for a pod that is not counted.
-func (m *Manager) setPod(object *corev1.Pod) *entry {
+func (m *Manager) setPod(object *corev1.Pod) {
 	if m.ignores(object) {
 		m.removePod(object.UID)
-		return nil
+		return
 	}
 	e, holding := m.pods[object.UID], m.options.Ledger.PlacedPod(object.UID)
 	if e == nil {
@@ -102,7 +102,7 @@ func (m *Manager) setPod(object *corev1.Pod) *entry {
 		m.pods[object.UID] = e
 	}
 	if e.object == object && holding == e.placedPod {
-		return e
+		return
 	}
 	e.object = object
 	// The ledger replaces its record whenever what the pod asks for changes.
@@ -116,7 +116,6 @@ func (m *Manager) setPod(object *corev1.Pod) *entry {
 	} else {
 		m.recharge(e, m.accountOf(e), e.describe(e.amounts, nil))
 	}
-	return e
 }
 
 func (m *Manager) follow(e *entry) {

@@ -201,7 +201,10 @@ var beneficiary = regexp.MustCompile(`^(Preempted by|Evicted so that .*, for) \w
 func (a *simAudit) WithLogger(klog.Logger) events.EventRecorderLogger { return a }
 
 // Eventf checks an eviction that has just been made.
-func (a *simAudit) Eventf(object, _ runtime.Object, _, _, _, format string, args ...any) {
+func (a *simAudit) Eventf(object, _ runtime.Object, _, _, action, format string, args ...any) {
+	if action != "Evict" {
+		return
+	}
 	match := beneficiary.FindStringSubmatch(fmt.Sprintf(format, args...))
 	if match == nil {
 		return
@@ -280,7 +283,7 @@ func (a *simAudit) kept(name string) bool {
 }
 
 // mayStart reports whether a job's missing members surely fit, in room that is free, not kept and within their quota. That
-// is so below a min, and up to a max while no other quota wants anything.
+// is so below a min, and while no other quota has a waiting pod, up to its max or what they leave. Kept room counts as used.
 func (a *simAudit) mayStart(job *simJob, missing int, staying map[string][]*corev1.Pod) bool {
 	nodes, asker := maps.Clone(a.nodes), reservation.Owner{Priority: -1, Quota: job.quota}
 	maps.DeleteFunc(nodes, func(name string, _ int) bool {
@@ -294,15 +297,19 @@ func (a *simAudit) mayStart(job *simJob, missing int, staying map[string][]*core
 	for _, cards := range a.nodes {
 		total += 1000 * cards
 	}
-	for _, limits := range a.quotas {
+	left := total
+	for name, limits := range a.quotas {
 		mins += limits[0]
+		if name != job.quota {
+			left -= a.used(name, nobody)
+		}
 	}
 	alone := true
 	for name, pods := range staying {
 		alone = alone && (a.jobs[name].quota == job.quota || countBound(pods) == len(pods))
 	}
 	guaranteed := wanted <= a.quotas[job.quota][0] && mins <= total
-	return (guaranteed || alone && !job.protected && wanted <= a.quotas[job.quota][1]) && a.room(job, nodes, nobody) >= missing
+	return (guaranteed || alone && !job.protected && wanted <= min(a.quotas[job.quota][1], left)) && a.room(job, nodes, nobody) >= missing
 }
 
 // leftOver is for a job that has not started though the cluster has long been empty.

@@ -59,7 +59,7 @@ type world struct {
 func newWorld(t *testing.T, seed uint64) *world {
 	t.Helper()
 	w := &world{rig: newRig(t).virtual(), random: rand.New(rand.NewPCG(seed, 1)), fate: rand.New(rand.NewPCG(seed, 2)), lastWrites: -1}
-	w.options.CustomResources, w.options.NoQuotaStatus = w.client.Dynamic(), true
+	w.options.CustomResources, w.options.NoQuotaStatus, w.options.NoEvents = w.client.Dynamic(), true, false
 	for i := range 3 + w.random.IntN(6) {
 		w.nodes = append(w.nodes, Node(fmt.Sprint("n", i), "T4", 2<<w.random.IntN(3)))
 	}

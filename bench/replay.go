@@ -113,7 +113,8 @@ func (r *replayer) load(ctx context.Context) (timeline *workload.Timeline, quota
 	} else {
 		err = r.takeNodes(ctx, timeline, profile)
 	}
-	if quotas = profile.Quotas; err == nil && r.teams != "" {
+	quotas = profile.Quotas
+	if err == nil && r.teams != "" {
 		quotas, err = timeline.LoadTeams(r.teams)
 	}
 	return timeline, quotas, err

@@ -130,7 +130,8 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 		return err
 	}
 	defer module.Close()
-	if s.inlay.Plugins = others; s.noScheduler && (len(s.inlay.Plugins)+len(s.schedulerFlags) > 0 || s.inlay.Policy+s.inlay.QueuePolicy != "") {
+	s.inlay.Plugins = others
+	if s.noScheduler && (len(s.inlay.Plugins)+len(s.schedulerFlags) > 0 || s.inlay.Policy+s.inlay.QueuePolicy != "") {
 		return errors.New("--plugin, --policy, --queue-policy and the flags after -- are for the scheduler, which --no-scheduler leaves out")
 	}
 	_, start, err := s.origin.load(ctx, progress.New(log), w)

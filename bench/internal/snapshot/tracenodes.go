@@ -22,7 +22,8 @@ func (s *Snapshot) TraceNodes() (nodes []workload.TraceNode) {
 				continue
 			}
 			cards, _ := hami.DecodeCards(registration) // The scheduler too takes a bad one for no cards.
-			if n.Cards += int64(len(cards)); n.Model == "" && len(cards) > 0 {
+			n.Cards += int64(len(cards))
+			if n.Model == "" && len(cards) > 0 {
 				n.Model = plain.Replace(cards[0].Type)
 			}
 		}

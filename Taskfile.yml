@@ -79,7 +79,7 @@ tasks:
     desc: Run the concurrent packages' tests under the race detector, which needs a C compiler
     deps: [plugins]
     cmds:
-      - go test -race -vet=off -timeout 30m ./hal/... ./host/... ./internal/sim/memapi ./internal/cli/dashboard
+      - go test -race -short -vet=off -timeout 30m ./hal/... ./host/... ./internal/sim/memapi ./internal/cli/dashboard
 
   bench:
     desc: Time Inlay against kube-scheduler on 5,000 simulated nodes

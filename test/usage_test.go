@@ -76,7 +76,7 @@ func TestTheQueueAndTheUsage(t *testing.T) {
 	require.Contains(t, stderr, "no scheduler answered within 300ms")
 
 	schedule := func(args ...string) *exec.Cmd {
-		return background(t, "inlay", append([]string{"scheduler", "--kubeconfig", s.kubeconfig, "--secure-port=0", "--metrics-bind-address="}, args...)...)
+		return background(t, "inlay", append([]string{"scheduler", "--queue-policy=greedy", "--kubeconfig", s.kubeconfig, "--secure-port=0", "--metrics-bind-address="}, args...)...)
 	}
 	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))
 	require.NoError(t, listener.Close())

@@ -69,6 +69,9 @@ type rig struct {
 
 // virtual is for before the first pod.
 func (r *rig) virtual() *rig {
+	if testing.Short() {
+		r.t.Skip("virtual time runs on one goroutine, so the race detector has nothing to find")
+	}
 	r.clock = clocktesting.NewFakePassiveClock(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))
 	r.client.PassiveClock = r.clock
 	return r

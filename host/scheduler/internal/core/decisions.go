@@ -192,7 +192,8 @@ func (c *Core) whyWaiting(w *workload) string {
 func (c *Core) explainPlace(id string, report *explanation.Report) {
 	line := c.inLine()
 	i := slices.IndexFunc(line, func(w *workload) bool { return w.ID == id })
-	if i < 0 {
+	// A report without nodes or notes is read as saying that the cluster has no nodes, which matters more.
+	if i < 0 || report.Nodes+len(report.Notes) == 0 && !c.decision(id).GetHeld() {
 		return
 	}
 	d, note := c.decision(id), fmt.Sprintf("it is number %d of %d in line", i+1, len(line))

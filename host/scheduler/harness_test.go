@@ -67,11 +67,16 @@ type rig struct {
 	events  events.EventRecorderLogger
 }
 
+func skipVirtualTimeIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("virtual time runs on one goroutine, so the race detector has nothing to find")
+	}
+}
+
 // virtual is for before the first pod.
 func (r *rig) virtual() *rig {
-	if testing.Short() {
-		r.t.Skip("virtual time runs on one goroutine, so the race detector has nothing to find")
-	}
+	skipVirtualTimeIfShort(r.t)
 	r.clock = clocktesting.NewFakePassiveClock(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))
 	r.client.PassiveClock = r.clock
 	return r

@@ -24,8 +24,9 @@ var (
 )
 
 func TestSimulation(t *testing.T) {
+	skipVirtualTimeIfShort(t)
 	started, placements, evictions, seed := time.Now(), 0, 0, *firstSeed
-	for ; placements < *simPlacements || time.Since(started) < *simTime; seed++ {
+	for ; !t.Failed() && (placements < *simPlacements || time.Since(started) < *simTime); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			w := newWorld(t, seed)
 			w.play(*simRounds)

@@ -151,7 +151,12 @@ func TestWatchPrintsChangesAndOutlastsABadScript(t *testing.T) {
 	tree.Write(".", "script", "steps: {fault: fire}")
 	require.Regexp(t, `^warning: .*script line 1: fault "fire" is unknown`, next())
 	tree.Write(".", "script", "steps: {cards: 3, fault: lost, after: 50ms}")
-	require.Equal(t, "the card is gone from the bus", decode(t, next())[3].Fault)
+	card := decode(t, next())[3]
+	if card.Healthy {
+		// The card went between the reading of its health and that of its use, and the next look tells all.
+		card = decode(t, next())[3]
+	}
+	require.Equal(t, "the card is gone from the bus", card.Fault)
 	cancel()
 	require.False(t, lines.Scan())
 	require.NoError(t, lines.Err())

@@ -2,8 +2,6 @@ package scheduler
 
 import (
 	"errors"
-	"fmt"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -11,10 +9,6 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
-	fakediscovery "k8s.io/client-go/discovery/fake"
-	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/component-helpers/storage/volume"
 )
 
@@ -54,17 +48,7 @@ func TestAStartThatIsAbortedLeavesNoVolumePinnedAndNoNomination(t *testing.T) {
 
 func TestMembersSeeTheDevicesThatEarlierOnesTook(t *testing.T) {
 	r := eightRealCards(t)
-	r.client.Discovery().(*fakediscovery.FakeDiscovery).Resources = []*metav1.APIResourceList{{
-		GroupVersion: resourcev1.SchemeGroupVersion.String(), APIResources: []metav1.APIResource{{Name: "resourceclaims"}, {Name: "resourceslices"}, {Name: "deviceclasses"}},
-	}}
-	// Upstream's cache of claims needs their versions.
-	var version atomic.Int64
-	r.client.PrependReactor("*", "resourceclaims", func(action clienttesting.Action) (bool, runtime.Object, error) {
-		if write, isWrite := action.(clienttesting.CreateAction); isWrite {
-			write.GetObject().(metav1.Object).SetResourceVersion(fmt.Sprint(version.Add(1)))
-		}
-		return false, nil, nil
-	})
+	r.client.ServeDRA()
 	api := r.client.ResourceV1()
 	_, err := api.DeviceClasses().Create(t.Context(), &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: "nic"}}, metav1.CreateOptions{})
 	for _, node := range []string{"m", "n"} {
@@ -76,7 +60,7 @@ func TestMembersSeeTheDevicesThatEarlierOnesTook(t *testing.T) {
 	require.NoError(t, err)
 	withNIC := func(pod *corev1.Pod) {
 		_, err := api.ResourceClaims("default").Create(t.Context(), &resourcev1.ResourceClaim{
-			ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: types.UID(pod.Name)},
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name},
 			Spec: resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{{
 				Name: "nic", Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: "nic", AllocationMode: resourcev1.DeviceAllocationModeExactCount, Count: 1},
 			}}}},

@@ -26,17 +26,19 @@ import (
 	"k8s.io/kubernetes/pkg/controller/namespace"
 	"k8s.io/kubernetes/pkg/controller/podgc"
 	"k8s.io/kubernetes/pkg/controller/replicaset"
+	"k8s.io/kubernetes/pkg/controller/resourceclaim"
 	"k8s.io/kubernetes/pkg/controller/serviceaccount"
 	"k8s.io/kubernetes/pkg/controller/statefulset"
 )
 
 const (
 	workers         = 5
+	claimWorkers    = 50 // As in kube-controller-manager.
 	discoveryPeriod = 30 * time.Second
 )
 
-// startControllers always runs the service account controller, and with all the others too.
-func startControllers(ctx context.Context, config *rest.Config, client kubernetes.Interface, all bool) error {
+// startControllers always runs the service account controller, and the others that the options name.
+func startControllers(ctx context.Context, config *rest.Config, client kubernetes.Interface, options Options) error {
 	factory := informers.NewSharedInformerFactory(client, 0)
 	core := factory.Core().V1()
 	accounts, err := serviceaccount.NewServiceAccountsController(klog.FromContext(ctx), core.ServiceAccounts(), core.Namespaces(),
@@ -46,8 +48,18 @@ func startControllers(ctx context.Context, config *rest.Config, client kubernete
 	}
 	go accounts.Run(ctx, 1)
 
+	if options.Claims || options.Controllers {
+		resources := factory.Resource().V1()
+		claims, err := resourceclaim.NewController(klog.FromContext(ctx), client, core.Pods(), factory.Scheduling().V1beta1().PodGroups(),
+			resources.ResourceClaims(), resources.ResourceClaimTemplates())
+		if err != nil {
+			return err
+		}
+		go claims.Run(ctx, claimWorkers)
+	}
+
 	started := make(chan struct{})
-	if all {
+	if options.Controllers {
 		mapper := restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(client.Discovery()))
 		if err := startWorkloads(ctx, config, client, factory, mapper); err != nil {
 			return err

@@ -40,6 +40,8 @@ type Options struct {
 	RunPods bool
 	// Controllers runs the stock controllers.
 	Controllers bool
+	// Claims runs the claim controller even without the others.
+	Claims bool
 	// HandOver answers for the nodes' device plugins.
 	HandOver bool
 	// Large skips KWOK's listing of pods for each new node, which takes a core at thousands of nodes.
@@ -70,7 +72,7 @@ func Start(ctx context.Context, cancel context.CancelCauseFunc, options Options)
 	c := &Cluster{Dir: dir, Kubeconfig: filepath.Join(dir, readyFile)}
 	c.child, err = process.Start("the control plane", commandName, dir,
 		fmt.Sprint("--run-pods=", options.RunPods), fmt.Sprint("--controllers=", options.Controllers),
-		fmt.Sprint("--hand-over=", options.HandOver), fmt.Sprint("--large=", options.Large))
+		fmt.Sprint("--claims=", options.Claims), fmt.Sprint("--hand-over=", options.HandOver), fmt.Sprint("--large=", options.Large))
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
@@ -130,6 +132,7 @@ func Command() *cobra.Command {
 	}
 	command.Flags().BoolVar(&options.RunPods, "run-pods", false, "")
 	command.Flags().BoolVar(&options.Controllers, "controllers", false, "")
+	command.Flags().BoolVar(&options.Claims, "claims", false, "")
 	command.Flags().BoolVar(&options.HandOver, "hand-over", false, "")
 	command.Flags().BoolVar(&options.Large, "large", false, "")
 	return command
@@ -175,7 +178,7 @@ func complete(ctx context.Context, options Options) error {
 	if err := crds.Install(ctx, config); err != nil {
 		return err
 	}
-	if err := startControllers(ctx, config, client, options.Controllers); err != nil {
+	if err := startControllers(ctx, config, client, options); err != nil {
 		return fmt.Errorf("controllers: %w", err)
 	}
 	if err := startKWOK(ctx, startingFile, client, options); err != nil {

@@ -1,8 +1,8 @@
 // Package memapi is an API server's stand-in that costs almost nothing, for measuring a scheduler alone.
 //
-// It is client-go's fake with its own pods and nodes, because the fake copies and records every request, panics
-// when a watcher falls behind, and ignores Bindings. It does no defaulting, validation or admission, and no
-// DRA. Objects that it returns from Create, List and Watch must not be changed.
+// It is client-go's fake with its own pods, nodes and DRA objects, because the fake copies and records every request,
+// panics when a watcher falls behind, and ignores Bindings. Claims alone are defaulted and checked, and have their
+// controller. Objects that it returns from Create, List and Watch must not be changed.
 package memapi
 
 import (
@@ -16,6 +16,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -41,7 +42,12 @@ type Client struct {
 	BeforeEvict func(eviction *policyv1.Eviction) error
 	// BeforePatchStatus, if set before use, can delay or refuse the patch of a pod's status.
 	BeforePatchStatus func(pod string) error
-	// AroundWatch, if set before use, is called in place of each watch of pods or nodes, and can open it.
+	// AroundClaimWrite, if set before use, is called in place of each client's write to a claim, and can make it with apply.
+	AroundClaimWrite func(write Write, apply func() error) error
+	// AroundRelease, if set before use, is called when the claim controller would take ended pods out of a claim, and clear it
+	// after the last. It can call release later, or never. It may be called again for the same claim meanwhile.
+	AroundRelease func(claim *resourcev1.ResourceClaim, release func())
+	// AroundWatch, if set before use, is called in place of each watch of pods, nodes or DRA objects, and can open it.
 	AroundWatch func(resource string, open func() (watch.Interface, error)) (watch.Interface, error)
 
 	enforcesBudgets bool
@@ -50,23 +56,36 @@ type Client struct {
 	custom customResources
 	pods   *store[corev1.Pod, *corev1.Pod]
 	nodes  *store[corev1.Node, *corev1.Node]
+	dra    *dra
 }
 
 // New returns a client.
 func New() *Client {
 	c := &Client{Clientset: fake.NewSimpleClientset(), PassiveClock: clock.RealClock{}}
 	c.pods, c.nodes, c.custom.client = newStore[corev1.Pod](c, "pods"), newStore[corev1.Node](c, "nodes"), c
+	c.dra = newDRA(c)
+	startClaimController(c)
 	return c
 }
 
-// Follow calls f with each pod, node or custom resource, and until ctx ends with each change while it is being made. f must
-// not call the client.
+// Follow calls f with each pod, node, DRA object or custom resource, and until ctx ends with each change while it is being
+// made. f must not call the client.
 func (c *Client) Follow(ctx context.Context, resource schema.GroupVersionResource, f func(object runtime.Object, deleted bool)) {
 	switch resource.GroupResource() {
 	case c.pods.resource:
 		c.pods.follow(ctx, f)
 	case c.nodes.resource:
 		c.nodes.follow(ctx, f)
+	case resourcev1.Resource(c.dra.claims.resource.Resource):
+		c.dra.claims.follow(ctx, f)
+	case resourcev1.Resource(c.dra.templates.resource.Resource):
+		c.dra.templates.follow(ctx, f)
+	case resourcev1.Resource(c.dra.slices.resource.Resource):
+		c.dra.slices.follow(ctx, f)
+	case resourcev1.Resource(c.dra.classes.resource.Resource):
+		c.dra.classes.follow(ctx, f)
+	case resourcev1.Resource(c.dra.taintRules.resource.Resource):
+		c.dra.taintRules.follow(ctx, f)
 	default:
 		c.custom.Resource(resource).(custom).store.follow(ctx, f)
 	}

@@ -45,6 +45,8 @@ type store[T any, P object[T]] struct {
 	read bool
 	// followers are called with the lock held.
 	followers []follower
+	// after, if set, is called without the lock after each write.
+	after func(o P, deleted bool)
 }
 
 type follower struct {
@@ -92,9 +94,17 @@ func (s *store[T, P]) commit(kind watch.EventType, o P) {
 	}
 }
 
-func (s *store[T, P]) create(o P, finish func(P)) (P, error) {
+func (s *store[T, P]) create(o P, finish func(P)) (created P, err error) {
+	defer func() {
+		if err == nil && s.after != nil {
+			s.after(created, false)
+		}
+	}()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if o.GetName() == "" && o.GetGenerateName() != "" {
+		o.SetName(fmt.Sprintf("%s%05d", o.GetGenerateName(), s.version()))
+	}
 	if s.objects[types.NamespacedName{Namespace: o.GetNamespace(), Name: o.GetName()}] != nil {
 		return nil, apierrors.NewAlreadyExists(s.resource, o.GetName())
 	}
@@ -107,10 +117,15 @@ func (s *store[T, P]) create(o P, finish func(P)) (P, error) {
 	return o, nil
 }
 
-func (s *store[T, P]) get(namespace, name string) (P, error) {
+// peek returns the stored object itself, or nil.
+func (s *store[T, P]) peek(namespace, name string) P {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if o := s.objects[types.NamespacedName{Namespace: namespace, Name: name}]; o != nil {
+	return s.objects[types.NamespacedName{Namespace: namespace, Name: name}]
+}
+
+func (s *store[T, P]) get(namespace, name string) (P, error) {
+	if o := s.peek(namespace, name); o != nil {
 		return o.DeepCopyObject().(P), nil
 	}
 	return nil, apierrors.NewNotFound(s.resource, name)
@@ -118,7 +133,13 @@ func (s *store[T, P]) get(namespace, name string) (P, error) {
 
 // change gives edit a shallow copy of an object, and commits that. If edit leaves another resource version in
 // it, the change is a conflict.
-func (s *store[T, P]) change(namespace, name string, edit func(P) (watch.EventType, error)) (P, error) {
+func (s *store[T, P]) change(namespace, name string, edit func(P) (watch.EventType, error)) (changed P, err error) {
+	var kind watch.EventType
+	defer func() {
+		if err == nil && s.after != nil {
+			s.after(changed, kind == watch.Deleted)
+		}
+	}()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	old := s.objects[types.NamespacedName{Namespace: namespace, Name: name}]
@@ -127,7 +148,7 @@ func (s *store[T, P]) change(namespace, name string, edit func(P) (watch.EventTy
 	}
 	updated := P(new(T))
 	*updated = *old
-	kind, err := edit(updated)
+	kind, err = edit(updated)
 	if err != nil {
 		return nil, err
 	}

@@ -180,7 +180,7 @@ func (c *Core) meter(uid types.UID) {
 	}
 	if now := (charge{c.Quotas.QuotaOf(pod), held}); now != c.charges[pod.UID] {
 		c.charges[pod.UID] = now
-		c.Meter.Set(pod, now.quota, c.Ledger.MilliByModel(held))
+		c.Meter.Set(pod, now.quota, held.Cost.MilliByModel())
 	}
 }
 

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"maps"
 	"math"
 	"slices"
 
@@ -18,6 +19,8 @@ type Cost struct {
 	Amounts map[string]Amount
 	// Milli is in thousandths of a card. A share counts as the larger of its memory and core fractions, rounded up.
 	Milli int64
+	// Models divides Milli among the cards' models. A card that its node does not list has the model "".
+	Models []ModelCost
 }
 
 func milliOf(u Use, card *abi.Card) int64 {
@@ -43,7 +46,8 @@ func (p *Pod) cost(h *hardware) Cost {
 		if held.id == "" {
 			amount.MemoryMiB += int64(held.most.Slots) * card.GetMemoryMib()
 		}
-		cost.Amounts[held.vendor], cost.Milli = amount, cost.Milli+held.milli(card)
+		cost.Amounts[held.vendor] = amount
+		cost.AddCards(card.GetModel(), held.milli(card))
 	}
 	return cost
 }
@@ -75,14 +79,14 @@ func (h *hardware) find(vendor, id string) *abi.Card {
 // costs least, and whether each fits on any.
 func (p *Pod) Estimate(kinds []*abi.Card) (cost Cost, fits bool) {
 	cost.Amounts = p.Wants(0)
-	memory, milli := map[string]peak{}, peak{}
+	memory, milli, models := map[string]peak{}, peak{}, map[string]peak{}
 	for _, request := range p.Requests {
-		least := Use{Cores: math.MaxInt32}
+		least, model := Use{Cores: math.MaxInt32}, ""
 		for _, card := range kinds {
 			share := Use{Cores: request.CoresOn(card), MemoryMiB: request.MemoryOn(card)}
 			if price := int32(milliOf(share, card)); price < least.Cores && card.Vendor == request.Vendor &&
 				share.MemoryMiB <= card.MemoryMib && (!card.WholeOnly || request.Whole()) && request.AllowsModel(card.Model) {
-				least = Use{Cores: price, MemoryMiB: share.MemoryMiB}
+				least, model = Use{Cores: price, MemoryMiB: share.MemoryMiB}, card.Model
 			}
 		}
 		if least.Cores == math.MaxInt32 {
@@ -92,10 +96,17 @@ func (p *Pod) Estimate(kinds []*abi.Card) (cost Cost, fits bool) {
 		held.add(Use{MemoryMiB: int64(request.Count) * least.MemoryMiB}, request.Transient)
 		memory[request.Vendor] = held
 		milli.add(Use{Cores: request.Count * least.Cores}, request.Transient)
+		ofModel := models[model]
+		ofModel.add(Use{Cores: request.Count * least.Cores}, request.Transient)
+		models[model] = ofModel
+	}
+	for _, model := range slices.Sorted(maps.Keys(models)) {
+		cost.AddCards(model, int64(models[model].most.Cores))
 	}
 	for vendor, held := range memory {
 		cost.Amounts[vendor] = Amount{MemoryMiB: held.most.MemoryMiB, CorePercent: cost.Amounts[vendor].CorePercent}
 	}
+	// An init container gives its card back, so the sum over the models can be more.
 	cost.Milli = int64(milli.most.Cores)
 	return cost, true
 }

@@ -1,5 +1,7 @@
 package ledger
 
+import "slices"
+
 // Capacity returns the cards of all nodes that are not broken, in thousandths.
 func (l *Ledger) Capacity() int64 {
 	l.mu.Lock()
@@ -19,14 +21,40 @@ func (h *hardware) capacity() (milli int64) {
 	return milli
 }
 
-// MilliByModel divides a placed pod's cost among the models of its cards. A card that its node does not list has the model "".
-func (l *Ledger) MilliByModel(h *PlacedPod) map[string]int64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	milli, hardware := map[string]int64{}, l.nodes[h.Node].hardware
-	for _, held := range h.Pod.holdings(hardware) {
-		card := hardware.find(held.vendor, held.id)
-		milli[card.GetModel()] += held.milli(card)
+// A ModelCost is the part of a cost that is on cards of one model.
+type ModelCost struct {
+	Model string
+	Milli int64
+}
+
+// AddCards adds thousandths of a card of one model to Milli and Models.
+func (c *Cost) AddCards(model string, milli int64) {
+	i := slices.IndexFunc(c.Models, func(m ModelCost) bool { return m.Model == model })
+	if i < 0 {
+		i, c.Models = len(c.Models), append(c.Models, ModelCost{Model: model})
+	}
+	c.Models[i].Milli += milli
+	c.Milli += milli
+}
+
+// MilliByModel returns Models as a map.
+func (c Cost) MilliByModel() map[string]int64 {
+	milli := make(map[string]int64, len(c.Models))
+	for _, m := range c.Models {
+		milli[m.Model] = m.Milli
 	}
 	return milli
+}
+
+// Closing returns the node as it would be if the cards of some models took no more pods, for a reason.
+func (n *Node) Closing(models []string, reason string) *Node {
+	closed := *n
+	closed.Cards = slices.Clone(n.Cards)
+	for i, card := range n.Cards {
+		if card.Unavailable == "" && slices.Contains(models, card.Model) {
+			own := *card
+			own.Unavailable, closed.Cards[i] = reason, &own
+		}
+	}
+	return &closed
 }

@@ -2963,6 +2963,8 @@ type Workload struct {
 	// The built-in policy's, or for that policy: priority as tier and victim_tier, arrival as key, and nothing else. It holds
 	// unless the plan has another, so an earlier decision on a workload ends when the workload is sent again.
 	Decision *Decision `protobuf:"bytes,18,opt,name=decision,proto3" json:"decision,omitempty"`
+	// Its first pod is restarted whenever it ends, as a Deployment's is. So it serves, and is not working towards an end.
+	Service bool `protobuf:"varint,19,opt,name=service,proto3" json:"service,omitempty"`
 }
 
 func (x *Workload) Reset() {
@@ -3097,6 +3099,13 @@ func (x *Workload) GetDecision() *Decision {
 	return nil
 }
 
+func (x *Workload) GetService() bool {
+	if x != nil {
+		return x.Service
+	}
+	return false
+}
+
 // Ending removes a workload.
 type Ending struct {
 	unknownFields []byte
@@ -3208,6 +3217,17 @@ type Decision struct {
 	VictimTier int64 `protobuf:"varint,12,opt,name=victim_tier,json=victimTier,proto3" json:"victimTier,omitempty"`
 	// Until then it is evicted only for the cluster's own pods.
 	ShieldedUntil int64 `protobuf:"varint,13,opt,name=shielded_until,json=shieldedUntil,proto3" json:"shieldedUntil,omitempty"`
+	// When enough cards are free but on no one node, the host moves as few running workloads as will do, and among as few
+	// those that cost least. Together they may cost at most the waiting workload's budget, but for those that it could
+	// preempt anyway. The host's rules on consent, priorities and shields still hold. The unit is the policy's own; the
+	// built-in one's is card-seconds.
+	//
+	// While it waits. The budget grows from its arrival. Nothing is moved for it while the budget is 0.
+	MoveBudget          float64 `protobuf:"fixed64,14,opt,name=move_budget,json=moveBudget,proto3" json:"moveBudget,omitempty"`
+	MoveBudgetPerSecond float64 `protobuf:"fixed64,15,opt,name=move_budget_per_second,json=moveBudgetPerSecond,proto3" json:"moveBudgetPerSecond,omitempty"`
+	// While it runs. The cost grows from its start. It is not moved while the cost is 0.
+	MoveCost          float64 `protobuf:"fixed64,16,opt,name=move_cost,json=moveCost,proto3" json:"moveCost,omitempty"`
+	MoveCostPerSecond float64 `protobuf:"fixed64,17,opt,name=move_cost_per_second,json=moveCostPerSecond,proto3" json:"moveCostPerSecond,omitempty"`
 }
 
 func (x *Decision) Reset() {
@@ -3303,6 +3323,34 @@ func (x *Decision) GetVictimTier() int64 {
 func (x *Decision) GetShieldedUntil() int64 {
 	if x != nil {
 		return x.ShieldedUntil
+	}
+	return 0
+}
+
+func (x *Decision) GetMoveBudget() float64 {
+	if x != nil {
+		return x.MoveBudget
+	}
+	return 0
+}
+
+func (x *Decision) GetMoveBudgetPerSecond() float64 {
+	if x != nil {
+		return x.MoveBudgetPerSecond
+	}
+	return 0
+}
+
+func (x *Decision) GetMoveCost() float64 {
+	if x != nil {
+		return x.MoveCost
+	}
+	return 0
+}
+
+func (x *Decision) GetMoveCostPerSecond() float64 {
+	if x != nil {
+		return x.MoveCostPerSecond
 	}
 	return 0
 }
@@ -4198,6 +4246,7 @@ func (m *Workload) CloneVT() *Workload {
 	r.Obstacle = m.Obstacle
 	r.ExpectedStart = m.ExpectedStart
 	r.Namespace = m.Namespace
+	r.Service = m.Service
 	r.Labels = protobuf_go_lite.CloneVTSlice(m.Labels)
 	r.Annotations = protobuf_go_lite.CloneVTSlice(m.Annotations)
 	r.Decision = protobuf_go_lite.CloneVTValue(m.Decision)
@@ -4266,6 +4315,10 @@ func (m *Decision) CloneVT() *Decision {
 	r.ExpectedEnd = m.ExpectedEnd
 	r.VictimTier = m.VictimTier
 	r.ShieldedUntil = m.ShieldedUntil
+	r.MoveBudget = m.MoveBudget
+	r.MoveBudgetPerSecond = m.MoveBudgetPerSecond
+	r.MoveCost = m.MoveCost
+	r.MoveCostPerSecond = m.MoveCostPerSecond
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -7325,6 +7378,13 @@ func (m *Workload) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if m.Service {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Service)
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x98
+	}
 	if m.Decision != nil {
 		size, err := m.Decision.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -7584,6 +7644,30 @@ func (m *Decision) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.MoveCostPerSecond != 0 {
+		i = protobuf_go_lite.EncodeFixed64(dAtA, i, uint64(math.Float64bits(float64(m.MoveCostPerSecond))))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x89
+	}
+	if m.MoveCost != 0 {
+		i = protobuf_go_lite.EncodeFixed64(dAtA, i, uint64(math.Float64bits(float64(m.MoveCost))))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x81
+	}
+	if m.MoveBudgetPerSecond != 0 {
+		i = protobuf_go_lite.EncodeFixed64(dAtA, i, uint64(math.Float64bits(float64(m.MoveBudgetPerSecond))))
+		i--
+		dAtA[i] = 0x79
+	}
+	if m.MoveBudget != 0 {
+		i = protobuf_go_lite.EncodeFixed64(dAtA, i, uint64(math.Float64bits(float64(m.MoveBudget))))
+		i--
+		dAtA[i] = 0x71
 	}
 	if m.ShieldedUntil != 0 {
 		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.ShieldedUntil))
@@ -8585,6 +8669,7 @@ func (m *Workload) SizeVT() (n int) {
 		l = m.Decision.SizeVT()
 		n += protobuf_go_lite.SizeMessage(2, l)
 	}
+	n += protobuf_go_lite.SizeBoolNonZero(2, m.Service)
 	n += len(m.unknownFields)
 	return n
 }
@@ -8641,6 +8726,10 @@ func (m *Decision) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.ExpectedEnd)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.VictimTier)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.ShieldedUntil)
+	n += protobuf_go_lite.SizeFixed64NonZero(1, m.MoveBudget)
+	n += protobuf_go_lite.SizeFixed64NonZero(1, m.MoveBudgetPerSecond)
+	n += protobuf_go_lite.SizeFixed64NonZero(2, m.MoveCost)
+	n += protobuf_go_lite.SizeFixed64NonZero(2, m.MoveCostPerSecond)
 	n += len(m.unknownFields)
 	return n
 }
@@ -13380,6 +13469,16 @@ func (m *Workload) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 19:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Service", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Service = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -13701,6 +13800,54 @@ func (m *Decision) UnmarshalVT(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 14:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MoveBudget", wireType)
+			}
+			var v uint64
+			var _v64 uint64
+			_v64, iNdEx, err = protobuf_go_lite.DecodeFixed64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			v = uint64(_v64)
+			m.MoveBudget = float64(math.Float64frombits(v))
+		case 15:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MoveBudgetPerSecond", wireType)
+			}
+			var v uint64
+			var _v64 uint64
+			_v64, iNdEx, err = protobuf_go_lite.DecodeFixed64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			v = uint64(_v64)
+			m.MoveBudgetPerSecond = float64(math.Float64frombits(v))
+		case 16:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MoveCost", wireType)
+			}
+			var v uint64
+			var _v64 uint64
+			_v64, iNdEx, err = protobuf_go_lite.DecodeFixed64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			v = uint64(_v64)
+			m.MoveCost = float64(math.Float64frombits(v))
+		case 17:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MoveCostPerSecond", wireType)
+			}
+			var v uint64
+			var _v64 uint64
+			_v64, iNdEx, err = protobuf_go_lite.DecodeFixed64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			v = uint64(_v64)
+			m.MoveCostPerSecond = float64(math.Float64frombits(v))
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -18510,6 +18657,16 @@ func (m *Workload) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 19:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Service", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Service = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -18831,6 +18988,54 @@ func (m *Decision) UnmarshalVTUnsafe(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 14:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MoveBudget", wireType)
+			}
+			var v uint64
+			var _v64 uint64
+			_v64, iNdEx, err = protobuf_go_lite.DecodeFixed64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			v = uint64(_v64)
+			m.MoveBudget = float64(math.Float64frombits(v))
+		case 15:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MoveBudgetPerSecond", wireType)
+			}
+			var v uint64
+			var _v64 uint64
+			_v64, iNdEx, err = protobuf_go_lite.DecodeFixed64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			v = uint64(_v64)
+			m.MoveBudgetPerSecond = float64(math.Float64frombits(v))
+		case 16:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MoveCost", wireType)
+			}
+			var v uint64
+			var _v64 uint64
+			_v64, iNdEx, err = protobuf_go_lite.DecodeFixed64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			v = uint64(_v64)
+			m.MoveCost = float64(math.Float64frombits(v))
+		case 17:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MoveCostPerSecond", wireType)
+			}
+			var v uint64
+			var _v64 uint64
+			_v64, iNdEx, err = protobuf_go_lite.DecodeFixed64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			v = uint64(_v64)
+			m.MoveCostPerSecond = float64(math.Float64frombits(v))
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])

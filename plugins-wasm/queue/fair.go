@@ -71,6 +71,8 @@ type team struct {
 	doubtedUntil int64
 	// delay is how far its workloads are put back for its past usage.
 	delay int64
+	// rivalled is set while another team has workloads. Without one, the delay puts it behind nobody.
+	rivalled bool
 }
 
 // A kind is one team's workloads of one size class.
@@ -257,7 +259,7 @@ func (f *fair) order(j *job) {
 	rest := max(1-float64(j.GpuMilli)/float64(max(f.q.GpuMilli, 1)), 0)
 	j.sizeDelay = int64(rest * min(delayPerCardSecond*float64(j.GpuMilli)/1000*float64(seconds), maxSizeDelay))
 	switch {
-	case j.team.delay >= max(j.sizeDelay, sdk.Minute):
+	case j.team.rivalled && j.team.delay >= max(j.sizeDelay, sdk.Minute):
 		reason = "put back because its team has used much lately"
 	case j.sizeDelay >= sdk.Minute:
 		reason = "put back for workloads that are likely to take less card time"

@@ -61,6 +61,7 @@ func (p *plugin) Decide(q *sdk.Queue) {
 		p.policy.Decide(q)
 	}
 	p.shields.decide(q)
+	priceMoves(q)
 }
 
 func (p *plugin) LoadState(state []byte) {

@@ -255,3 +255,37 @@ func FuzzState(f *testing.F) {
 		}
 	})
 }
+
+func TestAMoveCostsTheWorkThatItThrowsAwayUnderEveryPolicy(t *testing.T) {
+	for _, policy := range []string{"fair", "fifo", "greedy"} {
+		host := newHost(t, fmt.Sprintf(`{"policy": %q}`, policy))
+		host.Set(&sdk.Workload{Id: 1, Team: "a", GpuMilli: 2000, Start: host.Now})
+		host.Set(&sdk.Workload{Id: 2, Team: "a", GpuMilli: 2000, Start: host.Now, Service: true})
+		host.Set(waiting(3, 8, sdk.ObstacleUntried))
+		host.Decide()
+		got := []float64{host.Decision(1).MoveCostAfter(sdk.Day), host.Decision(2).MoveCostAfter(sdk.Day), host.Decision(3).MoveBudgetAfter(sdk.Hour)}
+		if want := []float64{2 * (sdk.Day + restartTime), 2 * restartTime, 8 * (sdk.Hour + moveCredit)}; !slices.Equal(got, want) {
+			t.Errorf("%s: a job's cost, a service's and the budget are %v, want %v", policy, got, want)
+		}
+	}
+}
+
+func TestATeamIsSaidToBePutBackOnlyBehindAnother(t *testing.T) {
+	host := newHost(t, "")
+	host.SetTeam(&sdk.Team{Name: "a", Usage: []*sdk.UsageDay{{Start: host.Now - sdk.Day, CardSeconds: float64(host.GpuMilli) / 1000 * sdk.Day}}})
+	says := func() bool {
+		for range 2 {
+			host.Decide()
+			host.Now += shareInterval
+		}
+		return strings.Contains(host.Decision(1).Reason, "used much")
+	}
+	host.Set(waiting(1, 1, sdk.ObstacleQuota))
+	if says() {
+		t.Error("a lone team is told that it is put back")
+	}
+	host.Set(&sdk.Workload{Id: 2, Team: "b", GpuMilli: 1000, Obstacle: sdk.ObstacleQuota})
+	if !says() {
+		t.Error("it is not told once another has come")
+	}
+}

@@ -95,7 +95,11 @@ func (a *account) factor() float64 { return math.Pow(factorStep, float64(a.steps
 // yields to everyone, while among many teams the likely size of a workload counts for more.
 func (f *fair) setDelays(total, worked float64) {
 	var weights, weighted float64
+	active := 0
 	for _, a := range f.accounts {
+		if t := f.teams[a.Name]; t != nil && t.jobs > 0 {
+			active++
+		}
 		if a.Weight > 0 && a.own > 0 {
 			weights, weighted = weights+float64(a.Weight), weighted+1
 		}
@@ -124,6 +128,9 @@ func (f *fair) setDelays(total, worked float64) {
 		changed := max(delay-t.delay, t.delay-delay) > t.delay/16+int64(t.waiting/4)
 		if changed {
 			t.delay = delay
+		}
+		if rivalled := active > min(t.jobs, 1); rivalled != t.rivalled {
+			t.rivalled, changed = rivalled, changed || t.delay > 0
 		}
 		for _, k := range t.kinds {
 			if k != nil && k.waiting > 0 && k.follow(f.q.Now) {

@@ -37,9 +37,10 @@ var queueCases = []conformanceCase{
 		workload := &abi.Workload{
 			Id: math.MaxUint64, Team: "a", Priority: -1, Pods: 2, GpuMilli: 3, CpuMilli: 4, MemoryBytes: 1 << 40, Pool: 1 << 63, Owner: 5, Arrival: 6,
 			Start: 7, LimitSeconds: 8, Obstacle: abi.Obstacle_OBSTACLE_QUOTA, ExpectedStart: 9, Namespace: "ns", Labels: somePairs, Annotations: somePairs[1:],
+			Service: true,
 			Decision: &abi.Decision{
 				Id: math.MaxUint64, Tier: -2, Key: -0.5, Held: true, Reason: "r", Keep: abi.Keep_KEEP_ESTIMATE, Review: 1, KeepUntil: 2, LendUntil: 3,
-				FillSeconds: 4, ExpectedEnd: 5, VictimTier: 6, ShieldedUntil: 7,
+				FillSeconds: 4, ExpectedEnd: 5, VictimTier: 6, ShieldedUntil: 7, MoveBudget: 8, MoveBudgetPerSecond: 9, MoveCost: 10, MoveCostPerSecond: 11,
 			},
 		}
 		require.Equal(t, &abi.QueuePlan{}, p.decide(&abi.QueueQuery{
@@ -55,7 +56,7 @@ var queueCases = []conformanceCase{
 		query := &abi.QueueQuery{Now: 100, Teams: []*abi.Team{{Name: "a", WeightFactor: 1}}, Workloads: []*abi.Workload{waiter(1, "a", "touch"), waiter(2, "a", "act")}}
 		want := &abi.QueuePlan{AskAt: 3700, Teams: []*abi.TeamDecision{{Name: "a", WeightFactor: 100}}, Decisions: []*abi.Decision{{
 			Id: 2, Tier: -1, Key: 0.5, Held: true, Reason: "é", Keep: abi.Keep_KEEP_ROOM, Review: 2, KeepUntil: 3, LendUntil: 4, FillSeconds: 5,
-			ExpectedEnd: 6, VictimTier: -7, ShieldedUntil: 8,
+			ExpectedEnd: 6, VictimTier: -7, ShieldedUntil: 8, MoveBudget: 9, MoveBudgetPerSecond: 0.5, MoveCost: 10,
 		}}}
 		require.Equal(t, want, p.decide(query))
 		require.Equal(t, want, p.decide(query), "sending a record again ends the decision on it")

@@ -45,6 +45,12 @@ func checkQueuePlan(plan *abi.QueuePlan) error {
 		for _, seconds := range []*int64{&d.KeepUntil, &d.LendUntil, &d.FillSeconds, &d.ExpectedEnd, &d.ShieldedUntil} {
 			*seconds = min(max(*seconds, 0), latest)
 		}
+		for _, figure := range []*float64{&d.MoveBudget, &d.MoveBudgetPerSecond, &d.MoveCost, &d.MoveCostPerSecond} {
+			if math.IsNaN(*figure) {
+				return fmt.Errorf("it gave workload %d a move budget or cost that is not a number", d.Id)
+			}
+			*figure = min(max(*figure, 0), latest)
+		}
 		d.VictimTier = min(max(d.VictimTier, -latest), latest)
 	}
 	for _, team := range plan.Teams {

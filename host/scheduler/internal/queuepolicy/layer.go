@@ -1,6 +1,7 @@
 package queuepolicy
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -35,9 +36,8 @@ type layer struct {
 	records map[uint64]*Record
 	endings []*abi.Ending
 	// teams is true for one that is gone.
-	teams    map[string]bool
-	toldAt   map[string]time.Time
-	capacity int64
+	teams  map[string]bool
+	toldAt map[string]time.Time
 
 	// asked is set once the time that the plugin asked for has come, and save once its state is to be saved.
 	asked, save        bool
@@ -112,9 +112,9 @@ func (p *Policy) queries(l *layer, sent *changes) (queries []*abi.QueueQuery) {
 		last := queries[len(queries)-1]
 		last.Workloads, sent.records[r.ID] = append(last.Workloads, l.describe(r)), r
 	}
-	l.capacity = p.host.Capacity()
+	capacity := p.host.Capacity()
 	for _, query := range queries {
-		query.Now, query.GpuMilli = now.Unix(), l.capacity
+		query.Now, query.GpuMilli = now.Unix(), capacity
 	}
 	queries[len(queries)-1].Save = l.save
 	l.told, l.records, l.endings, l.teams, l.asked, l.save = true, map[uint64]*Record{}, nil, map[string]bool{}, false, false
@@ -160,11 +160,6 @@ func (p *Policy) consult(l *layer, c *changes) (decisions map[uint64]*abi.Decisi
 	}
 	c.reset = !l.told
 	queries := p.queries(l, c)
-	for name := range c.teams {
-		if l.builtIn {
-			factors[name] = 1
-		}
-	}
 	plans, err := l.call(queries, len(p.records)+len(p.teams))
 	for i := 0; i < len(plans) && err == nil; i++ {
 		err = p.read(l, plans[i], c, decisions, factors)
@@ -175,14 +170,14 @@ func (p *Policy) consult(l *layer, c *changes) (decisions map[uint64]*abi.Decisi
 		p.timers.Set(&l.pause, p.timers.Now().Add(l.pauses.Step()), func() { p.urgent = true })
 		clear(decisions)
 		clear(factors)
-		for name := range c.teams {
-			if l.builtIn {
-				factors[name] = 1
-			}
-		}
-		return decisions, factors
+	} else {
+		p.setTimers(l, queries[len(queries)-1], plans[len(plans)-1])
 	}
-	p.setTimers(l, queries[len(queries)-1], plans[len(plans)-1])
+	if l.builtIn {
+		for name := range c.teams {
+			factors[name] = cmp.Or(factors[name], 1)
+		}
+	}
 	return decisions, factors
 }
 

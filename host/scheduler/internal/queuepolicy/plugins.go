@@ -123,5 +123,11 @@ func inWords(d *abi.Decision) string {
 			text += fmt.Sprint(", ", figure.name, " ", figure.value)
 		}
 	}
+	if d.MoveBudget+d.MoveBudgetPerSecond > 0 {
+		text += fmt.Sprintf(", move budget %.10g and %.10g a second", d.MoveBudget, d.MoveBudgetPerSecond)
+	}
+	if d.MoveCost+d.MoveCostPerSecond > 0 {
+		text += fmt.Sprintf(", move cost %.10g and %.10g a second", d.MoveCost, d.MoveCostPerSecond)
+	}
 	return text
 }

@@ -225,5 +225,7 @@ func (p *Policy) Sync() {
 func same(a, b *abi.Decision) bool {
 	return a.Tier == b.Tier && a.Key == b.Key && a.Held == b.Held && a.Reason == b.Reason && a.Keep == b.Keep && a.Review == b.Review &&
 		a.KeepUntil == b.KeepUntil && a.LendUntil == b.LendUntil && a.FillSeconds == b.FillSeconds &&
-		a.ExpectedEnd == b.ExpectedEnd && a.VictimTier == b.VictimTier && a.ShieldedUntil == b.ShieldedUntil
+		a.ExpectedEnd == b.ExpectedEnd && a.VictimTier == b.VictimTier && a.ShieldedUntil == b.ShieldedUntil &&
+		a.MoveBudget == b.MoveBudget && a.MoveBudgetPerSecond == b.MoveBudgetPerSecond &&
+		a.MoveCost == b.MoveCost && a.MoveCostPerSecond == b.MoveCostPerSecond
 }

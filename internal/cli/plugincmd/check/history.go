@@ -169,7 +169,7 @@ func (s *session) workload(id uint64, team string, now int64) *abi.Workload {
 	pick := func(values ...int64) int64 { return values[id%uint64(len(values))] }
 	gpuMilli := pick(1000, 250, 8000, 1000, 0, 2000, 16_000, 1000, 4000, 500, 8000, 1000, 4_096_000)
 	w := &abi.Workload{
-		Id: id, Team: team, Obstacle: abi.Obstacle_OBSTACLE_UNTRIED, Pool: id % 2, Owner: id % 4,
+		Id: id, Team: team, Obstacle: abi.Obstacle_OBSTACLE_UNTRIED, Pool: id % 2, Owner: id % 4, Service: id%4 == 1,
 		Pods: int32(max(gpuMilli/8000, 1)), GpuMilli: gpuMilli, CpuMilli: 4 * gpuMilli, MemoryBytes: gpuMilli << 24,
 		Priority:     int32(pick(0, 0, 0, 100, 0, 0, 0, -10, 0, 0, 1000, 0, 0, 0, math.MinInt32, 0, 2_000_001_000)),
 		Arrival:      now + pick(0, -1, -20, 0, -100, 0, -400*day, 0, -5, 0, +30),

@@ -158,6 +158,9 @@ func (q *queueing) keepDecisions() {
 	for _, w := range q.workloads {
 		if w.Runs() {
 			text := fmt.Sprintf("victim tier %d, shielded for %d s", w.Decision.VictimTier, max(w.Decision.ShieldedUntil-q.now, 0))
+			if w.Decision.MoveCostAfter(q.now-w.Start) == 0 {
+				text += ", not to be moved"
+			}
 			q.answers[workloadName(w)] = answer{text: text}
 		}
 	}
@@ -195,6 +198,10 @@ func (q *queueing) noteChanges(proposed queueView) {
 		noteChange(r, "expected_end", name, a.ExpectedEnd, b.ExpectedEnd)
 		noteChange(r, "victim_tier", name, a.VictimTier, b.VictimTier)
 		noteChange(r, "shielded_until", name, a.ShieldedUntil, b.ShieldedUntil)
+		noteChange(r, "move_budget", name, a.MoveBudget, b.MoveBudget)
+		noteChange(r, "move_budget_per_second", name, a.MoveBudgetPerSecond, b.MoveBudgetPerSecond)
+		noteChange(r, "move_cost", name, a.MoveCost, b.MoveCost)
+		noteChange(r, "move_cost_per_second", name, a.MoveCostPerSecond, b.MoveCostPerSecond)
 	}
 	for _, team := range inKeyOrder(q.teams) {
 		noteChange(q.report, "weight_factor", "team "+team.Name, proposed.teams[team.Name].WeightFactor, team.WeightFactor)

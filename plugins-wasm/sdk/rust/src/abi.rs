@@ -757,6 +757,8 @@ message! {
         /// The built-in policy's, or for that policy: priority as tier and victim_tier, arrival as key, and nothing else. It holds
         /// unless the plan has another, so an earlier decision on a workload ends when the workload is sent again.
         18 => decision: Option<Decision>,
+        /// Its first pod is restarted whenever it ends, as a Deployment's is. So it serves, and is not working towards an end.
+        19 => service: bool,
     }
 }
 
@@ -812,6 +814,17 @@ message! {
         12 => victim_tier: i64,
         /// Until then it is evicted only for the cluster's own pods.
         13 => shielded_until: i64,
+        /// When enough cards are free but on no one node, the host moves as few running workloads as will do, and among as few
+        /// those that cost least. Together they may cost at most the waiting workload's budget, but for those that it could
+        /// preempt anyway. The host's rules on consent, priorities and shields still hold. The unit is the policy's own; the
+        /// built-in one's is card-seconds.
+        ///
+        /// While it waits. The budget grows from its arrival. Nothing is moved for it while the budget is 0.
+        14 => move_budget: f64,
+        15 => move_budget_per_second: f64,
+        /// While it runs. The cost grows from its start. It is not moved while the cost is 0.
+        16 => move_cost: f64,
+        17 => move_cost_per_second: f64,
     }
 }
 

@@ -150,7 +150,7 @@ func (p *probe) Decide(queue *sdk.Queue) {
 		case "act":
 			*queue.Edit(workload) = sdk.Decision{
 				Tier: -1, Key: 0.5, Held: true, Reason: "é", Keep: sdk.KeepRoom, Review: 2, KeepUntil: 3, LendUntil: 4, FillSeconds: 5,
-				ExpectedEnd: 6, VictimTier: -7, ShieldedUntil: 8,
+				ExpectedEnd: 6, VictimTier: -7, ShieldedUntil: 8, MoveBudget: 9, MoveBudgetPerSecond: 0.5, MoveCost: 10, MoveCostPerSecond: -1,
 			}
 			queue.SetWeightFactor(team, 1000)
 			queue.AskAt(queue.Now + sdk.Hour)

@@ -153,6 +153,10 @@ impl QueuePolicy for Probe {
                         expected_end: 6,
                         victim_tier: -7,
                         shielded_until: 8,
+                        move_budget: 9.0,
+                        move_budget_per_second: 0.5,
+                        move_cost: 10.0,
+                        move_cost_per_second: -1.0,
                     };
                     queue.set_weight_factor(&team, 1000.0);
                     queue.ask_at(queue.now + HOUR);

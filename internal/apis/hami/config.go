@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/inlay-scheduler/inlay/internal/apis/dra"
 	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
 
@@ -19,7 +20,7 @@ const maxConfigBytes = 1 << 20
 var validWord = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9]{0,23}$`)
 
 // WithConfigFile returns the vendors as changed by HAMi's device configuration. Sections for other vendors and
-// keys for other programs are skipped. Inlay's own "inlay" section may add vendors.
+// keys for other programs are skipped. Inlay's own "inlay" section may add vendors and DRA drivers.
 func (vs Vendors) WithConfigFile(path string) (Vendors, error) {
 	data, err := configfile.ReadFile(path, maxConfigBytes)
 	if err != nil {
@@ -35,12 +36,16 @@ func (vs Vendors) WithConfig(path string, data []byte) (Vendors, error) {
 		return nil, err
 	}
 	var result, added Vendors
+	var drivers dra.Drivers
 	sections := configfile.Fields{
 		"inlay": func(section configfile.Value) {
 			section.Read(configfile.Fields{
 				"version": func(v configfile.Value) { v.Int(1, 1) },
 				"vendors": func(list configfile.Value) {
 					list.OneOrMore(func(v configfile.Value) { added = append(added, readVendor(v)) })
+				},
+				"drivers": func(list configfile.Value) {
+					list.OneOrMore(func(v configfile.Value) { drivers = append(drivers, dra.ReadDriver(v)) })
 				},
 			})
 		},
@@ -57,7 +62,10 @@ func (vs Vendors) WithConfig(path string, data []byte) (Vendors, error) {
 		return nil, root.Err()
 	}
 	result = append(result, added...)
-	if err := result.Validate(); err != nil {
+	for _, driver := range drivers {
+		err = cmp.Or(err, result.setDriver(driver))
+	}
+	if err := cmp.Or(err, result.Validate()); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return result, nil

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/internal/apis/dra"
 )
 
 // A Vendor is one family of cards. An empty name or key means that the vendor has no such thing.
@@ -41,6 +42,8 @@ type Vendor struct {
 	NUMABindKey, ModeKey        string
 
 	Admission
+	// Drivers serve the vendor's cards through DRA, as the agent's can.
+	Drivers dra.Drivers
 }
 
 // Vendors is the set of vendors that Inlay schedules.
@@ -61,7 +64,7 @@ func DefaultVendors() Vendors {
 			UseTypeKey: "nvidia.com/use-gputype", AvoidTypeKey: "nvidia.com/nouse-gputype",
 			UseIDKey: "nvidia.com/use-gpuuuid", AvoidIDKey: "nvidia.com/nouse-gpuuuid",
 			NUMABindKey: "nvidia.com/numa-bind", ModeKey: "nvidia.com/vgpu-mode",
-			Admission: nvidiaAdmission,
+			Admission: nvidiaAdmission, Drivers: dra.DriversOf(hal.NVIDIA),
 		},
 		{
 			Word: string(hal.DCU), Section: "hygon",
@@ -73,7 +76,7 @@ func DefaultVendors() Vendors {
 			UseTypeKey: "hygon.com/use-dcutype", AvoidTypeKey: "hygon.com/nouse-dcutype",
 			UseIDKey: "hygon.com/use-gpuuuid", AvoidIDKey: "hygon.com/nouse-gpuuuid",
 			NUMABindKey: "hygon.com/numa-bind",
-			Admission:   dcuAdmission,
+			Admission:   dcuAdmission, Drivers: dra.DriversOf(hal.DCU),
 		},
 		{
 			Word: string(hal.AMD), Section: "amd",
@@ -86,7 +89,7 @@ func DefaultVendors() Vendors {
 			UseTypeKey: "amd.com/use-gputype", AvoidTypeKey: "amd.com/nouse-gputype",
 			UseIDKey: "amd.com/use-gpu-uuid", AvoidIDKey: "amd.com/nouse-gpu-uuid",
 			NUMABindKey: "amd.com/numa-bind",
-			Admission:   amdAdmission,
+			Admission:   amdAdmission, Drivers: dra.DriversOf(hal.AMD),
 		},
 	}
 }

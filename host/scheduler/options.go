@@ -30,6 +30,7 @@ const DefaultName = "inlay"
 const (
 	defaultMaxWrites    = 32
 	defaultReclaimRate  = 10
+	defaultMoveRate     = 20
 	defaultLockTimeout  = 5 * time.Minute
 	defaultGroupTimeout = time.Minute
 
@@ -67,6 +68,9 @@ type Options struct {
 	NoQuotaStatus bool
 	// SystemNamespaces may use the system quota, as Kubernetes' own may.
 	SystemNamespaces []string
+
+	// MoveRate, unless nil, is the most pods that are moved in a minute to gather free cards.
+	MoveRate *int
 
 	// GroupTimeout is how long a workload waits at least before room is kept for it, and how long a group may run with too few members.
 	GroupTimeout time.Duration
@@ -108,6 +112,7 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.QuotaReclaim, "quota-reclaim", string(core.On), "Whether a quota under its min takes back what it has lent: off, preview or on.")
 	flags.DurationVar(&o.QuotaReclaimDelay, "quota-reclaim-delay", 0, "How long a pod waits before borrowers are evicted for it.")
 	flags.Float64Var(&o.QuotaReclaimRate, "quota-reclaim-rate", defaultReclaimRate, "The most borrowers evicted in a second.")
+	o.MoveRate = flags.Int("move-rate", defaultMoveRate, "The most pods moved in a minute to gather free cards for waiting workloads; 0 for none.")
 	flags.BoolVar(&o.NoQuotaStatus, "no-quota-status", false, "Enforce quotas, but write none, for as long as Koordinator does.")
 	flags.StringSliceVar(&o.SystemNamespaces, "system-namespaces", nil, "Namespaces whose pods may use the system quota, besides Kubernetes' own and the quota's.")
 	flags.DurationVar(&o.GroupTimeout, "group-timeout", defaultGroupTimeout,
@@ -134,6 +139,10 @@ func (o *Options) complete() error {
 		return fmt.Errorf("--group-timeout is %v, but may not be negative", o.GroupTimeout)
 	}
 	o.GroupTimeout = cmp.Or(o.GroupTimeout, defaultGroupTimeout)
+	o.MoveRate = cmp.Or(o.MoveRate, new(defaultMoveRate))
+	if *o.MoveRate < 0 {
+		return fmt.Errorf("--move-rate is %d, but may not be negative", *o.MoveRate)
+	}
 	o.QueuePolicy = cmp.Or(o.QueuePolicy, "fair")
 	if !slices.Contains([]string{"fair", "fifo", "greedy"}, o.QueuePolicy) {
 		return fmt.Errorf("--queue-policy is %.20q; write fair, fifo or greedy", o.QueuePolicy)

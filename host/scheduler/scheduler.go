@@ -295,7 +295,7 @@ func (s *scheduler) assemble(ctx context.Context, c cluster, recorder events.Eve
 			Nodes: listers.Nodes().Lister(), Pods: listers.Pods().Lister(), Serves: s.serves, Timeout: o.NodeLockTimeout, Now: s.loop.Now,
 		},
 		Reclaim: core.ReclaimMode(o.QuotaReclaim), ReclaimDelay: o.QuotaReclaimDelay, ReclaimRate: o.QuotaReclaimRate,
-		GroupTimeout: o.GroupTimeout, LongestWait: c.longestWait,
+		MoveRate: *o.MoveRate, GroupTimeout: o.GroupTimeout, LongestWait: c.longestWait,
 		FirstBackOff:   time.Duration(s.config.PodInitialBackoffSeconds) * time.Second,
 		LongestBackOff: time.Duration(s.config.PodMaxBackoffSeconds) * time.Second,
 	}, parts)
@@ -309,5 +309,5 @@ func (s *scheduler) assemble(ctx context.Context, c cluster, recorder events.Eve
 
 // collectors are served on both metrics ports.
 func (s *scheduler) collectors() []prometheus.Collector {
-	return []prometheus.Collector{s.pluginSet, s.core.Quotas, s.core.Evictor, s.core.Reservations, s.core.Meter}
+	return []prometheus.Collector{s.pluginSet, s.core.Quotas, s.core.Evictor, s.core.Evictor.Moves, s.core.Reservations, s.core.Meter}
 }

@@ -138,6 +138,10 @@ func (q *ElasticQuota) MinRuntime() (time.Duration, error) {
 	return shield, nil
 }
 
+// MovableLabel is a label of pods and quotas. With "true", pods may be moved for a workload of the same priority. With "false"
+// on a pod, it is never moved.
+const MovableLabel = "inlay.dev/movable"
+
 // Preemptible reports whether a pod may be evicted for a quota's sake.
 func Preemptible(pod *corev1.Pod) bool { return pod.Labels[PreemptibleLabel] != "false" }
 

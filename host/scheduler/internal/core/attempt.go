@@ -39,7 +39,9 @@ func (c *Core) attempt(w *workload) {
 
 // describe returns the pods that are to be placed, or parks a workload that cannot be tried yet.
 func (c *Core) describe(w *workload) (described txn.Workload, ready bool) {
-	if d := c.decision(w.ID); d.GetHeld() {
+	// A moved pod has had its turn.
+	replaces := c.inherit(w)
+	if d := c.decision(w.ID); d.GetHeld() && !replaces {
 		reason := "it waits its turn: " + cmp.Or(d.Reason, "the queue policy holds it back")
 		c.releaseRoom(w)
 		c.park(w, &refusal{reason: reason, kind: reason, unusable: true, obstacle: cmp.Or(w.obstacle, abi.Obstacle_OBSTACLE_UNTRIED)})

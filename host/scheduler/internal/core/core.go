@@ -57,6 +57,8 @@ type Options struct {
 	// ReclaimDelay is how long a workload waits for room to come by itself, and ReclaimRate bounds evictions a second.
 	ReclaimDelay time.Duration
 	ReclaimRate  float64
+	// MoveRate bounds the pods moved in a minute.
+	MoveRate int
 	// GroupTimeout is how long a group may stay incomplete.
 	GroupTimeout time.Duration
 	// A pod whose attempt ends in an error waits for FirstBackOff, doubling to LongestBackOff.
@@ -85,6 +87,10 @@ type Core struct {
 	counted, gated sets.Set[types.UID]
 	published      framework.Pending
 
+	movable movableIndex
+	// places are by the controller of the pods that were moved.
+	places map[types.UID][]*place
+
 	// nodesFreed counts the calls of NodeFreed.
 	nodesFreed uint64
 
@@ -105,7 +111,8 @@ func New(ctx context.Context, options Options, cluster txn.Cluster) *Core {
 	c.Reservations = reservation.NewTable(&c.Loop.Timers, c.roomReleased, c.reservationExpired)
 	c.Policy = queuepolicy.New(c, &c.Loop.Timers, c.Meter)
 	c.Evictor = evict.New(evict.Options{
-		Loop: c.Loop, Client: c.Client, Recorder: c.Recorder, MayAct: c.MayAct, ReclaimRate: c.ReclaimRate, Changed: c.evictionChanged,
+		Loop: c.Loop, Client: c.Client, Recorder: c.Recorder, MayAct: c.MayAct, ReclaimRate: c.ReclaimRate, MoveRate: c.MoveRate,
+		Changed: c.evictionChanged,
 	})
 	return c
 }

@@ -50,6 +50,7 @@ func (c *Core) Decided(r *queuepolicy.Record, old *abi.Decision) {
 	if d.ShieldedUntil < old.GetShieldedUntil() {
 		c.queue.Changed()
 	}
+	c.repriced(w, d, old)
 	if w == nil {
 		return
 	}
@@ -140,8 +141,8 @@ func (c *Core) victimRules(rules *txn.Rules, owner reservation.Owner, r *refusal
 		}
 		until := at(c.decisionOn(pod).GetShieldedUntil())
 		shielded := until.After(now) && !owner.Critical
-		if shielded && r != nil && (r.shieldEnds.IsZero() || until.Before(r.shieldEnds)) {
-			r.shieldEnds = until
+		if shielded && r != nil {
+			r.retryBy(until)
 		}
 		return !shielded
 	}

@@ -63,6 +63,7 @@ func (c *Core) Explain(ctx context.Context, pod *corev1.Pod, report *explanation
 	}
 	err = c.explainGroup(ctx, pod, report)
 	c.explainReservations(t, report)
+	c.explainMoves(t, report)
 	c.explainPlace(t.ID, report)
 	return err
 }

@@ -66,6 +66,7 @@ func (c *Core) SetPod(old, pod *corev1.Pod, initial bool) {
 		c.HandOver.Changed(pod.Spec.NodeName)
 	}
 	c.file(pod, pod.Spec.NodeName == "" && (old == nil || restated(old, pod)))
+	c.noteMovable(pod)
 }
 
 // restated reports whether a waiting pod may get another answer than its older version.
@@ -79,6 +80,7 @@ func (c *Core) removePod(pod *corev1.Pod) {
 	delete(c.Latest, uid)
 	c.counted.Delete(uid)
 	c.gated.Delete(uid)
+	c.movable.remove(uid)
 	c.drop(c.workloads[string(uid)])
 	c.track(string(uid), false, nil, false)
 	if _, charged := c.charges[uid]; charged {
@@ -102,6 +104,9 @@ func (c *Core) evictionChanged(uid types.UID) {
 	if pod := c.Latest[uid]; pod != nil {
 		c.Quotas.SetLeaving(uid, c.Evictor.Leaving(pod))
 		c.file(pod, false)
+		if !c.Evictor.Leaving(pod) {
+			c.dropPlace(controllerOf(pod), func(p *place) bool { return p.mover.UID == uid })
+		}
 		c.queue.Changed()
 	}
 }

@@ -99,6 +99,7 @@ func (c *Core) Describe(r *queuepolicy.Record) (*abi.Workload, *corev1.Pod) {
 	first := pods[0]
 	facts.Team, facts.Pods = usage.Team(c.Quotas.QuotaOf(first), first.Namespace), int32(len(pods))
 	facts.Priority, facts.Arrival = corev1helpers.PodPriority(first), first.CreationTimestamp.Unix()
+	facts.Service = cmp.Or(first.Spec.RestartPolicy, corev1.RestartPolicyAlways) == corev1.RestartPolicyAlways
 	if owner := metav1.GetControllerOfNoCopy(first); owner != nil {
 		facts.Owner = hash([]byte(owner.UID))
 	}
@@ -199,6 +200,7 @@ func (c *Core) regroupTeams() {
 	for _, uid := range slices.Sorted(maps.Keys(c.Latest)) {
 		pod := c.Latest[uid]
 		c.meter(uid)
+		c.noteMovable(pod)
 		r := c.records[string(uid)]
 		if g := c.Groups.Of(uid); r == nil && g != nil {
 			r = c.records[groupID(g)]

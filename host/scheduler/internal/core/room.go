@@ -26,18 +26,13 @@ func (r *remedy) add(reason reservation.Reason, kind, format string, args ...any
 	r.kind, r.note = r.kind+string(reason)+kind, r.note+string(reason)+": "+fmt.Sprintf(format, args...)
 }
 
-// makeRoom takes back what the workload's quota has lent, or preempts, or keeps room from pods that overtake it. It does
-// each only if all of the workload then fits. It returns a test for the pods that it might evict another time, or nil.
+// makeRoom moves pods, or takes back what the workload's quota has lent, or preempts, or keeps room from pods that overtake it.
+// It does each only if all of the workload then fits. It returns a test for the pods that it might evict another time, or nil.
 func (c *Core) makeRoom(t *txn.Txn, w *workload, r *refusal) func(*ledger.Pod) bool {
-	const firstRecheck, longestRecheck = time.Second, 64 * time.Second
-	recheck := func() {
-		w.rechecks++
-		r.Recheck = c.Loop.Now().Add(backOff(firstRecheck, longestRecheck, w.rechecks))
-	}
 	if kept := c.Reservations.Of(w.ID); kept.Evicts() {
 		if t.StillHolds(kept) {
 			r.remedy = w.remedy
-			recheck()
+			c.recheck(w, r)
 			return nil
 		}
 		c.Reservations.Release(w.ID)
@@ -50,6 +45,11 @@ func (c *Core) makeRoom(t *txn.Txn, w *workload, r *refusal) func(*ledger.Pod) b
 	}
 
 	mayEvict := !slices.ContainsFunc(t.Pods, func(pod *corev1.Pod) bool { return !c.Framework.MayEvict(pod) })
+	if mayEvict && c.move(t, w, r) {
+		w.remedy, w.rechecks = r.remedy, 0
+		c.recheck(w, r)
+		return nil
+	}
 	entitled := mayEvict && c.Reclaim != Off && c.Quotas.Entitled(t.Admission)
 	lower := mayEvict && c.Quotas.MayPreempt(t.Admission) && c.Ledger.HasPodBelow(t.Priority)
 	if !entitled {
@@ -66,11 +66,11 @@ func (c *Core) makeRoom(t *txn.Txn, w *workload, r *refusal) func(*ledger.Pod) b
 	defer func() { w.remedy = r.remedy }()
 	if entitled && c.reclaim(t, w, r) || lower && c.preempt(t, w, r) {
 		w.rechecks = 0
-		recheck()
+		c.recheck(w, r)
 		return nil
 	}
 	if entitled || lower {
-		recheck()
+		c.recheck(w, r)
 	}
 	if !lower && mayEvict && !t.IsGroup {
 		where := ""
@@ -93,6 +93,15 @@ func (c *Core) makeRoom(t *txn.Txn, w *workload, r *refusal) func(*ledger.Pod) b
 	}
 	priority := t.Priority
 	return func(pod *ledger.Pod) bool { return entitled || pod.Priority < priority }
+}
+
+// recheck has a workload tried again after any change, ever more seldom.
+func (c *Core) recheck(w *workload, r *refusal) {
+	const first, longest = time.Second, 64 * time.Second
+	if r.Recheck.IsZero() {
+		w.rechecks++
+	}
+	r.Recheck = c.Loop.Now().Add(backOff(first, longest, w.rechecks))
 }
 
 // holdReclaim reports whether a workload that may take something back must wait with that.
@@ -185,6 +194,9 @@ func (c *Core) roomReleased(node string) {
 }
 
 func (c *Core) reservationExpired(r *reservation.Reservation) {
+	if r.Reason == reservation.Moved {
+		c.dropPlace(controllerOf(r.Rooms[0].Pod.Object), func(p *place) bool { return p.kept == r })
+	}
 	if w := c.workloads[r.ID]; w != nil && w.Queued() {
 		c.enqueue(w)
 	}

@@ -41,8 +41,16 @@ type refusal struct {
 	// These are for the queue policy. An unspecified obstacle stands for OBSTACLE_OTHER.
 	obstacle      abi.Obstacle
 	expectedStart int64
-	// shieldEnds, unless zero, is when a pod that was in the way may be evicted.
-	shieldEnds time.Time
+	// evictableAt, unless zero, is when a pod that was in the way may be evicted or moved.
+	evictableAt time.Time
+	// gathers, unless nil, reports whether a freed node makes enough free cards for moves.
+	gathers func(node string) bool
+}
+
+func (r *refusal) retryBy(at time.Time) {
+	if r.evictableAt.IsZero() || at.Before(r.evictableAt) {
+		r.evictableAt = at
+	}
 }
 
 // refuse makes room for a workload if it may, and works out which changes could let it in.
@@ -112,6 +120,7 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 			kept, _ := c.Reservations.On(name, c.withFill(c.workloads[id].owner))
 			return (len(kept) == 0 || mayUse(node.With(slices.Concat(node.Pods, kept)))) && mayStart(id)
 		}
+		c.awaitMoves(w, r)
 	default:
 		r.unusable = true
 		c.releaseRoom(w)
@@ -122,8 +131,8 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 			r.obstacle = abi.Obstacle_OBSTACLE_QUOTA
 		}
 	}
-	if !r.shieldEnds.IsZero() && (r.Retry.IsZero() || r.shieldEnds.Before(r.Retry)) {
-		r.Retry = r.shieldEnds
+	if !r.evictableAt.IsZero() && (r.Retry.IsZero() || r.evictableAt.Before(r.Retry)) {
+		r.Retry = r.evictableAt
 	}
 
 	kept := c.Reservations.Of(w.ID) != nil

@@ -44,6 +44,9 @@ type waitState struct {
 	entitledAt, searchAt time.Time
 	// remedy is what was last done, or tried, to make room.
 	remedy remedy
+	// unmoved is why the last search for moves came to nothing, and no other begins before moveSearchAt.
+	unmoved      string
+	moveSearchAt time.Time
 
 	// These are as of the last refusal.
 	owner         reservation.Owner

@@ -32,10 +32,12 @@ const (
 
 // A Purpose is why pods are taken.
 type Purpose struct {
-	// metric is set for the purposes of quotas, which go through the Eviction API and so never break a budget.
+	// metric is set for moves and the purposes of quotas, which go through the Eviction API and so never break a budget.
 	metric string
 	// condition is the reason of the DisruptionTarget that a pod gets before it is deleted.
 	condition, event string
+	// movedFor is set for a move.
+	movedFor string
 }
 
 // The purposes.
@@ -56,6 +58,8 @@ type Options struct {
 	MayAct func() error
 	// ReclaimRate is in pods a second.
 	ReclaimRate float64
+	// MoveRate is in pods a minute.
+	MoveRate int
 	// Changed is called when a pod begins or ceases to be Leaving or Spared.
 	Changed func(types.UID)
 }
@@ -66,6 +70,9 @@ type Evictor struct {
 	Options
 	evictions *prometheus.CounterVec
 	limiter   *rate.Limiter
+	// Moves counts them, and moved has the times of the latest.
+	Moves *prometheus.CounterVec
+	moved []time.Time
 	// chosen holds when each pod was, until it is gone or its eviction has failed.
 	chosen map[types.UID]time.Time
 	spared map[types.UID]bool
@@ -79,6 +86,9 @@ func New(options Options) *Evictor {
 	return &Evictor{
 		Collector: evictions, Options: options, evictions: evictions, chosen: map[types.UID]time.Time{}, spared: map[types.UID]bool{},
 		limiter: rate.NewLimiter(rate.Limit(options.ReclaimRate), max(1, int(options.ReclaimRate))),
+		Moves: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "inlay_moves_total", Help: "Pods evicted to gather free cards for a waiting workload.",
+		}, []string{"result"}),
 	}
 }
 
@@ -129,6 +139,8 @@ func (e *Evictor) Evict(ctx context.Context, purpose Purpose, pods []*corev1.Pod
 		e.chosen[pod.UID] = e.Loop.Now()
 		if purpose == Reclaim {
 			e.limiter.ReserveN(e.Loop.Now(), 1)
+		} else if purpose.movedFor != "" {
+			e.moved = append(e.moved, e.Loop.Now())
 		}
 	}
 	for _, pod := range pods {
@@ -159,7 +171,9 @@ func (e *Evictor) undo(ctx context.Context, purpose Purpose, pods []*corev1.Pod,
 }
 
 func (e *Evictor) count(purpose Purpose, result string) {
-	if purpose.metric != "" {
+	if purpose.movedFor != "" {
+		e.Moves.WithLabelValues(result).Inc()
+	} else if purpose.metric != "" {
 		e.evictions.WithLabelValues(purpose.metric, result).Inc()
 	}
 }

@@ -36,7 +36,7 @@ func (e *Evictor) removeAll(ctx context.Context, purpose Purpose, pods []*corev1
 		e.Loop.Each(len(pods), writers, func(i int) { errs[i] = e.send(ctx, pods[i], request) })
 		return errors.Join(errs...) == nil
 	}
-	dryRun := func(ctx context.Context, pod *corev1.Pod) error { return e.evict(ctx, pod, metav1.DryRunAll) }
+	dryRun := func(ctx context.Context, pod *corev1.Pod) error { return e.evict(ctx, purpose, pod, metav1.DryRunAll) }
 	untrack := func(ctx context.Context, pod *corev1.Pod) error {
 		return e.patchFinalizer(ctx, pod, "$deleteFromPrimitiveList/finalizers")
 	}
@@ -88,7 +88,7 @@ func (e *Evictor) patch(ctx context.Context, pod *corev1.Pod, patch string, subr
 
 func (e *Evictor) remove(ctx context.Context, purpose Purpose, pod *corev1.Pod, why string) (err error) {
 	if purpose.metric != "" {
-		err = e.evict(ctx, pod)
+		err = e.evict(ctx, purpose, pod)
 	} else {
 		err = e.delete(ctx, pod, corev1.PodCondition{
 			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: purpose.condition, Message: why, LastTransitionTime: metav1.NewTime(e.Loop.Now()),
@@ -101,9 +101,13 @@ func (e *Evictor) remove(ctx context.Context, purpose Purpose, pod *corev1.Pod, 
 	return err
 }
 
-func (e *Evictor) evict(ctx context.Context, pod *corev1.Pod, dryRun ...string) error {
+func (e *Evictor) evict(ctx context.Context, purpose Purpose, pod *corev1.Pod, dryRun ...string) error {
+	meta := metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}
+	if purpose.movedFor != "" {
+		meta.Annotations = map[string]string{MovedForKey: purpose.movedFor}
+	}
 	return e.Client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		ObjectMeta:    meta,
 		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), DryRun: dryRun},
 	})
 }

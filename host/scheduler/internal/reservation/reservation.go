@@ -24,6 +24,9 @@ const (
 	Overtaken Reason = "overtaken"
 	// Replacement keeps the room of a member that a running group has lost.
 	Replacement Reason = "replacement"
+	// Move keeps the room that pods are being moved out of, and Moved the new place of one of those.
+	Move  Reason = "move"
+	Moved Reason = "moved"
 )
 
 // An Owner is a workload.
@@ -63,14 +66,16 @@ type Reservation struct {
 
 // Evicts reports whether there is a reservation, and pods have been made to leave for it.
 func (r *Reservation) Evicts() bool {
-	return r != nil && (r.Reason == Preemption || r.Reason == Reclaim)
+	return r != nil && (r.Reason == Preemption || r.Reason == Reclaim || r.Reason == Move || r.Reason == Moved)
 }
 
 // holds reports whether the room is kept from a workload. What a quota takes back is kept from other quotas whatever
-// their priority, or a borrower that matters more would take it again at once.
+// their priority, or a borrower that matters more would take it again at once. So is a moved pod's place, since they
+// could not have preempted the pod.
 func (t *Table) holds(r *Reservation, from Owner) bool {
 	lent := from.Fills > 0 && !t.timers.Now().Add(from.Fills).After(r.LendUntil)
-	return r.ID != from.ID && !lent && (r.Priority >= from.Priority || r.Reason == Reclaim && r.Quota != from.Quota && !from.Critical)
+	owed := r.Reason == Reclaim || r.Reason == Moved
+	return r.ID != from.ID && !lent && (r.Priority >= from.Priority || owed && r.Quota != from.Quota && !from.Critical)
 }
 
 // A Table belongs to one goroutine, except for its metrics.
@@ -110,7 +115,7 @@ func NewTable(timers *timer.Timers, freed func(node string), expired func(*Reser
 		Collector: gauge, gauge: gauge, timers: timers, freed: freed, expired: expired,
 		byOwner: map[string]*Reservation{}, byNode: index{}, byQuota: index{}, counts: map[Reason]int{},
 	}
-	for _, reason := range []Reason{Preemption, Reclaim, Overtaken, Replacement} {
+	for _, reason := range []Reason{Preemption, Reclaim, Overtaken, Replacement, Move, Moved} {
 		t.count(reason, 0)
 	}
 	return t

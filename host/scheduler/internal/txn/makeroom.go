@@ -82,7 +82,9 @@ func (t *Txn) StillHolds(r *reservation.Reservation) bool {
 	return len(r.Rooms) == len(t.Members) && t.confirm(nil) == nil
 }
 
-func (h *hunt) over() bool { return h.err != nil || h.Clock.Since(h.started) > longestHunt }
+func (h *hunt) over() bool {
+	return h.err != nil || h.Clock.Since(h.started) > longestHunt || h.moving != nil && h.places > h.moving.lastPlace
+}
 
 func (h *hunt) reset() {
 	h.Rollback(0)
@@ -100,7 +102,8 @@ func (h *hunt) take(victims []*victim) {
 func (h *hunt) holds(victims []*victim, plan []*Placement) bool {
 	h.reset()
 	h.take(victims)
-	if !slices.ContainsFunc(plan, func(p *Placement) bool { return h.Place(p.member, framework.Where{First: p.Node, Only: true}) != nil }) && h.confirm(nil) == nil {
+	if !slices.ContainsFunc(plan, func(p *Placement) bool { return h.Place(p.member, framework.Where{First: p.Node, Only: true}) != nil }) &&
+		h.confirm(nil) == nil && h.moversHavePlaces() {
 		return true
 	}
 	h.reset()
@@ -136,7 +139,7 @@ func (h *hunt) within(nodes sets.Set[string]) bool {
 		return h.Place(m, framework.Where{Nodes: nodes, Quiet: true}) != nil && !h.evictFor(m, nodes)
 	})
 	// One member's victims can be in the way of a better arrangement.
-	if !found && len(h.Members) > 1 && !h.over() {
+	if !found && len(h.Members) > 1 && !h.over() && h.moving == nil {
 		h.reset()
 		h.take(h.everywhere(nodes, quota.Want{Lacking: []string{string(corev1.ResourceCPU), string(corev1.ResourceMemory)}, Cards: true}).together)
 		found = len(h.taken) > 0 && h.planWithin(nodes, true, true) == nil
@@ -159,7 +162,11 @@ func (h *hunt) evictFor(m *Member, nodes sets.Set[string]) bool {
 		h.shape, h.nodes, h.options = shape, h.promising(m, nodes), nil
 	}
 	var best *option
-	for candidates := h.Framework.Candidates(m.Object, len(h.Ranker.Nodes())); !h.over(); {
+	candidates := h.Framework.Candidates(m.Object, len(h.Ranker.Nodes()))
+	if h.moving != nil {
+		candidates = math.MaxInt
+	}
+	for !h.over() {
 		for ; len(h.options) < candidates && len(h.nodes) > 0 && !h.over(); h.nodes = h.nodes[1:] {
 			h.note(h.cheapest(m, h.nodes[0], false))
 		}
@@ -221,6 +228,9 @@ func (h *hunt) promising(m *Member, among sets.Set[string]) (names []string) {
 
 // cheapest returns a member's option on a node, or nil. Unless it is verified, the member may need more victims there.
 func (h *hunt) cheapest(m *Member, node string, verified bool) *option {
+	if h.moving != nil {
+		return h.fewest(m, node, verified)
+	}
 	view := h.Attempt(m, framework.Where{}).View(h.node(node))
 	o := h.offerOn(m, view)
 	tried := func(gone []*victim) bool {

@@ -24,6 +24,8 @@ type Rules struct {
 	Rank func(*corev1.Pod) int64
 	// Reorder puts Rank before the quota plugin's order among the pods of one node.
 	Reorder bool
+	// moving is set if each victim must have another place.
+	moving *Moving
 }
 
 func (r *Rules) evicts() bool { return r.Purpose != abi.Purpose_PURPOSE_UNSPECIFIED }

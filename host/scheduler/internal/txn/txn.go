@@ -134,10 +134,13 @@ func (t *Txn) Attempt(m *Member, where framework.Where) *framework.Attempt {
 		Refuse: func(node string) string { return t.Quotas.RefusalOn(t.limits, node) },
 		Kept: func(node string) ([]*ledger.Pod, string) {
 			pods, oldest := t.Reservations.On(node, t.Owner)
+			if oldest != nil && oldest.Reason == reservation.Moved {
+				return pods, "NodeKeptForMovedPod"
+			}
 			if oldest != nil && oldest.IsGroup {
 				return pods, "NodeKeptForGroup"
 			}
-			if oldest != nil && !oldest.Evicts() {
+			if oldest != nil && (!oldest.Evicts() || oldest.Reason == reservation.Move) {
 				return pods, "NodeKeptForWaitingPod"
 			}
 			return pods, "NodeKeptForPreemptor"

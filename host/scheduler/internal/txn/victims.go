@@ -11,7 +11,6 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
-	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 // A victim is pods that go or stay together: one that is in no group, a member beyond its group's minimum, or the rest of
@@ -110,7 +109,7 @@ func (c *Cluster) victimsAmong(pods []*corev1.Pod, rules *Rules, gone map[types.
 }
 
 // A cost is compared item by item: broken disruption budgets, the highest rank, the number of pods, the sum of their ranks,
-// and how long ago they started.
+// and how long ago they started. For moves the number comes first.
 type cost [5]int64
 
 func (c cost) compare(other cost) int { return slices.Compare(c[:], other[:]) }
@@ -120,6 +119,9 @@ func (r *Rules) cost(victims []*victim, violations int) cost {
 	for _, pod := range podsOf(staying(victims)) {
 		rank := r.Rank(pod)
 		highest, count, sum, earliest = max(highest, rank), count+1, sum+rank, min(earliest, started(pod))
+	}
+	if r.moving != nil {
+		return cost{int64(violations), count, sum, highest, -earliest}
 	}
 	return cost{int64(violations), highest, count, sum, -earliest}
 }
@@ -167,9 +169,7 @@ func (r *Rules) byCard(node *ledger.Node, pod *ledger.Pod, victims []*victim) (s
 		}
 	}
 	for i, c := range node.Cards {
-		cards[i].usable = c.Unavailable == "" && slices.ContainsFunc(pod.Requests, func(r hami.Request) bool {
-			return r.Vendor == c.Vendor && r.AllowsModel(c.Model) && r.AllowsID(c.Id)
-		})
+		cards[i].usable = pod.MayUse(c)
 	}
 	cards = slices.DeleteFunc(cards, func(c card) bool { return !c.usable })
 	slices.SortStableFunc(cards, func(a, b card) int {

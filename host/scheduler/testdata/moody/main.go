@@ -1,4 +1,5 @@
-// Moody is a queue plugin that serves the latest arrival first. A pod's label "mood" makes it hold that pod, or misbehave.
+// Moody is a queue plugin that serves the latest arrival first. A pod's label "mood" makes it hold that pod, price
+// its moves otherwise, or misbehave.
 package main
 
 import sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
@@ -17,6 +18,10 @@ func (moody) Decide(q *sdk.Queue) {
 			switch label.Value {
 			case "hold":
 				d.Held, d.Reason = true, "not today"
+			case "settled":
+				d.MoveBudget, d.MoveBudgetPerSecond, d.MoveCost, d.MoveCostPerSecond = 0, 0, 0, 0
+			case "restless":
+				d.MoveCost /= 2
 			case "panic":
 				panic("in a mood")
 			case "loop":

@@ -67,6 +67,9 @@ func (x *QuotaPod) Annotation(key string) string { return lookup(x.Annotations, 
 
 // MemoryOn returns the MiB that the request takes of a card.
 func (x *Request) MemoryOn(card *Card) int64 {
+	if grant := x.grantOn(card); grant != nil {
+		return grant.MemoryMib
+	}
 	if x.MemoryMib > 0 {
 		return x.MemoryMib
 	}
@@ -75,6 +78,9 @@ func (x *Request) MemoryOn(card *Card) int64 {
 
 // CoresOn returns the cores that the request takes of a card, in that card's units.
 func (x *Request) CoresOn(card *Card) int32 {
+	if grant := x.grantOn(card); grant != nil {
+		return grant.Cores
+	}
 	if x.CorePercent == 0 {
 		return 0
 	}
@@ -83,6 +89,9 @@ func (x *Request) CoresOn(card *Card) int32 {
 
 // ExclusiveOn reports whether the request needs a card that has no other tenant.
 func (x *Request) ExclusiveOn(card *Card) bool {
+	if grant := x.grantOn(card); grant != nil {
+		return grant.Cores == card.Cores
+	}
 	return x.CorePercent == 100 && card.Cores == card.FullCores
 }
 

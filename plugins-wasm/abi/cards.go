@@ -8,7 +8,9 @@ func (x *Request) Objection(card *Card) string {
 		return "is another vendor's"
 	case card.Unavailable != "":
 		return "is unhealthy, cordoned or in MIG mode"
-	case card.WholeOnly && !x.Whole():
+	case !x.AllowsVariant(card):
+		return "does not match its claim, or is served in another way"
+	case x.Splits(card):
 		return "cannot be shared"
 	case x.SharesSeveral(card):
 		return "cannot be shared by a container with several cards"
@@ -28,6 +30,23 @@ func (x *Request) Objection(card *Card) string {
 	return ""
 }
 
+func (x *Request) grantOn(card *Card) *Grant {
+	for _, grant := range x.Grants {
+		if grant.Variant == card.Variant {
+			return grant
+		}
+	}
+	return nil
+}
+
+// AllowsVariant applies the request's grants and claimed.
+func (x *Request) AllowsVariant(card *Card) bool {
+	return card.Variant == 0 && !x.Claimed || x.grantOn(card) != nil
+}
+
+// Splits reports whether the request is for a share of a card that is whole_only. A grant never is.
+func (x *Request) Splits(card *Card) bool { return card.WholeOnly && card.Variant == 0 && !x.Whole() }
+
 // SharesSeveral reports whether the request is for shares of several cards, although this one is share_alone.
 func (x *Request) SharesSeveral(card *Card) bool {
 	return card.ShareAlone && x.Count > 1 && x.isShareOf(card)
@@ -39,6 +58,9 @@ func (x *Request) TooSmallFor(card *Card) bool {
 }
 
 func (x *Request) isShareOf(card *Card) bool {
+	if grant := x.grantOn(card); grant != nil {
+		return grant.MemoryMib < card.MemoryMib || grant.Cores != 0 && grant.Cores != card.Cores
+	}
 	return x.MemoryOn(card) < card.MemoryMib || x.CorePercent%100 != 0
 }
 

@@ -443,6 +443,9 @@ type Manifest struct {
 	PlacedPods bool `protobuf:"varint,12,opt,name=placed_pods,json=placedPods,proto3" json:"placedPods,omitempty"`
 	// Every node is sent as if it held no pod, so placing one outdates no answer. Only for the score role.
 	IgnoresUse bool `protobuf:"varint,13,opt,name=ignores_use,json=ignoresUse,proto3" json:"ignoresUse,omitempty"`
+	// A device plugin that sets this honours a request's grants. For one that does not, the cards with a variant are
+	// unavailable, and the built-in plugin places the pods that could get them.
+	Claims bool `protobuf:"varint,14,opt,name=claims,proto3" json:"claims,omitempty"`
 }
 
 func (x *Manifest) Reset() {
@@ -538,6 +541,13 @@ func (x *Manifest) GetPlacedPods() bool {
 func (x *Manifest) GetIgnoresUse() bool {
 	if x != nil {
 		return x.IgnoresUse
+	}
+	return false
+}
+
+func (x *Manifest) GetClaims() bool {
+	if x != nil {
+		return x.Claims
 	}
 	return false
 }
@@ -723,6 +733,10 @@ type Request struct {
 	SameNuma bool `protobuf:"varint,11,opt,name=same_numa,json=sameNuma,proto3" json:"sameNuma,omitempty"`
 	// If not empty, the card's mode must be part of it.
 	Modes string `protobuf:"bytes,12,opt,name=modes,proto3" json:"modes,omitempty"`
+	// The cards with a variant that it may have, and what it takes of each. The amounts above are then at most those.
+	Grants []*Grant `protobuf:"bytes,13,rep,name=grants,proto3" json:"grants,omitempty"`
+	// It takes no card without a variant, as when it comes from a ResourceClaim.
+	Claimed bool `protobuf:"varint,14,opt,name=claimed,proto3" json:"claimed,omitempty"`
 }
 
 func (x *Request) Reset() {
@@ -813,6 +827,56 @@ func (x *Request) GetModes() string {
 		return x.Modes
 	}
 	return ""
+}
+
+func (x *Request) GetGrants() []*Grant {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *Request) GetClaimed() bool {
+	if x != nil {
+		return x.Claimed
+	}
+	return false
+}
+
+// Grant is what a request takes of any card of one variant.
+type Grant struct {
+	unknownFields []byte
+	Variant       uint32 `protobuf:"varint,1,opt,name=variant,proto3" json:"variant,omitempty"`
+	MemoryMib     int64  `protobuf:"varint,2,opt,name=memory_mib,json=memoryMib,proto3" json:"memoryMib,omitempty"`
+	// In the card's units.
+	Cores int32 `protobuf:"varint,3,opt,name=cores,proto3" json:"cores,omitempty"`
+}
+
+func (x *Grant) Reset() {
+	*x = Grant{}
+}
+
+func (*Grant) ProtoMessage() {}
+
+func (x *Grant) GetVariant() uint32 {
+	if x != nil {
+		return x.Variant
+	}
+	return 0
+}
+
+func (x *Grant) GetMemoryMib() int64 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
+func (x *Grant) GetCores() int32 {
+	if x != nil {
+		return x.Cores
+	}
+	return 0
 }
 
 // Node is a node's state. Nodes that are equal here are sent once.
@@ -928,6 +992,8 @@ type Card struct {
 	MinCores int32 `protobuf:"varint,16,opt,name=min_cores,json=minCores,proto3" json:"minCores,omitempty"`
 	// A container that has a share of this card can have no other card of its vendor, as with Hygon's vDCU.
 	ShareAlone bool `protobuf:"varint,17,opt,name=share_alone,json=shareAlone,proto3" json:"shareAlone,omitempty"`
+	// Not 0 for a card of a DRA driver. Cards of one variant are alike to every claim that names no single card.
+	Variant uint32 `protobuf:"varint,18,opt,name=variant,proto3" json:"variant,omitempty"`
 }
 
 func (x *Card) Reset() {
@@ -1053,6 +1119,13 @@ func (x *Card) GetShareAlone() bool {
 		return x.ShareAlone
 	}
 	return false
+}
+
+func (x *Card) GetVariant() uint32 {
+	if x != nil {
+		return x.Variant
+	}
+	return 0
 }
 
 // Query asks about one pod on the nodes in some slots.
@@ -3395,6 +3468,7 @@ func (m *Manifest) CloneVT() *Manifest {
 	r.Uncacheable = m.Uncacheable
 	r.PlacedPods = m.PlacedPods
 	r.IgnoresUse = m.IgnoresUse
+	r.Claims = m.Claims
 	r.Roles = protobuf_go_lite.CloneSlice(m.Roles)
 	r.NodeLabels = protobuf_go_lite.CloneSlice(m.NodeLabels)
 	r.NodeAnnotations = protobuf_go_lite.CloneSlice(m.NodeAnnotations)
@@ -3497,10 +3571,12 @@ func (m *Request) CloneVT() *Request {
 	r.Transient = m.Transient
 	r.SameNuma = m.SameNuma
 	r.Modes = m.Modes
+	r.Claimed = m.Claimed
 	r.UseModels = protobuf_go_lite.CloneSlice(m.UseModels)
 	r.AvoidModels = protobuf_go_lite.CloneSlice(m.AvoidModels)
 	r.UseIds = protobuf_go_lite.CloneSlice(m.UseIds)
 	r.AvoidIds = protobuf_go_lite.CloneSlice(m.AvoidIds)
+	r.Grants = protobuf_go_lite.CloneVTSlice(m.Grants)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -3508,6 +3584,24 @@ func (m *Request) CloneVT() *Request {
 }
 
 func (m *Request) CloneMessageVT() protobuf_go_lite.CloneMessage {
+	return m.CloneVT()
+}
+
+func (m *Grant) CloneVT() *Grant {
+	if m == nil {
+		return (*Grant)(nil)
+	}
+	r := new(Grant)
+	r.Variant = m.Variant
+	r.MemoryMib = m.MemoryMib
+	r.Cores = m.Cores
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = slices.Clone(m.unknownFields)
+	}
+	return r
+}
+
+func (m *Grant) CloneMessageVT() protobuf_go_lite.CloneMessage {
 	return m.CloneVT()
 }
 
@@ -3556,6 +3650,7 @@ func (m *Card) CloneVT() *Card {
 	r.WholeOnly = m.WholeOnly
 	r.MinCores = m.MinCores
 	r.ShareAlone = m.ShareAlone
+	r.Variant = m.Variant
 	r.Links = protobuf_go_lite.CloneBytes(m.Links)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
@@ -4375,6 +4470,11 @@ func (m *Manifest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if m.Claims {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Claims)
+		i--
+		dAtA[i] = 0x70
+	}
 	if m.IgnoresUse {
 		i = protobuf_go_lite.EncodeBool(dAtA, i, m.IgnoresUse)
 		i--
@@ -4706,6 +4806,23 @@ func (m *Request) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if m.Claimed {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Claimed)
+		i--
+		dAtA[i] = 0x70
+	}
+	if len(m.Grants) > 0 {
+		for iNdEx := len(m.Grants) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Grants[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+			if err != nil {
+				return 0, err
+			}
+			i -= size
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+			i--
+			dAtA[i] = 0x6a
+		}
+	}
 	if len(m.Modes) > 0 {
 		i = protobuf_go_lite.EncodeString(dAtA, i, m.Modes)
 		i--
@@ -4773,6 +4890,53 @@ func (m *Request) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i = protobuf_go_lite.EncodeString(dAtA, i, m.Vendor)
 		i--
 		dAtA[i] = 0xa
+	}
+	return len(dAtA) - i, nil
+}
+
+func (m *Grant) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *Grant) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *Grant) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Cores != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Cores))
+		i--
+		dAtA[i] = 0x18
+	}
+	if m.MemoryMib != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.MemoryMib))
+		i--
+		dAtA[i] = 0x10
+	}
+	if m.Variant != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Variant))
+		i--
+		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
@@ -4903,6 +5067,13 @@ func (m *Card) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Variant != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Variant))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x90
 	}
 	if m.ShareAlone {
 		i = protobuf_go_lite.EncodeBool(dAtA, i, m.ShareAlone)
@@ -7798,6 +7969,7 @@ func (m *Manifest) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.Uncacheable)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.PlacedPods)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.IgnoresUse)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Claims)
 	n += len(m.unknownFields)
 	return n
 }
@@ -7886,6 +8058,24 @@ func (m *Request) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeStringSlice(1, m.AvoidIds)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.SameNuma)
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Modes)
+	for _, e := range m.Grants {
+		l = e.SizeVT()
+		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Claimed)
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *Grant) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Variant)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.MemoryMib)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Cores)
 	n += len(m.unknownFields)
 	return n
 }
@@ -7941,6 +8131,7 @@ func (m *Card) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeBytesNonEmpty(1, m.Links)
 	n += protobuf_go_lite.SizeVarintNonZero(2, m.MinCores)
 	n += protobuf_go_lite.SizeBoolNonZero(2, m.ShareAlone)
+	n += protobuf_go_lite.SizeVarintNonZero(2, m.Variant)
 	n += len(m.unknownFields)
 	return n
 }
@@ -8920,6 +9111,16 @@ func (m *Manifest) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.IgnoresUse = bool(v)
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Claims", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Claims = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -9392,6 +9593,98 @@ func (m *Request) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.Modes = v
+		case 13:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Grants", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Grants = append(m.Grants, &Grant{})
+			if err := m.Grants[len(m.Grants)-1].UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Claimed", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Claimed = bool(v)
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *Grant) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: Grant: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: Grant: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Variant", wireType)
+			}
+			m.Variant = 0
+			m.Variant, iNdEx, err = protobuf_go_lite.DecodeVarintUint32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 2:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MemoryMib", wireType)
+			}
+			m.MemoryMib = 0
+			m.MemoryMib, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Cores", wireType)
+			}
+			m.Cores = 0
+			m.Cores, iNdEx, err = protobuf_go_lite.DecodeVarintInt32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -9729,6 +10022,15 @@ func (m *Card) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.ShareAlone = bool(v)
+		case 18:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Variant", wireType)
+			}
+			m.Variant = 0
+			m.Variant, iNdEx, err = protobuf_go_lite.DecodeVarintUint32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -14108,6 +14410,16 @@ func (m *Manifest) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			m.IgnoresUse = bool(v)
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Claims", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Claims = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -14580,6 +14892,98 @@ func (m *Request) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			m.Modes = v
+		case 13:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Grants", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Grants = append(m.Grants, &Grant{})
+			if err := m.Grants[len(m.Grants)-1].UnmarshalVTUnsafe(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Claimed", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Claimed = bool(v)
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *Grant) UnmarshalVTUnsafe(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: Grant: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: Grant: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Variant", wireType)
+			}
+			m.Variant = 0
+			m.Variant, iNdEx, err = protobuf_go_lite.DecodeVarintUint32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 2:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MemoryMib", wireType)
+			}
+			m.MemoryMib = 0
+			m.MemoryMib, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Cores", wireType)
+			}
+			m.Cores = 0
+			m.Cores, iNdEx, err = protobuf_go_lite.DecodeVarintInt32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -14917,6 +15321,15 @@ func (m *Card) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			m.ShareAlone = bool(v)
+		case 18:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Variant", wireType)
+			}
+			m.Variant = 0
+			m.Variant, iNdEx, err = protobuf_go_lite.DecodeVarintUint32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])

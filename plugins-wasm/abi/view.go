@@ -34,6 +34,9 @@ func (x *Manifest) NodeView(node *Node, pod *Pod) *Node {
 			card.UsedSlots, card.UsedMemoryMib, card.UsedCores = 0, 0, 0
 		}
 	}
+	for _, card := range view.Cards {
+		card.Unavailable = x.Unavailable(card)
+	}
 	if x.NodeIdentity {
 		return view
 	}
@@ -59,4 +62,12 @@ func (x *Manifest) PlacedView(placed *PlacedPod) *PlacedPod {
 		view.Node = placed.Node
 	}
 	return view
+}
+
+// Unavailable returns why a plugin with this manifest is told that a card takes no new container, or "".
+func (x *Manifest) Unavailable(card *Card) string {
+	if card.Variant != 0 && card.Unavailable == "" && !x.Claims && slices.Contains(x.Roles, Role_ROLE_DEVICE) {
+		return "CardServedByDRA"
+	}
+	return card.Unavailable
 }

@@ -18,6 +18,7 @@ const (
 	sharesSeveral
 	shareTooSmall
 	typeMismatch
+	claimMismatch
 	idMismatch
 	noSlot
 	exclusiveConflict
@@ -36,6 +37,7 @@ var refusalNames = [refusals]string{
 	sharesSeveral:     "CardShareNeedsSingleCard",
 	shareTooSmall:     "CardShareTooFewCores",
 	typeMismatch:      "CardTypeMismatch",
+	claimMismatch:     "CardClaimMismatch",
 	idMismatch:        "CardUuidMismatch",
 	noSlot:            "CardTimeSlicingExhausted",
 	exclusiveConflict: "ExclusiveDeviceAllocateConflict",
@@ -61,9 +63,11 @@ func demandOn(r *sdk.Request, c *sdk.Card) *demand {
 	switch {
 	case r.Vendor != c.Vendor:
 		d.refusal = otherVendor
+	case !r.AllowsVariant(c):
+		d.refusal = claimMismatch
 	case !r.AllowsModel(c.Model) || !r.AllowsMode(c.Mode):
 		d.refusal = typeMismatch
-	case c.WholeOnly && !r.Whole():
+	case r.Splits(c):
 		d.refusal = notShareable
 	case r.SharesSeveral(c):
 		d.refusal = sharesSeveral

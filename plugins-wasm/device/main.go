@@ -7,6 +7,7 @@ func init() {
 	sdk.Register(sdk.Manifest{
 		Name:           "device",
 		Version:        "1",
+		Claims:         true,
 		PodAnnotations: []string{nodePolicyKey, cardPolicyKey, weightsKey},
 	}, newPlugin())
 }

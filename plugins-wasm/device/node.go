@@ -22,6 +22,7 @@ type kindKey struct {
 	memory                     int64
 	cores, fullCores, minCores int32
 	wholeOnly, shareAlone      bool
+	variant                    uint32
 }
 
 // A card is a card's free amounts, which change as containers are placed on it.
@@ -137,11 +138,11 @@ func (n *nodeInfo) linksOf(i int) []uint8 {
 func (k *kind) covers(c *sdk.Card) bool {
 	e := k.example
 	return e.MemoryMib == c.MemoryMib && e.Cores == c.Cores && e.FullCores == c.FullCores && e.WholeOnly == c.WholeOnly &&
-		e.MinCores == c.MinCores && e.ShareAlone == c.ShareAlone && e.Model == c.Model && e.Vendor == c.Vendor && e.Mode == c.Mode
+		e.MinCores == c.MinCores && e.ShareAlone == c.ShareAlone && e.Variant == c.Variant && e.Model == c.Model && e.Vendor == c.Vendor && e.Mode == c.Mode
 }
 
 func (p *plugin) kindOf(c *sdk.Card) *kind {
-	key := kindKey{c.Vendor, c.Model, c.Mode, c.MemoryMib, c.Cores, c.FullCores, c.MinCores, c.WholeOnly, c.ShareAlone}
+	key := kindKey{c.Vendor, c.Model, c.Mode, c.MemoryMib, c.Cores, c.FullCores, c.MinCores, c.WholeOnly, c.ShareAlone, c.Variant}
 	k := p.kinds[key]
 	if k == nil {
 		k = &kind{id: len(p.kinds), example: c}

@@ -19,6 +19,8 @@ type (
 	Pod = abi.Pod
 	// Request is what one container wants from one vendor.
 	Request = abi.Request
+	// Grant is what a request takes of the cards of one variant.
+	Grant = abi.Grant
 	// Node is a node's state. The same pointer is passed for as long as that state is in use.
 	Node = abi.Node
 	// Card is one of a node's devices.

@@ -141,6 +141,7 @@ func (r *Report) reads() (reads []string) {
 	list("pod annotation", m.PodAnnotations)
 	flag("node names and card ids", m.NodeIdentity)
 	flag("nodes as if they were empty", m.IgnoresUse)
+	flag("cards of DRA drivers", m.Claims)
 	flag("namespaces", m.PodNamespace)
 	flag("the mix", m.Mix)
 	flag("placed pods", m.PlacedPods)

@@ -62,9 +62,21 @@ func shapes() []*abi.Pod {
 	}
 }
 
+// claims returns pods that may have cards of DRA drivers, where they take more than their plain amounts say.
+func claims() []*abi.Pod {
+	pod := func(name string, claimed bool, grants ...*abi.Grant) *abi.Pod {
+		return &abi.Pod{Name: name, Requests: []*abi.Request{{Vendor: "NVIDIA", Count: 1, MemoryMib: 4096, Claimed: claimed, Grants: grants}}}
+	}
+	shared, whole := &abi.Grant{Variant: 1, MemoryMib: 40960, Cores: 30}, &abi.Grant{Variant: 3, MemoryMib: 15360, Cores: 100}
+	return []*abi.Pod{pod("claim", true, shared), pod("claim-of-two-variants", true, shared, whole), pod("share-or-claim", false, shared)}
+}
+
 // pods has each value twice, and each shape also with no value, since a plugin may refuse all that it is given.
 func (s *session) pods() []*abi.Pod {
 	shapes := shapes()
+	if s.Manifest.Claims {
+		shapes = append(shapes, claims()...)
+	}
 	pods := make([]*abi.Pod, len(shapes)+2*(len(s.values)+1))
 	for i := range pods {
 		pod := shapes[i%len(shapes)].CloneVT()
@@ -106,6 +118,9 @@ func (s *session) nodes() []*abi.Node {
 		for c := range kind.cards {
 			card := kind.card
 			card.Id, card.FullCores, card.Numa = fmt.Sprintf("card-%d-%d", i, c), card.Cores, int32(2*c/kind.cards)
+			if s.Manifest.Claims && i/len(kinds)%2 == 1 {
+				card.Variant = uint32(1 + i%len(kinds))
+			}
 			if random.Int64N(100) < load {
 				card.UsedSlots = 1 + random.Int32N(card.Slots)
 				card.UsedMemoryMib, card.UsedCores = card.MemoryMib*int64(card.UsedSlots)/int64(card.Slots), card.Cores*card.UsedSlots/card.Slots

@@ -145,6 +145,9 @@ message! {
         12 => placed_pods: bool,
         /// Every node is sent as if it held no pod, so placing one outdates no answer. Only for the score role.
         13 => ignores_use: bool,
+        /// A device plugin that sets this honours a request's grants. For one that does not, the cards with a variant are
+        /// unavailable, and the built-in plugin places the pods that could get them.
+        14 => claims: bool,
     }
 }
 
@@ -211,6 +214,20 @@ message! {
         11 => same_numa: bool,
         /// If not empty, the card's mode must be part of it.
         12 => modes: String,
+        /// The cards with a variant that it may have, and what it takes of each. The amounts above are then at most those.
+        13 => grants: Vec<Grant>,
+        /// It takes no card without a variant, as when it comes from a ResourceClaim.
+        14 => claimed: bool,
+    }
+}
+
+message! {
+    /// Grant is what a request takes of any card of one variant.
+    Grant {
+        1 => variant: u32,
+        2 => memory_mib: i64,
+        /// In the card's units.
+        3 => cores: i32,
     }
 }
 
@@ -259,6 +276,8 @@ message! {
         16 => min_cores: i32,
         /// A container that has a share of this card can have no other card of its vendor, as with Hygon's vDCU.
         17 => share_alone: bool,
+        /// Not 0 for a card of a DRA driver. Cards of one variant are alike to every claim that names no single card.
+        18 => variant: u32,
     }
 }
 

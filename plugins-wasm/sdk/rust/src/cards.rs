@@ -1,15 +1,25 @@
 use std::collections::BTreeMap;
 
-use crate::{Card, Link, Node, Pod, Request};
+use crate::{Card, Grant, Link, Node, Pod, Request};
 
 impl Request {
+    fn grant_on(&self, card: &Card) -> Option<&Grant> {
+        self.grants.iter().find(|grant| grant.variant == card.variant)
+    }
+
     /// The MiB that the request takes of a card.
     pub fn memory_on(&self, card: &Card) -> i64 {
+        if let Some(grant) = self.grant_on(card) {
+            return grant.memory_mib;
+        }
         if self.memory_mib > 0 { self.memory_mib } else { card.memory_mib * i64::from(self.memory_percent) / 100 }
     }
 
     /// The cores that the request takes of a card, in that card's units.
     pub fn cores_on(&self, card: &Card) -> i32 {
+        if let Some(grant) = self.grant_on(card) {
+            return grant.cores;
+        }
         let cores = i64::from(card.full_cores) * i64::from(self.core_percent) / 100;
         if self.core_percent == 0 { 0 } else { cores.max(1) as i32 }
     }
@@ -21,11 +31,15 @@ impl Request {
 
     /// Whether a card can take the request. Naming one that cannot is a fault.
     pub fn fits(&self, card: &Card) -> bool {
-        let exclusive = self.core_percent == 100 && card.cores == card.full_cores;
-        let share = self.memory_on(card) < card.memory_mib || self.core_percent % 100 != 0;
+        let (exclusive, part_of_cores) = match self.grant_on(card) {
+            Some(grant) => (grant.cores == card.cores, grant.cores != 0 && grant.cores != card.cores),
+            None => (self.core_percent == 100 && card.cores == card.full_cores, self.core_percent % 100 != 0),
+        };
+        let share = self.memory_on(card) < card.memory_mib || part_of_cores;
         card.vendor == self.vendor
             && card.unavailable.is_empty()
-            && (!card.whole_only || self.whole())
+            && (self.grant_on(card).is_some() || card.variant == 0 && !self.claimed)
+            && (!card.whole_only || card.variant != 0 || self.whole())
             && !(share && card.share_alone && self.count > 1)
             && !(share && self.cores_on(card) < card.min_cores)
             && card.used_slots < card.slots

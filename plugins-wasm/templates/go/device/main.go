@@ -3,8 +3,9 @@ package main
 
 import sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 
-// A plugin is sent only the labels and annotations that its manifest lists.
-var manifest = sdk.Manifest{Name: "my-plugin", Version: "0.1.0"}
+// A plugin is sent only the labels and annotations that its manifest lists. Claims says that it places DRA claims
+// too, which sdk.Pick knows how to.
+var manifest = sdk.Manifest{Name: "my-plugin", Version: "0.1.0", Claims: true}
 
 func init() { sdk.Register(manifest, policy{}) }
 

@@ -11,9 +11,11 @@ fn fullness(card: &Card) -> f64 {
 }
 
 impl Plugin for Policy {
-    // A plugin is sent only the labels and annotations that its manifest lists.
+    // A plugin is sent only the labels and annotations that its manifest lists. `claims` says that it places DRA
+    // claims too, which `pick` knows how to.
     fn manifest(&self) -> Manifest {
-        Manifest { name: "my-plugin".into(), version: env!("CARGO_PKG_VERSION").into(), ..Manifest::default() }
+        let version = env!("CARGO_PKG_VERSION").into();
+        Manifest { name: "my-plugin".into(), version, claims: true, ..Manifest::default() }
     }
 }
 

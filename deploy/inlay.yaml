@@ -118,6 +118,9 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  # A node that goes back from DRA needs these two until its last claim has ended.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [deletecollection]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -131,6 +134,8 @@ rules:
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas], verbs: [get, list, watch]}
+  # Whether a pod's claims are for cards.
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaims, resourceclaimtemplates], verbs: [get]}
   # The webhook for resizes adds up a quota's pods.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
@@ -436,6 +441,12 @@ spec:
             - name: pod-resources
               mountPath: "/var/lib/kubelet/pod-resources"
               readOnly: true
+            - name: dra-plugin
+              mountPath: "/var/lib/kubelet/plugins/gpu.inlay.dev"
+            - name: plugins-registry
+              mountPath: "/var/lib/kubelet/plugins_registry"
+            - name: cdi
+              mountPath: "/var/run/cdi"
             - name: libraries-0
               mountPath: "/opt"
               readOnly: true
@@ -448,6 +459,9 @@ spec:
         - {name: state, hostPath: {path: "/var/lib/inlay", type: DirectoryOrCreate}}
         - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}}
         - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}}
+        - {name: dra-plugin, hostPath: {path: "/var/lib/kubelet/plugins/gpu.inlay.dev", type: DirectoryOrCreate}}
+        - {name: plugins-registry, hostPath: {path: "/var/lib/kubelet/plugins_registry", type: Directory}}
+        - {name: cdi, hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}}
         - {name: libraries-0, hostPath: {path: "/opt", type: DirectoryOrCreate}}
         - {name: host, hostPath: {path: "/", type: Directory}}
       # Drivers report the host's process ids, and QoS reads its /proc.
@@ -682,14 +696,68 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status, pods]}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [resourceslices]}
   matchConditions:
     - name: from-an-agent
       expression: request.userInfo.username == "system:serviceaccount:inlay-system:inlay-agent"
+  variables:
+    - name: target
+      expression: 'request.operation == "CREATE" ? object : oldObject'
   validations:
     - expression: >-
-        (request.resource.resource == "nodes" ? oldObject.metadata.name : oldObject.spec.?nodeName.orValue(""))
+        (request.resource.resource == "nodes" ? variables.target.metadata.name : variables.target.spec.?nodeName.orValue(""))
         in request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
       message: an agent may change only its own node and the pods on it
+      reason: Forbidden
+    - expression: >-
+        request.resource.resource != "resourceslices"
+        || variables.target.spec.driver == "gpu.inlay.dev" && variables.target.spec.pool.name == variables.target.spec.?nodeName.orValue("")
+      message: an agent may publish only its own node's pool of gpu.inlay.dev
+      reason: Forbidden
+---
+# Cards and quota count as free once a claim has no allocation or is gone, whatever still runs, so its owner may not
+# bring that about. As in inlay-pods, writers are known by their rights in the whole cluster.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: inlay-claims
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [resourceclaims, resourceclaims/status]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
+  matchConditions:
+    - name: concerns-a-claim-and-is-not-from-a-scheduler
+      expression: >-
+        (request.kind.kind != 'Pod' || object.?status.?extendedResourceClaimStatus != oldObject.?status.?extendedResourceClaimStatus)
+        && !authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
+  variables:
+    - name: updatesClaim
+      expression: request.kind.kind == 'ResourceClaim' && request.operation == 'UPDATE'
+    - name: byController
+      expression: authorizer.group('resource.k8s.io').resource('resourceclaims').subresource('status').check('update').allowed()
+  validations:
+    - expression: request.kind.kind != 'Pod'
+      message: only a scheduler may write a pod's status.extendedResourceClaimStatus
+      reason: Forbidden
+    # Such a claim is not charged, since its pod is. The claim controller would copy the annotation from a user's template.
+    - expression: >-
+        request.kind.kind == 'Pod' || object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].orValue('')
+        == (variables.updatesClaim ? oldObject.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].orValue('') : '')
+      message: only a scheduler may write the annotation resource.kubernetes.io/extended-resource-claim
+      reason: Forbidden
+    - expression: >-
+        !variables.updatesClaim
+        || object.?status.?allocation == oldObject.?status.?allocation && object.?status.?reservedFor == oldObject.?status.?reservedFor
+        || variables.byController
+      message: only a scheduler or the claim controller may change a claim's status.allocation and status.reservedFor
+      reason: Forbidden
+    - expression: >-
+        !variables.updatesClaim || !oldObject.?status.?allocation.hasValue()
+        || 'resource.kubernetes.io/delete-protection' in object.metadata.?finalizers.orValue([])
+        || !('resource.kubernetes.io/delete-protection' in oldObject.metadata.?finalizers.orValue([]))
+        || variables.byController
+      message: a claim keeps the finalizer resource.kubernetes.io/delete-protection while it has devices; delete its pods first
       reason: Forbidden
 ---
 # Copied by "make manifests" from internal/apis/crds/policies/pods.yaml. Do not edit.
@@ -759,6 +827,14 @@ metadata:
   name: inlay-agent
 spec:
   policyName: inlay-agent
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: inlay-claims
+spec:
+  policyName: inlay-claims
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -36,6 +36,7 @@ func TestAdmission(t *testing.T) {
 		r.scenario("pods get HAMi's defaults", podDefaults)
 		r.scenario("pods are refused as by HAMi", podRefusals)
 		r.scenario("containers see only the NVIDIA cards in their limits", visibleDevices)
+		r.scenario("pods with claims for cards go to Inlay", podsWithClaims)
 		r.scenario("pods that name an alias run", aliasedPods)
 		r.scenario("a ResourceQuota refuses what it has no room for", resourceQuotaAtAdmission)
 		r.scenario("a malformed review gets an error", malformedReviews)

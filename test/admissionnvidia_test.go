@@ -89,4 +89,8 @@ func runtimeClass(r *admissionRig) {
 	require.Equal(r, new("nvidia"), classOf(GPU(1, 0, -1), "inlay"))
 	require.Nil(r, classOf(AMD(1, 0, -1), "inlay"))
 	require.Nil(r, classOf(GPU(1, 0, -1), "volcano"))
+	for template, class := range map[string]*string{"card": new("nvidia"), "nic": nil} {
+		pod := withClaim(edited(podOf("p", Want{}, optedOut), "/spec/schedulerName", "inlay"), "/spec", template)
+		require.Equal(r, class, asPod(r.quiet(r.try(pod))).Spec.RuntimeClassName)
+	}
 }

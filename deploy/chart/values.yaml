@@ -24,7 +24,7 @@ hamiConfig: ""
 # the release's always count.
 systemNamespaces: []
 
-# Let only schedulers write a pod's allocation, or move a running pod to another quota. This holds for every pod.
+# Let only schedulers write a pod's or a claim's allocation, or move a running pod to another quota. This holds for every pod.
 protectAllocations: true
 
 quota:
@@ -112,6 +112,8 @@ agent:
   enabled: true
   # auto, amd, dcu, nvidia or fake.
   backend: auto
+  # device-plugin, or dra to offer the cards to ResourceClaims. That needs Kubernetes 1.34, and also installs DeviceClasses.
+  interface: device-plugin
   # How containers get NVIDIA cards: auto, cdi-cri, volume-mounts, envvar or driver-mount.
   deviceListStrategy: auto
   # For nodes without CDI where NVIDIA's runtime is not the default: its class, for the agent and for pods with NVIDIA cards.

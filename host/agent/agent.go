@@ -1,8 +1,8 @@
 // Package agent is the daemon on each node. It registers the node's cards for the scheduler, reports their health,
-// and is their device plugin.
+// and is their device plugin or their DRA driver.
 //
-// It has four loops, so that a driver, an API server or a kubelet that does not answer stalls only its own: one
-// reads the cards, one writes to the cluster, one stays registered with the kubelet, and one runs node QoS.
+// It has separate loops, so that a driver, an API server or a kubelet that does not answer stalls only its own: they
+// read the cards, write to the cluster, stay registered with the kubelet, and run node QoS.
 package agent
 
 import (
@@ -28,6 +28,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/protect"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/publish"
 	"github.com/inlay-scheduler/inlay/internal/apis/agentstatus"
 	"github.com/inlay-scheduler/inlay/internal/kube/recorder"
 	"github.com/inlay-scheduler/inlay/internal/node/backends"
@@ -50,6 +51,8 @@ type agent struct {
 	cluster   *follow.Node
 	inventory atomic.Pointer[inventory.Inventory]
 	status    atomic.Pointer[agentstatus.Status]
+	listings  atomic.Pointer[publish.Listings]
+	pool      *publish.Pool
 	allocator *allocate.Allocator
 	plugins   *kubelet.Plugins
 	protector *protect.Protector
@@ -101,7 +104,7 @@ func start(ctx context.Context, client kubernetes.Interface, options Options) (e
 		Client: client, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Vendors: a.rules.Vendors, Host: a.host, Store: store,
 		Cards: a.cards, Pods: a.cluster.Pods, Changed: a.stale.Ring, Patience: patience,
 	}, grants)
-	a.plugins = kubelet.New(options.KubeletDir, a.allocator, a.stale.Ring)
+	a.plugins, a.pool = kubelet.New(options.KubeletDir, a.allocator, a.stale.Ring), publish.NewPool(client, options.NodeName)
 	a.registry.MustRegister(gauges.Collector{Node: options.NodeName, Meter: a.backend, Cards: a.cards, Pods: a.cluster.Pods, Tenants: a.tenants, ProcDir: "/proc"})
 	return a.run(ctx)
 }
@@ -116,6 +119,8 @@ func (a *agent) run(ctx context.Context) error {
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	group.Go(func() error { a.plugins.Run(serving); return nil })
 	group.Go(func() error { defer stopServing(); a.report(ctx); return nil })
+	group.Go(func() error { return a.serveClaims(serving) })
+	group.Go(func() error { return a.publishPool(ctx) })
 	group.Go(func() error { return a.backend.Await(ctx) })
 	group.Go(func() error { survey.repeat(ctx); return nil })
 	a.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))

@@ -22,7 +22,8 @@ func NewCommand() *cobra.Command {
 		Use:   "agent",
 		Short: "Offer this node's cards, and give them to containers",
 		Long: "Registers this node's cards for the scheduler, reports their health, and serves the kubelet as their device\n" +
-			"plugin. It takes the place of HAMi's or the vendor's plugin, with pods running.",
+			"plugin or, with --interface dra, their DRA driver. It takes the place of HAMi's or the vendor's plugin,\n" +
+			"with pods running.",
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			shedStartUpPages()

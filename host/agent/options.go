@@ -29,8 +29,11 @@ const (
 	defaultKubeletDir = "/var/lib/kubelet"
 	defaultStateDir   = "/var/lib/inlay"
 	hamiHookDir       = "/usr/local"
+	defaultCDIDir     = "/var/run/cdi"
 
 	single, mixed = "single", "mixed"
+
+	pluginInterface, draInterface = "device-plugin", "dra"
 )
 
 // Options configures an agent. A zero field means its flag's default, but for Metrics.
@@ -38,6 +41,9 @@ type Options struct {
 	NodeName string
 	// Hardware chooses the backend.
 	Hardware backends.Options
+
+	// Interface is how pods get the cards: "device-plugin" or "dra". CDIDir takes the specs of claims.
+	Interface, CDIDir string
 
 	// KubeletDir is the kubelet's root folder. StateDir keeps what must outlive the agent.
 	KubeletDir, StateDir string
@@ -73,6 +79,8 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 	o.Hardware.AddFlags(flags)
 	o.QoS.AddFlags(flags)
 	flags.StringVar(&o.NodeName, "node-name", "", "this node's `name` (default: $NODE_NAME, or the host's name)")
+	flags.StringVar(&o.Interface, "interface", pluginInterface, "how pods get the cards: device-plugin, or dra for ResourceClaims")
+	flags.StringVar(&o.CDIDir, "cdi-dir", defaultCDIDir, "the `folder` in which the container runtime finds the CDI specs of claims")
 	flags.StringVar(&o.KubeletDir, "kubelet-dir", defaultKubeletDir, "the kubelet's root `folder`")
 	flags.StringVar(&o.StateDir, "state-dir", defaultStateDir, "the `folder` that keeps allocations across restarts")
 	flags.StringVar(&o.HookDir, "hook-path", "", "the `folder` that holds HAMi's vgpu folder (default: $HOOK_PATH, or /usr/local, or the state folder if that is read-only)")
@@ -95,7 +103,10 @@ func (o *Options) addFlags(flags *pflag.FlagSet) {
 func (o *Options) complete() error {
 	const scalings = "use a number from 0.01 to %d"
 	o.ResourceNaming, o.DeviceListStrategy = cmp.Or(o.ResourceNaming, single), cmp.Or(o.DeviceListStrategy, string(devicelist.Auto))
+	o.Interface, o.CDIDir = cmp.Or(o.Interface, pluginInterface), cmp.Or(o.CDIDir, defaultCDIDir)
 	switch {
+	case o.Interface != pluginInterface && o.Interface != draInterface:
+		return fmt.Errorf("--interface is %.40q; use %s or %s", o.Interface, pluginInterface, draInterface)
 	case o.SplitCount < 0 || o.SplitCount > settings.MaxSlots:
 		return fmt.Errorf("--device-split-count is %d; use 1 to %d", o.SplitCount, settings.MaxSlots)
 	case !settings.ValidScaling(o.MemoryScaling):
@@ -130,8 +141,8 @@ func (o *Options) completePaths() (err error) {
 	}
 	o.HookDir, o.VDevDir = cmp.Or(o.HookDir, os.Getenv("HOOK_PATH"), o.defaultHookDir()), cmp.Or(o.VDevDir, "/etc/vdev")
 	o.DTKDir = cmp.Or(o.DTKDir, os.Getenv("HYGONPATH"), "/opt/dtk")
-	// The container runtime has another working directory.
-	for _, dir := range []*string{&o.StateDir, &o.HookDir, &o.DTKDir} {
+	// The kubelet and the container runtime have other working directories.
+	for _, dir := range []*string{&o.KubeletDir, &o.StateDir, &o.HookDir, &o.DTKDir} {
 		if *dir, err = filepath.Abs(*dir); err != nil {
 			return err
 		}
@@ -155,7 +166,7 @@ func (o *Options) root() hostfs.Root { return hostfs.Root(o.Hardware.HostRoot) }
 
 func (o *Options) host() *containerspec.Host {
 	host := &containerspec.Host{
-		HookDir: o.HookDir, LibraryDirs: []string{filepath.Join(o.StateDir, "lib")}, DTKDir: o.DTKDir,
+		HookDir: o.HookDir, LibraryDirs: []string{filepath.Join(o.StateDir, "lib")}, DTKDir: o.DTKDir, CDIDir: o.CDIDir,
 		Fake: o.fake(), Unenforced: o.AllowUnenforcedShares,
 	}
 	if !o.fake() {

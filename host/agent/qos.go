@@ -36,7 +36,7 @@ func (a *agent) cardsInUse(ctx context.Context, sample *qos.Sample) (cards []qos
 		card := qos.Card{Device: known.Device, Usage: usages[known.ID], Shares: map[*corev1.Pod]hal.MiB{}}
 		card.ID = known.Entry.ID
 		for _, tenant := range tenants {
-			if tenant.CardID == card.ID {
+			if tenant.CardID == card.ID && !tenant.Joint {
 				card.Shares[pods[tenant.Pod.UID]] += hal.MiB(tenant.MemoryMiB)
 			}
 		}

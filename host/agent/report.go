@@ -53,7 +53,7 @@ func (a *agent) round(ctx context.Context, publisher *publish.Publisher, alerter
 	defer cancel()
 	status, node, cards := *a.status.Load(), a.cluster.Object(), a.cards()
 	// A kubelet that comes back fails the pods that were sent meanwhile, if it sees them before it sees the plugins.
-	err := publisher.Publish(ctx, node, cards, status, a.plugins.Lost())
+	err := publisher.Publish(ctx, node, cards, status, *a.listings.Load(), a.plugins.Lost())
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		err = nil // The node's next version starts another round.
 	}
@@ -68,6 +68,6 @@ func (a *agent) withdraw(ctx context.Context, publisher *publish.Publisher) erro
 		if err != nil {
 			return err
 		}
-		return publisher.Publish(ctx, node, a.cards(), *a.status.Load(), true)
+		return publisher.Publish(ctx, node, a.cards(), *a.status.Load(), *a.listings.Load(), true)
 	})
 }

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -30,10 +31,14 @@ type survey struct {
 	failures int
 	nvidia   *devicelist.Node
 	planned  time.Time
+	// noCDI is what the container runtime said when it was last asked.
+	noCDI bool
+	asked time.Time
 
 	// The inventory was made from these.
 	devices []hal.Device
 	node    *corev1.Node
+	duties  duties
 }
 
 func (s *survey) repeat(ctx context.Context) {
@@ -84,6 +89,32 @@ func (s *survey) plan(ctx context.Context, node *corev1.Node, devices []hal.Devi
 	return plan
 }
 
+// judgeDRA adds to a status what keeps claims from working.
+func (s *survey) judgeDRA(ctx context.Context, node *corev1.Node, status *agentstatus.Status) {
+	if time.Since(s.asked) > planInterval {
+		s.noCDI, s.asked = s.nvidia.LacksCDI(ctx, node.Status.NodeInfo.ContainerRuntimeVersion), time.Now()
+	}
+	status.DRA = true
+	if s.noCDI {
+		status.Problems = append(status.Problems, "containers with claims would get no card, since the container runtime does not have CDI enabled; "+
+			"use containerd 2, containerd 1.7 with enable_cdi = true, or CRI-O")
+	}
+	if s.pool.Unshareable() {
+		status.Problems = append(status.Problems, "each claim takes whole cards, since the API server lacks the feature gate DRAConsumableCapacity; "+
+			"turn it on, and restart the agent")
+	}
+}
+
+func (s *survey) dutiesFor(node *corev1.Node, devices []hal.Device) duties {
+	ds := duties{}
+	for _, vendor := range s.rules.Vendors {
+		if _, had := s.duties[vendor]; had || slices.ContainsFunc(devices, func(d hal.Device) bool { return string(d.Vendor) == vendor.Word }) {
+			ds[vendor] = s.dutyFor(vendor, node)
+		}
+	}
+	return ds
+}
+
 func (s *survey) adopt(ctx context.Context, devices []hal.Device) error {
 	node, rules := s.cluster.Object(), s.rules
 	status := &agentstatus.Status{Devices: len(devices), Problems: s.backend.Problems()}
@@ -95,8 +126,13 @@ func (s *survey) adopt(ctx context.Context, devices []hal.Device) error {
 			status.Problems = append(status.Problems, plan.Problem)
 		}
 	}
+	if s.options.Interface == draInterface {
+		s.judgeDRA(ctx, node, status)
+	}
+	ds := s.dutiesFor(node, devices)
+	status.ChangingOver = ds.changingOver()
 	last := s.status.Load()
-	if node == s.node && reflect.DeepEqual(status, last) && reflect.DeepEqual(devices, s.devices) {
+	if node == s.node && maps.Equal(ds, s.duties) && reflect.DeepEqual(status, last) && reflect.DeepEqual(devices, s.devices) {
 		return nil
 	}
 	cards, err := rules.Apply(devices, node, s.cluster.Pods())
@@ -118,11 +154,15 @@ func (s *survey) adopt(ctx context.Context, devices []hal.Device) error {
 			log.Info("Offering only whole NVIDIA cards; for shares set the chart's agent.libvgpuImage, or give --allow-unenforced-shares")
 		}
 	}
-	s.devices, s.node = devices, node
+	if len(status.ChangingOver) > 0 && (last == nil || !slices.Equal(status.ChangingOver, last.ChangingOver)) {
+		log.Info("Taking no new pods until those of the former interface have ended, and no other device plugin runs", "vendors", status.ChangingOver)
+	}
+	s.devices, s.node, s.duties = devices, node, ds
 	s.host.LimitDCUs(cards)
+	s.listings.Store(new(ds.listings()))
 	s.inventory.Store(&cards)
 	s.status.Store(status)
-	s.plugins.Offer(cards.Offers())
+	s.offer(ds, node, cards, s.noCDI)
 	s.stale.Ring()
 	return err
 }

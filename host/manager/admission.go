@@ -18,6 +18,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/manager/internal/capacity"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/certs"
+	"github.com/inlay-scheduler/inlay/host/manager/internal/claims"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/nvidiahook"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/podhook"
@@ -121,6 +122,7 @@ func webhooks(ctx context.Context, m manager.Manager, live kubernetes.Interface,
 	a := &options.Admission
 	rules := &podhook.Rules{
 		Vendors: quotas.Vendors, Scheduler: cmp.Or(a.SchedulerName, defaultSchedulerName), Aliases: a.SchedulerAliases,
+		Claims:      claims.Finder{Live: m.GetAPIReader(), Vendors: quotas.Vendors},
 		KeepDefault: a.KeepDefaultScheduler || !a.has(podsFamily), QuotaPods: a.TakeOverQuotaPods,
 		System: slices.Concat(elasticquota.KubernetesNamespaces, options.systemNamespaces()),
 	}

@@ -19,7 +19,7 @@ func render(t *testing.T, args ...string) (string, error) {
 
 func TestAWrongValueIsRefusedByName(t *testing.T) {
 	for _, value := range []string{
-		"agent.backend=intel", "quota.reclaim=yes", "queue.policy=lifo", "webhooks.pod=true", "nodeSelector=gpu", "scheduler.replicas=-1", "agent.kubeletDir=kubelet", "image.digest=abc",
+		"agent.backend=intel", "agent.interface=cdi", "quota.reclaim=yes", "queue.policy=lifo", "webhooks.pod=true", "nodeSelector=gpu", "scheduler.replicas=-1", "agent.kubeletDir=kubelet", "image.digest=abc",
 	} {
 		output, err := render(t, "--set="+value)
 		require.Error(t, err, value)
@@ -45,6 +45,10 @@ func TestEachRightComesWithItsSwitch(t *testing.T) {
 		{"qos.enabled=true", "nodeqoss, podqoss], verbs"},
 		{"agent.runtimeClassName=gpu", "--nvidia-runtime-class=gpu"},
 		{"agent.deviceListStrategy=envvar", "--device-list-strategy=envvar"},
+		{"agent.interface=dra", "--interface=dra"},
+		{"agent.interface=dra", "kind: DeviceClass"},
+		{"agent.interface=dra", "[resourceslices], verbs: [list, watch, create"},
+		{"agent.interface=dra,hamiConfig=hygon: {resourceCountName: hygon.com/hcunum}", `extendedResourceName: "hygon.com/hcunum"`},
 		{"agent.hookPath=/data", "--hook-path=/data"},
 		{"manager.webhookPort=9443", "containerPort: 9443"},
 		{"webhooks.nvidia=false", "--disable-webhooks=nvidia"},

@@ -19,6 +19,10 @@
 {{- end }}
 {{- $dirs = append $dirs (dict "name" "device-plugins" "path" (print $agent.kubeletDir "/device-plugins")) }}
 {{- $dirs = append $dirs (dict "name" "pod-resources" "path" (print $agent.kubeletDir "/pod-resources") "readOnly" true) }}
+{{- /* These are there with either interface, since pods with claims need the driver until they end. */}}
+{{- $dirs = append $dirs (dict "name" "dra-plugin" "path" (print $agent.kubeletDir "/plugins/gpu.inlay.dev") "create" true) }}
+{{- $dirs = append $dirs (dict "name" "plugins-registry" "path" (print $agent.kubeletDir "/plugins_registry")) }}
+{{- $dirs = append $dirs (dict "name" "cdi" "path" "/var/run/cdi" "create" true) }}
 {{- if $real }}
 {{- range $i, $path := $agent.libraryDirs }}
 {{- $dirs = append $dirs (dict "name" (print "libraries-" $i) "path" $path "readOnly" true "create" true) }}
@@ -32,6 +36,9 @@
       args:
         - agent
         - --backend={{ $backend }}
+        {{- if include "inlay.dra" . }}
+        - --interface=dra
+        {{- end }}
         - {{ print "--kubelet-dir=" $agent.kubeletDir | quote }}
         - {{ print "--state-dir=" $agent.stateDir | quote }}
         {{- if $real }}

@@ -163,3 +163,8 @@ seccompProfile: {type: RuntimeDefault}
 {{- define "inlay.items" -}}
 {{- if . }}{{ toYaml . }}{{ end -}}
 {{- end -}}
+
+{{/* Empty unless the agents are DRA drivers. */}}
+{{- define "inlay.dra" -}}
+{{- if eq (toString .Values.agent.interface) "dra" }}true{{ end -}}
+{{- end -}}

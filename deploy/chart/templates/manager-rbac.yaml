@@ -14,6 +14,12 @@ rules:
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas], verbs: [get, list, watch]}
+  {{- if or .Values.quota.status $hooks.pods $hooks.workloads }}
+  # The cards that nodes offer through DRA.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  {{- end }}
+  # Whether a pod's claims are for cards.
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaims, resourceclaimtemplates], verbs: [get]}
   {{- if .Values.quota.status }}
   # The quotas of profiles.
   - {apiGroups: [quota.koordinator.sh], resources: [elasticquotaprofiles], verbs: [list, watch, patch]}

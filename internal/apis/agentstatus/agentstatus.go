@@ -18,6 +18,10 @@ type Status struct {
 	Devices int `json:"devices"`
 	// Problems say why cards on the PCI bus cannot be used, and what to do about it.
 	Problems []string `json:"problems,omitempty"`
+	// DRA is set if the agent offers the cards in ResourceSlices, and not as their device plugin.
+	DRA bool `json:"dra,omitempty"`
+	// ChangingOver lists the vendors whose cards take no pods until those that got them in the other way have ended.
+	ChangingOver []string `json:"changingOver,omitempty"`
 	// NVIDIA is nil on a node without NVIDIA's cards.
 	NVIDIA *NVIDIA `json:"nvidia,omitempty"`
 }

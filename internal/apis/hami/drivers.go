@@ -34,12 +34,9 @@ func (v *Vendor) Sharing(card Card) *dra.Sharing {
 		return nil
 	}
 	sharing := &dra.Sharing{Slots: card.Slots, DefaultCores: v.DefaultCores, MinCores: card.MinCores}
-	if v.ComputeUnits {
+	if v.ComputeUnits && card.Cores > 0 {
 		// The least percentage that comes to so many compute units.
-		sharing.MinCores = 1
-		if card.MinCores > 1 && card.Cores > 0 {
-			sharing.MinCores = (100*card.MinCores + card.Cores - 1) / card.Cores
-		}
+		sharing.MinCores = (100*max(card.MinCores, 1) + card.Cores - 1) / card.Cores
 	}
 	return sharing
 }

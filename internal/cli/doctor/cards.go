@@ -62,9 +62,13 @@ func (c *cluster) judgeCards(n *node, vendor *hami.Vendor, models map[string]int
 		models[cmp.Or(n.Labels[vendor.ModelLabel], vendor.Word)] += int(plain)
 	}
 	switch {
+	case n.changesOver(vendor):
+		f.noteOn(n, "the %s cards are changing over, and take no new pods until those that got them in the former way have ended and no other device plugin runs.", vendor.Word)
 	case unhealthy && (running || n.offers(vendor)):
 		f.failOn(n, "some %s cards are unhealthy and take no pods. See that the device plugin runs, and read the node's events or run inlay devices there.", vendor.Word)
 	case n.offers(vendor):
+	case n.usesDRA():
+		f.failOn(n, "there are %s cards, but no ResourceSlice offers them. See that the agent runs, and read its log and the node's events.", vendor.Word)
 	case running:
 		f.failOn(n, "there are %s cards, but the kubelet offers no %s. Check the driver, the device plugin's log, and the chart's agent.kubeletDir.", vendor.Word, vendor.Count)
 	default:
@@ -73,7 +77,7 @@ func (c *cluster) judgeCards(n *node, vendor *hami.Vendor, models map[string]int
 	if mig {
 		f.failOn(n, "HAMi cuts cards into MIG instances on demand, and Inlay gives out none of those. Make the instances beforehand, or use the mode hami-core.")
 	}
-	if whole && vendor.Word == string(hal.DCU) {
+	if whole && vendor.Word == string(hal.DCU) && n.sliced[vendor] == 0 {
 		f.failOn(n, "some DCUs cannot be shared, since their compute units are unknown. See that Hygon's libraries are in /opt/hyhal.")
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -53,6 +54,7 @@ type cluster struct {
 	selector labels.Selector
 	// nodes are those whose cards are Inlay's, or would be. others have cards and are not selected.
 	nodes, others []*node
+	slices        []resourcev1.ResourceSlice
 
 	// installErr is set if the install could not be seen, and nodesErr if that or the nodes could not.
 	installErr, nodesErr error
@@ -87,8 +89,9 @@ func (c *cluster) read(ctx context.Context, options Options) {
 	listing.Go(func() { all, c.nodesErr = c.listNodes(ctx) })
 	c.namespace, c.selector, c.vendors = cmp.Or(options.Namespace, defaultNamespace), options.Nodes, hami.DefaultVendors()
 	c.installErr = c.readInstall(ctx, options)
+	slicesErr := c.listSlices(ctx)
 	listing.Wait()
-	if c.nodesErr = cmp.Or(c.nodesErr, c.installErr); c.nodesErr == nil {
+	if c.nodesErr = cmp.Or(c.nodesErr, c.installErr, slicesErr); c.nodesErr == nil {
 		c.selectNodes(all)
 	}
 }
@@ -185,8 +188,9 @@ func (c *cluster) selectNodes(all []*corev1.Node) {
 		c.selector = labels.SelectorFromSet(labels.Set{enabledLabel: "true"})
 	}
 	slices.SortFunc(all, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	sliced := c.vendors.Drivers().CardsByNode(c.slices)
 	for _, object := range all {
-		if n := describe(object, c.vendors); c.selector.Matches(labels.Set(object.Labels)) {
+		if n := describe(object, c.vendors, sliced[object.Name]); c.selector.Matches(labels.Set(object.Labels)) {
 			c.nodes = append(c.nodes, n)
 		} else if len(n.vendors) > 0 {
 			c.others = append(c.others, n)

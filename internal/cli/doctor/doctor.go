@@ -30,6 +30,7 @@ var checks = []struct {
 	{"device-plugins", (*cluster).checkDevicePlugins},
 	{"sharing-library", (*cluster).checkLibrary},
 	{"cards", (*cluster).checkCards},
+	{"dra", (*cluster).checkDRA},
 	{"webhooks", (*cluster).checkWebhooks},
 	{"crds", (*cluster).checkCRDs},
 }

@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	nodev1 "k8s.io/api/node/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -134,6 +135,14 @@ func (w *world) uninstall(containerRuntime string) {
 	w.scheduler, w.manager, w.agent, w.hooks, w.endpoints, w.namespace, w.definitions = nil, nil, nil, nil, nil, nil, nil
 	w.node.Annotations, w.node.Status.NodeInfo.ContainerRuntimeVersion = nil, containerRuntime
 	delete(w.node.Labels, enabledLabel)
+}
+
+// useDRA makes the node's agent a DRA driver, and adds a class.
+func (w *world) useDRA(cards int, class, extendedResource string) {
+	status := strings.Replace(w.node.Annotations[agentstatus.Key], "{", `{"dra":true,`, 1)
+	w.node.Annotations, w.node.Status.Allocatable = map[string]string{agentstatus.Key: status}, nil
+	w.add(testkit.AgentSlice(w.node.Name, cards, 1000),
+		object[resourcev1.DeviceClass](fmt.Sprintf("{metadata: {name: %s}, spec: {extendedResourceName: %q}}", class, extendedResource)))
 }
 
 func (w *world) addPlugin(name, image, spec string) {
@@ -332,6 +341,19 @@ func TestEachCheckPassesAndFails(t *testing.T) {
 			w.add(lease)
 		}},
 
+		{"a DRA node", "", "", func(w *world) { w.useDRA(2, "gpu.inlay.dev", "nvidia.com/gpu") }},
+		{"one without a class", "dra", "gpu.inlay.dev is missing", func(w *world) { w.useDRA(2, "other", "nvidia.com/gpu") }},
+		{"one that only claims can use", "", "DRAExtendedResource", func(w *world) { w.useDRA(2, "gpu.inlay.dev", "") }},
+		{"one that offers nothing", "cards", "no ResourceSlice offers them", func(w *world) { w.useDRA(0, "gpu.inlay.dev", "nvidia.com/gpu") }},
+		{"one with two drivers", "dra", "gpu.nvidia.com is a second DRA driver", func(w *world) {
+			w.useDRA(2, "gpu.inlay.dev", "nvidia.com/gpu")
+			w.add(object[resourcev1.ResourceSlice](`{metadata: {name: theirs}, spec: {driver: gpu.nvidia.com, nodeName: gpu-1, devices: [{attributes: {type: {string: gpu}}}]}}`))
+		}},
+		{"a change-over", "", "changing over", func(w *world) {
+			w.register(`,"health":true`, "")
+			w.node.Annotations[agentstatus.Key] = strings.Replace(w.node.Annotations[agentstatus.Key], "{", `{"changingOver":["NVIDIA"],`, 1)
+		}},
+
 		{"no manager behind the webhooks", "webhooks", "no ready manager", func(w *world) { w.endpoints.Endpoints[0].Conditions.Ready = new(false) }},
 		{"no authority", "webhooks", "no valid certificate authority", func(w *world) { w.hooks.Webhooks[0].ClientConfig.CABundle = nil }},
 		{"a firewall", "webhooks", "manager.webhookPort", func(w *world) { w.proxy = context.DeadlineExceeded }},
@@ -373,7 +395,7 @@ func TestEachCheckPassesAndFails(t *testing.T) {
 		}},
 		{"a missing one", "crds", plugins + " is missing", func(w *world) { delete(w.definitions, plugins) }},
 
-		{"no right to nodes", "runtime device-plugins sharing-library cards", "you lack the right to list nodes", func(w *world) { w.forbidden = "nodes" }},
+		{"no right to nodes", "runtime device-plugins sharing-library cards dra", "you lack the right to list nodes", func(w *world) { w.forbidden = "nodes" }},
 		{"no right to CRDs", "crds", "you lack the right to get customresourcedefinitions", func(w *world) { w.forbidden = "customresourcedefinitions" }},
 		{"no right to create pods", "", "is unknown, since a dry run gave", func(w *world) { w.forbidden = "pods" }},
 	} {

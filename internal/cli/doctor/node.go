@@ -11,6 +11,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/internal/apis/agentstatus"
+	"github.com/inlay-scheduler/inlay/internal/apis/dra"
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
@@ -30,6 +31,8 @@ type node struct {
 	// vendors are those of whose cards there is any sign.
 	vendors []*hami.Vendor
 	cards   map[*hami.Vendor][]hami.Card
+	// sliced counts the cards that DRA drivers offer, by vendor. They are among cards too.
+	sliced map[*hami.Vendor]int
 	// status is nil where no agent has reported.
 	status *agentstatus.Status
 	// unreadable says what is wrong with the annotations.
@@ -49,8 +52,8 @@ func (c *cluster) listNodes(ctx context.Context) (nodes []*corev1.Node, err erro
 	return nodes, cannot("list nodes", err)
 }
 
-func describe(object *corev1.Node, vendors hami.Vendors) *node {
-	n := &node{Node: object, cards: map[*hami.Vendor][]hami.Card{}}
+func describe(object *corev1.Node, vendors hami.Vendors, sliced []dra.Card) *node {
+	n := &node{Node: object, cards: map[*hami.Vendor][]hami.Card{}, sliced: map[*hami.Vendor]int{}}
 	var err error
 	if n.status, err = agentstatus.Of(object); err != nil {
 		n.unreadable = append(n.unreadable, "the annotation "+agentstatus.Key+" cannot be read. Remove it, and the agent writes it again.")
@@ -63,23 +66,26 @@ func describe(object *corev1.Node, vendors hami.Vendors) *node {
 					". Restart the node's device plugin.")
 			}
 		}
+		if vendor.Allocatable(object) == 0 {
+			n.addSliced(vendor, sliced)
+		}
 		labelled := slices.ContainsFunc(hardwareLabels[vendor.Word], func(key string) bool { return object.Labels[key] != "" && object.Labels[key] != "false" })
 		reported := vendor.Word == string(hal.NVIDIA) && n.status != nil && n.status.NVIDIA != nil
-		if registered || labelled || reported || n.offers(vendor) {
+		if registered || labelled || reported || n.changesOver(vendor) || n.offers(vendor) {
 			n.vendors = append(n.vendors, vendor)
 		}
 	}
 	return n
 }
 
-// offers reports whether the kubelet advertises the vendor's cards, or MIG instances or partitions of them.
+// offers reports whether the kubelet or a DRA driver advertises the vendor's cards, or MIG instances or partitions of them.
 func (n *node) offers(vendor *hami.Vendor) bool {
 	for name, amount := range n.Status.Allocatable {
 		if !amount.IsZero() && (name == vendor.Count || vendor.IsPart(name)) {
 			return true
 		}
 	}
-	return false
+	return n.sliced[vendor] > 0
 }
 
 func (n *node) has(vendor hal.Vendor) bool {

@@ -107,6 +107,11 @@ func (c *cluster) checkLibrary(_ context.Context, f *findings) error {
 		}
 		total++
 		switch cards, status := n.cards[vendor], n.nvidia(); {
+		case n.sliced[vendor] > 0 && (status == nil || status.Library != ""):
+			// The library is another driver's business, or is not what keeps the cards whole.
+			if cards[0].Mode != hami.ModeWhole {
+				sharing++
+			}
 		case slices.ContainsFunc(cards, func(card hami.Card) bool { return card.Mode == hami.ModeWhole }):
 			f.failOn(n, "libvgpu.so is missing, so pods that ask for a share of an NVIDIA card stay Pending. %s.", getLibrary)
 		case len(cards) == 0 && status == nil && c.runsAgents():

@@ -27,6 +27,7 @@ manager:
   volumes: *volumes
   volumeMounts: *mounts
 agent:
+  interface: dra
   runtimeClassName: nvidia
   libvgpuImage: projecthami/hami:v2.8.0
   hookPath: /data

@@ -13,3 +13,5 @@ imageGCHighThresholdPercent: 100
 resolvConf: ""
 # The default of 10 s would be spent after each start of an agent.
 nodeStatusUpdateFrequency: 1s
+# On by default from 1.36. Without it the kubelet gives no claim to a pod that asks in its limits.
+featureGates: {DRAExtendedResource: true}

@@ -1,6 +1,7 @@
-// Package allocate answers the kubelet's Allocate calls, and cleans up after them.
+// Package allocate gives containers their cards when the kubelet asks, and cleans up after them. A device plugin's
+// Allocate and a DRA driver's Prepare draw on the same grants, so neither gives out what the other has.
 //
-// A call names no pod, and only says how many cards a container wants. The scheduler therefore hands a node one pod
+// An Allocate call names no pod, and only says how many cards a container wants. The scheduler therefore hands a node one pod
 // at a time. That is not trusted: a call is served only when exactly one pod could be behind it, because the price
 // of a wrong guess is a container that runs on another's cards. Pods that passed the scheduler by do not spoil that,
 // since the kubelet tells which pods it has come to.
@@ -12,6 +13,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -52,8 +54,9 @@ type Config struct {
 type Allocator struct {
 	Config
 
-	mu      sync.Mutex
-	grants  grant.Grants
+	mu sync.Mutex
+	// grants is replaced only under mu, and may be read without.
+	grants  atomic.Pointer[grant.Grants]
 	answers map[question]answer
 	// unsaved is set while the store lacks a change that no container waits for.
 	unsaved bool
@@ -61,7 +64,35 @@ type Allocator struct {
 
 // New returns an allocator that starts from the stored grants.
 func New(config Config, grants grant.Grants) *Allocator {
-	return &Allocator{Config: config, grants: grants, answers: map[question]answer{}}
+	a := &Allocator{Config: config, answers: map[question]answer{}}
+	a.grants.Store(&grants)
+	return a
+}
+
+// Grants returns those that are recorded. It never waits.
+func (a *Allocator) Grants() grant.Grants { return *a.grants.Load() }
+
+// save records grants that a container waits for.
+func (a *Allocator) save(grants grant.Grants) error {
+	if err := a.Store.Save(grants); err != nil {
+		return err
+	}
+	a.grants.Store(&grants)
+	a.unsaved = false
+	return nil
+}
+
+// note records grants that Settle may save later.
+func (a *Allocator) note(grants grant.Grants) {
+	a.grants.Store(&grants)
+	a.unsaved = true
+}
+
+// catchUp brings the grants in line with pods that are fresh from the API server, before anything is given out.
+func (a *Allocator) catchUp(ctx context.Context, pods []*corev1.Pod) {
+	if err := errors.Join(a.sweepClaims(ctx, pods), a.release(pods), a.adopt(pods)); err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot bring the containers' files up to date")
+	}
 }
 
 func (a *Allocator) vendorOf(resource corev1.ResourceName) *hami.Vendor {
@@ -127,9 +158,7 @@ func (a *Allocator) attempt(ctx context.Context, from kubelet.Origin, vendor *ha
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(a.release(pods), a.adopt(pods)); err != nil {
-		klog.FromContext(ctx).Error(err, "Cannot bring the containers' files up to date")
-	}
+	a.catchUp(ctx, pods)
 	equipment, err := a.serve(c, pods)
 	a.answers[question{c.pod.UID, vendor}] = answer{session: from.Session, refused: err != nil}
 	if err != nil {
@@ -145,21 +174,19 @@ func (a *Allocator) serve(c claim, pods []*corev1.Pod) (*containerspec.Equipment
 	}
 	order := containerspec.Order{
 		Grant: newGrant(c.pod, c.request, c.shares), Pod: c.pod, Container: hami.ContainerAt(c.pod, c.request.Row),
-		Held: inForce(a.grants, pods), Known: a.grants,
+		Held: inForce(a.Grants(), pods), Known: a.Grants(),
 	}
 	var equipment *containerspec.Equipment
 	err := a.verify(&order, c.request.From)
 	if err == nil {
 		equipment, err = a.Host.Equip(order)
 	}
-	grants := append(slices.Clip(a.grants), order.Grant)
 	if err == nil {
-		err = a.Store.Save(grants)
+		err = a.save(append(slices.Clip(a.Grants()), order.Grant))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("container %s: %w", order.Container.Name, err)
 	}
-	a.grants, a.unsaved = grants, false
 	return equipment, nil
 }
 

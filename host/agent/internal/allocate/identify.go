@@ -91,14 +91,14 @@ func (a *Allocator) identify(pods []*corev1.Pod, from kubelet.Origin, vendor *ha
 }
 
 func (a *Allocator) claimOf(pod *corev1.Pod, from kubelet.Origin, vendor *hami.Vendor) (claim, bool) {
-	if ended(pod) || admitted(pod) || mirror(pod) {
+	if ended(pod) || admitted(pod) || mirror(pod) || throughClaim(pod, vendor) {
 		return claim{}, false
 	}
 	requests, _ := hami.Vendors{vendor}.Requests(pod) // The assignment is what counts, and it is verified.
 	if len(requests) == 0 {
 		return claim{}, false
 	}
-	served := len(a.grants.Of(pod.UID, vendor.Word))
+	served := len(a.Grants().Of(pod.UID, vendor.Word))
 	last, answered := a.answers[question{pod.UID, vendor}]
 	switch current := answered && last.session == from.Session; {
 	case current && (last.refused || served == len(requests)):

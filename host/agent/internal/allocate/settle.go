@@ -11,10 +11,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/inlay-scheduler/inlay/host/agent/internal/containerspec"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
-	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
@@ -56,7 +56,7 @@ func (a *Allocator) outcome(pod *corev1.Pod) string {
 		if a.answers[question{pod.UID, vendor}].refused {
 			return hami.PhaseFailed
 		}
-		answers := len(a.grants.Of(pod.UID, vendor.Word))
+		answers := len(a.Grants().Of(pod.UID, vendor.Word))
 		// A kubelet that is killed before it has saved an answer asks again, and the next pod must not be there by then.
 		if answers > 0 {
 			if saved, known := kubelet.Saved(a.KubeletDir, pod.UID, vendor.Count); known {
@@ -93,21 +93,20 @@ func (a *Allocator) tidy(ctx context.Context, pods []*corev1.Pod) error {
 	if err != nil {
 		return err
 	}
-	live := byUID(pods)
-	if slices.ContainsFunc(a.grants, func(g *grant.Grant) bool { return live[g.PodUID] == nil }) ||
-		slices.ContainsFunc(folders, func(f containerspec.Folder) bool { return live[f.Pod] == nil }) {
+	sweepErr := a.sweepClaims(ctx, pods)
+	live := a.holders(pods)
+	if slices.ContainsFunc(a.Grants(), func(g *grant.Grant) bool { return !live.Has(g.Holder()) }) ||
+		slices.ContainsFunc(folders, func(f containerspec.Folder) bool { return !live.Has(f.Holder) }) {
 		// The pod may only be too new for the cache.
 		if pods, err = a.livePods(ctx); err != nil {
 			return err
 		}
 		err = a.release(pods)
 	}
-	if err = errors.Join(err, a.adopt(pods)); !a.unsaved {
+	if err = errors.Join(sweepErr, err, a.adopt(pods)); !a.unsaved {
 		return err
 	}
-	saveErr := a.Store.Save(a.grants)
-	a.unsaved = saveErr != nil
-	return errors.Join(err, saveErr)
+	return errors.Join(err, a.save(a.Grants()))
 }
 
 // byUID leaves out the pods that have ended.
@@ -121,15 +120,27 @@ func byUID(pods []*corev1.Pod) map[types.UID]*corev1.Pod {
 	return live
 }
 
-// release forgets all but these pods, which must be fresh from the API server.
+// holders returns the UIDs of the pods that have not ended, and of the claims that are prepared.
+func (a *Allocator) holders(pods []*corev1.Pod) sets.Set[types.UID] {
+	live := sets.KeySet(byUID(pods))
+	for _, g := range a.Grants() {
+		if g.Claim != nil {
+			live.Insert(g.Claim.UID)
+		}
+	}
+	return live
+}
+
+// release forgets all pods but these, which must be fresh from the API server.
 func (a *Allocator) release(pods []*corev1.Pod) error {
-	live := byUID(pods)
-	kept := slices.DeleteFunc(slices.Clone(a.grants), func(g *grant.Grant) bool { return live[g.PodUID] == nil })
-	a.grants, a.unsaved = kept, a.unsaved || len(kept) != len(a.grants)
-	maps.DeleteFunc(a.answers, func(q question, _ answer) bool { return live[q.pod] == nil })
+	live := a.holders(pods)
+	if kept := slices.DeleteFunc(slices.Clone(a.Grants()), func(g *grant.Grant) bool { return !live.Has(g.Holder()) }); len(kept) != len(a.Grants()) {
+		a.note(kept)
+	}
+	maps.DeleteFunc(a.answers, func(q question, _ answer) bool { return !live.Has(q.pod) })
 	folders, err := a.Host.Folders()
 	for _, folder := range folders {
-		if live[folder.Pod] == nil {
+		if !live.Has(folder.Holder) {
 			err = errors.Join(err, a.Host.Remove(folder))
 		}
 	}
@@ -146,7 +157,7 @@ func (a *Allocator) adopt(pods []*corev1.Pod) error {
 		requests, _ := a.Vendors.Requests(pod)
 		allocation, _ := hami.ReadAllocation(pod, requests) // What cannot be read is the scheduler's to report.
 		for i, request := range requests {
-			if len(allocation[i]) > 0 && len(a.grants.Of(pod.UID, request.Vendor)) == 0 {
+			if len(allocation[i]) > 0 && len(a.Grants().Of(pod.UID, request.Vendor)) == 0 {
 				adopted = append(adopted, newGrant(pod, request, allocation[i]))
 			}
 		}
@@ -156,7 +167,7 @@ func (a *Allocator) adopt(pods []*corev1.Pod) error {
 	}
 	// Without their masks they still count, and their vDCUs stay reserved as nobody's.
 	err := a.Host.Adopt(adopted, a.Cards())
-	a.grants, a.unsaved = slices.Concat(a.grants, adopted), true
+	a.note(slices.Concat(a.Grants(), adopted))
 	return err
 }
 
@@ -173,30 +184,6 @@ func inForce(grants grant.Grants, pods []*corev1.Pod) grant.Grants {
 	live := byUID(pods)
 	return slices.DeleteFunc(slices.Clone(grants), func(g *grant.Grant) bool {
 		pod := live[g.PodUID]
-		return pod == nil || g.Transient && hami.InitDone(pod)
+		return g.Claim == nil && (pod == nil || g.Transient && hami.InitDone(pod))
 	})
-}
-
-// A Tenant is a container on a card.
-type Tenant struct {
-	Pod       *corev1.Pod
-	Container string
-	grant.Part
-}
-
-// Tenants lists who holds what of the registered cards.
-func (a *Allocator) Tenants() (tenants []Tenant) {
-	pods, cards := a.Pods(), a.Cards()
-	live := byUID(pods)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, g := range inForce(a.grants, pods) {
-		if !slices.ContainsFunc(cards, func(c *inventory.Card) bool { return c.From.Word == g.Vendor }) {
-			continue // Another plugin serves that vendor.
-		}
-		for _, part := range g.Parts {
-			tenants = append(tenants, Tenant{Pod: live[g.PodUID], Container: g.Container, Part: part})
-		}
-	}
-	return tenants
 }

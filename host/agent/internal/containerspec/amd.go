@@ -25,12 +25,14 @@ func limitAMD(equipment *Equipment, order Order) error {
 		if part.Cores >= card.Entry.Cores {
 			continue
 		}
-		// Only another scheduler assigns less than a group.
-		group := card.MaskGroup()
-		var err error
-		part.Units, err = order.Held.PickUnits(order.Grant, part.CardID, max(int(part.Cores)/group, 1)*group, int(card.Entry.Cores), group, nil)
-		if err != nil {
-			return err
+		if len(part.Units) == 0 {
+			// Only another scheduler assigns less than a group.
+			group := card.MaskGroup()
+			var err error
+			part.Units, err = order.Held.PickUnits(order.Grant, part.CardID, max(int(part.Cores)/group, 1)*group, int(card.Entry.Cores), group, nil)
+			if err != nil {
+				return err
+			}
 		}
 		masks = append(masks, fmt.Sprintf("%d:%s", position, part.Units))
 	}

@@ -34,6 +34,8 @@ type Host struct {
 	VDevDir string
 	// DTKDir holds Hygon's toolkit.
 	DTKDir string
+	// CDIDir holds the specs that the container runtime reads. It too is the agent's path.
+	CDIDir string
 	// NVIDIA is set before the first of NVIDIA's cards is offered.
 	NVIDIA atomic.Pointer[devicelist.Plan]
 	// Fake cards have neither device files nor libraries.
@@ -45,7 +47,7 @@ type Host struct {
 // Equipment is what the kubelet adds to a container.
 type Equipment = pluginapi.ContainerAllocateResponse
 
-// An Order is a verified grant. Equipping it fills in the grant's masks.
+// An Order is a verified grant. Equipping it fills in the grant's masks, unless it has them already.
 type Order struct {
 	Grant     *grant.Grant
 	Pod       *corev1.Pod
@@ -150,13 +152,13 @@ func writeFile(path, content string) error {
 	return os.Chmod(path, 0o644)
 }
 
-// A Folder holds one container's files on the host.
+// A Folder holds the files of one container, or of one request of a claim, on the host.
 type Folder struct {
-	Pod  types.UID
-	path string
+	Holder types.UID
+	path   string
 }
 
-// Folders lists the containers' folders, HAMi's too. Each one's name starts with its pod's UID.
+// Folders lists the containers' folders, HAMi's too. Each one's name starts with its pod's or claim's UID.
 func (h *Host) Folders() ([]Folder, error) {
 	var folders []Folder
 	for _, parent := range []string{h.vdcuDir(), h.containersDir()} {
@@ -166,7 +168,7 @@ func (h *Host) Folders() ([]Folder, error) {
 		}
 		for _, entry := range entries {
 			if uid, _, found := strings.Cut(entry.Name(), "_"); found && entry.IsDir() && isUID(uid) {
-				folders = append(folders, Folder{Pod: types.UID(uid), path: filepath.Join(parent, entry.Name())})
+				folders = append(folders, Folder{Holder: types.UID(uid), path: filepath.Join(parent, entry.Name())})
 			}
 		}
 	}

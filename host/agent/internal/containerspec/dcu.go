@@ -85,9 +85,32 @@ func (h *Host) limitDCU(equipment *Equipment, order Order) error {
 	case part.Cores == 0:
 		return h.unenforced("a vDCU needs some of the card's cores, and it asks for none")
 	}
+	v, made := parseFolder(order.Grant.VDCU)
+	if !made {
+		var err error
+		if v, err = h.newVDCU(order); err != nil {
+			return err
+		}
+		order.Grant.VDCU, part.Units = v.folder, v.mask.units()
+	}
+	v.address, v.memoryMiB = card.Address, part.MemoryMiB
+
+	folder := filepath.Join(h.vdcuDir(), v.folder)
+	h.mount(equipment, folder, "/etc/vdev/docker", readOnly)
+	h.mountIfThere(equipment, "/opt/hygondriver", h.DTKDir)
+	// The folder comes first and goes last, since only its name says whose the host's copy is.
+	if err := errors.Join(makeDir(folder, 0o755), os.MkdirAll(h.VDevDir, 0o755)); err != nil {
+		return err
+	}
+	return errors.Join(writeFile(filepath.Join(folder, fmt.Sprintf(fileName, 0)), v.file(0)), writeFile(h.hostCopy(v.id), v.file(v.card)))
+}
+
+// newVDCU picks an id, a pipe and compute units for an order's one card.
+func (h *Host) newVDCU(order Order) (vdcu, error) {
+	card, part := order.Cards[0], order.Grant.Parts[0]
 	existing, err := h.vdcus()
 	if err != nil {
-		return err
+		return vdcu{}, err
 	}
 	var usedIDs, usedPipes []int
 	var reserved grant.Units
@@ -102,26 +125,15 @@ func (h *Host) limitDCU(equipment *Equipment, order Order) error {
 			reserved = append(reserved, other.mask.units()...)
 		}
 	}
-	v := vdcu{pod: order.Grant.PodUID, card: card.Index, pipe: lowestFree(usedPipes), id: lowestFree(usedIDs), address: card.Address, memoryMiB: part.MemoryMiB}
+	v := vdcu{pod: order.Grant.Holder(), card: card.Index, pipe: lowestFree(usedPipes), id: lowestFree(usedIDs)}
 	if v.id >= vdcuIDs || v.pipe >= pipes {
-		return fmt.Errorf("card %s has no vDCU id or pipe left; see the files in %s", part.CardID, h.VDevDir)
+		return vdcu{}, fmt.Errorf("card %s has no vDCU id or pipe left; see the files in %s", part.CardID, h.VDevDir)
 	}
 	total := card.ComputeUnits.Value
-	if part.Units, err = order.Held.PickUnits(order.Grant, part.CardID, unitsFor(part.Cores, total), total, 1, reserved); err != nil {
-		return err
-	}
-	v.mask = maskOf(part.Units)
-	v.nameFolder(order.Grant.Container)
-	order.Grant.VDCU = v.folder
-
-	folder := filepath.Join(h.vdcuDir(), v.folder)
-	h.mount(equipment, folder, "/etc/vdev/docker", readOnly)
-	h.mountIfThere(equipment, "/opt/hygondriver", h.DTKDir)
-	// The folder comes first and goes last, since only its name says whose the host's copy is.
-	if err := errors.Join(makeDir(folder, 0o755), os.MkdirAll(h.VDevDir, 0o755)); err != nil {
-		return err
-	}
-	return errors.Join(writeFile(filepath.Join(folder, fmt.Sprintf(fileName, 0)), v.file(0)), writeFile(h.hostCopy(v.id), v.file(v.card)))
+	units, err := order.Held.PickUnits(order.Grant, part.CardID, unitsFor(part.Cores, total), total, 1, reserved)
+	v.mask = maskOf(units)
+	v.nameFolder(order.Grant.Name())
+	return v, err
 }
 
 func lowestFree(used []int) (n int) {

@@ -20,8 +20,14 @@ func (h *Host) vgpuDir() string       { return h.Root.Local(filepath.Join(h.Hook
 func (h *Host) containersDir() string { return filepath.Join(h.vgpuDir(), "containers") }
 
 func (h *Host) limitNVIDIA(equipment *Equipment, order Order) error {
-	if err := h.NVIDIA.Load().Check(order.Pod, order.Container); err != nil {
+	plan, claimed := h.NVIDIA.Load(), order.Grant.Claim != nil
+	if err := plan.Check(order.Pod); err != nil {
 		return err
+	}
+	if !claimed {
+		if err := plan.CheckVariable(order.Container); err != nil {
+			return err
+		}
 	}
 	env, sharing := equipment.Envs, order.Cards[0].Sharing
 	for i, part := range order.Grant.Parts {
@@ -37,7 +43,12 @@ func (h *Host) limitNVIDIA(equipment *Equipment, order Order) error {
 	}
 
 	inside := filepath.Join(h.HookDir, "vgpu")
-	env["CUDA_DEVICE_MEMORY_SHARED_CACHE"] = filepath.Join(inside, rand.Text()+".cache")
+	// The library keeps its count of memory in this file, so all of a request's containers must have the same.
+	cache := rand.Text()
+	if claimed {
+		cache = string(order.Grant.Claim.UID)
+	}
+	env["CUDA_DEVICE_MEMORY_SHARED_CACHE"] = filepath.Join(inside, cache+".cache")
 	if sharing.MemoryScaling > 1 {
 		env["CUDA_OVERSUBSCRIBE"] = "true"
 	}
@@ -48,18 +59,24 @@ func (h *Host) limitNVIDIA(equipment *Equipment, order Order) error {
 		env["GPU_CORE_UTILIZATION_POLICY"] = "disable"
 	}
 
-	own, locks := filepath.Join(h.containersDir(), string(order.Grant.PodUID)+"_"+order.Grant.Container), h.Root.Local(lockDir)
+	own, locks := filepath.Join(h.containersDir(), string(order.Grant.Holder())+"_"+order.Grant.Name()), h.Root.Local(lockDir)
 	if h.Fake {
 		locks = filepath.Join(h.vgpuDir(), "locks")
 	}
-	if err := errors.Join(os.RemoveAll(own), makeDir(own, 0o777), makeDir(locks, 0o777)); err != nil {
+	// A claim may be prepared again while its containers run.
+	if !claimed {
+		if err := os.RemoveAll(own); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(makeDir(own, 0o777), makeDir(locks, 0o777)); err != nil {
 		return err
 	}
 	loaded := filepath.Join(inside, libraryName)
 	h.mount(equipment, own, inside, writable)
 	h.mount(equipment, h.Root.Local(library), loaded, readOnly)
 	h.mount(equipment, locks, lockDir, writable)
-	if slices.ContainsFunc(order.Container.Env, disablesControl) {
+	if AvoidsLibrary(order.Container) {
 		return nil
 	}
 	preload := filepath.Join(h.vgpuDir(), "ld.so.preload")
@@ -71,7 +88,10 @@ func (h *Host) limitNVIDIA(equipment *Equipment, order Order) error {
 	return writeFile(preload, loaded+"\n")
 }
 
-func disablesControl(variable corev1.EnvVar) bool {
-	disabled, _ := strconv.ParseBool(variable.Value)
-	return disabled && variable.Name == "CUDA_DISABLE_CONTROL"
+// AvoidsLibrary reports whether a container asks that HAMi's library stay unloaded.
+func AvoidsLibrary(container *corev1.Container) bool {
+	return slices.ContainsFunc(container.Env, func(variable corev1.EnvVar) bool {
+		disabled, _ := strconv.ParseBool(variable.Value)
+		return disabled && variable.Name == "CUDA_DISABLE_CONTROL"
+	})
 }

@@ -26,7 +26,9 @@ const (
 	// NVIDIA's device plugin, and so is missing or out of date wherever the agent runs.
 	operatorKind = "management.nvidia.com/gpu"
 
-	ownKind, ownFile = "inlay.dev/gpu", "inlay.dev-gpu.json"
+	// OwnPrefix begins the name of each file that the agent writes among the specs.
+	OwnPrefix        = "inlay.dev-"
+	ownKind, ownFile = "inlay.dev/gpu", OwnPrefix + "gpu.json"
 
 	maxSpecBytes = 4 << 20
 )
@@ -40,7 +42,7 @@ func (n *Node) prepareCDI(dirs []string, cards []hal.Device) (map[string]string,
 		return nil, fmt.Errorf("no CDI spec in %s matches the installed driver (nvidia-ctk cdi generate makes one)", strings.Join(dirs, " or "))
 	}
 	// It is written even if no card needs it now, for the containers that were given its names before a reboot.
-	writeErr := n.writeSpec(dirs[len(dirs)-1], n.ownSpec(base, cards))
+	writeErr := WriteSpec(filepath.Join(n.Root.Local(dirs[len(dirs)-1]), ownFile), n.ownSpec(base, cards))
 	names := map[string]string{}
 	for _, card := range cards {
 		switch {
@@ -62,7 +64,7 @@ func (n *Node) readSpecs(dirs []string) map[string]*cdi.Spec {
 	for _, dir := range dirs {
 		entries, _ := os.ReadDir(n.Root.Local(dir))
 		for _, entry := range entries {
-			if extension := filepath.Ext(entry.Name()); extension != ".json" && extension != ".yaml" || entry.Name() == ownFile {
+			if extension := filepath.Ext(entry.Name()); extension != ".json" && extension != ".yaml" || strings.HasPrefix(entry.Name(), OwnPrefix) {
 				continue
 			}
 			var spec cdi.Spec
@@ -94,18 +96,18 @@ func (n *Node) ownSpec(base *cdi.Spec, cards []hal.Device) *cdi.Spec {
 		edits := cdi.ContainerEdits{DeviceNodes: nodes(card.Files), Env: []string{hami.VisibleDevices + "=" + hami.NoDevices}}
 		spec.Devices = append(spec.Devices, cdi.Device{Name: card.ID, ContainerEdits: edits})
 	}
-	// Runtimes refuse a version newer than they know.
-	spec.Version, _ = cdi.MinimumRequiredVersion(spec) // It never fails.
 	return spec
 }
 
-// writeSpec replaces the file at once, and only if it differs, since the runtime reads all specs after each change.
-func (n *Node) writeSpec(dir string, spec *cdi.Spec) error {
+// WriteSpec gives a CDI spec its version and saves it. It replaces the file at once, and only if it differs, since the
+// runtime reads all specs after each change.
+func WriteSpec(path string, spec *cdi.Spec) error {
+	// Runtimes refuse a version newer than they know.
+	spec.Version, _ = cdi.MinimumRequiredVersion(spec) // It never fails.
 	data, err := json.Marshal(spec)
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(n.Root.Local(dir), ownFile)
 	if old, _ := os.ReadFile(path); bytes.Equal(old, data) {
 		return nil
 	}

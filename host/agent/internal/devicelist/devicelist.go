@@ -55,8 +55,8 @@ type Plan struct {
 	cdiNames map[string]string
 }
 
-// Check says why a container would not get just its own cards.
-func (p *Plan) Check(pod *corev1.Pod, container *corev1.Container) error {
+// Check says why a pod's containers would see no card.
+func (p *Plan) Check(pod *corev1.Pod) error {
 	if p.Problem != "" {
 		return errors.New(p.Problem)
 	}
@@ -64,7 +64,12 @@ func (p *Plan) Check(pod *corev1.Pod, container *corev1.Container) error {
 		return fmt.Errorf("it would see no card, since on this node only the runtime handler %s adds NVIDIA's driver; "+
 			"give the pod that handler's runtimeClassName, or set the chart's agent.runtimeClassName", p.RuntimeHandler)
 	}
-	// The kubelet puts a container's own variables after a device plugin's.
+	return nil
+}
+
+// CheckVariable says why a container would not get just the cards that a device plugin gives it. The kubelet puts a
+// container's own variables after a device plugin's, whereas those of a CDI spec come last.
+func (p *Plan) CheckVariable(container *corev1.Container) error {
 	if p.Strategy == EnvVar && !hami.SeesAllCards(container) && slices.ContainsFunc(container.Env, hami.NamesCards) {
 		return fmt.Errorf("its own %s would replace the cards that it was assigned; remove the variable", hami.VisibleDevices)
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	utilversion "k8s.io/apimachinery/pkg/util/version"
+
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
 	"github.com/inlay-scheduler/inlay/internal/configfile"
 )
@@ -63,6 +65,16 @@ func (n *Node) runtime(ctx context.Context, version string) runtime {
 		}
 	}
 	return r
+}
+
+// LacksCDI reports whether the runtime is known to ignore CDI devices.
+func (n *Node) LacksCDI(ctx context.Context, runtimeVersion string) bool {
+	if r := n.runtime(ctx, runtimeVersion); r.known {
+		return !r.cdi
+	}
+	name, release, _ := strings.Cut(runtimeVersion, "://")
+	parsed, err := utilversion.ParseGeneric(release)
+	return name == "containerd" && err == nil && parsed.LessThan(utilversion.MajorMinor(1, 7))
 }
 
 func (n *Node) askContainerd(ctx context.Context) {

@@ -11,16 +11,57 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
-// A Grant is what one container has of one vendor's cards. Once recorded it is not changed.
+// A Grant is what one container, or one request of a ResourceClaim, has of one vendor's cards. Once recorded it is not
+// changed.
 type Grant struct {
-	PodUID    types.UID `json:"podUID"`
-	Container string    `json:"container"`
-	Vendor    string    `json:"vendor"`
+	PodUID    types.UID `json:"podUID,omitempty"`
+	Container string    `json:"container,omitempty"`
+	// Claim is set in place of the pod and the container.
+	Claim  *Claim `json:"claim,omitempty"`
+	Vendor string `json:"vendor"`
 	// Transient is set for an init container that is not a sidecar.
 	Transient bool   `json:"transient,omitempty"`
 	Parts     []Part `json:"parts"`
 	// VDCU is the name of the folder with the container's vDCU file.
 	VDCU string `json:"vdcu,omitempty"`
+}
+
+// A Claim names one request of a ResourceClaim.
+type Claim struct {
+	UID       types.UID `json:"uid"`
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	Request   string    `json:"request"`
+}
+
+// Holder returns the UID of the grant's pod or claim.
+func (g *Grant) Holder() types.UID {
+	if g.Claim != nil {
+		return g.Claim.UID
+	}
+	return g.PodUID
+}
+
+// Name returns that of the grant's container or request.
+func (g *Grant) Name() string {
+	if g.Claim != nil {
+		return g.Claim.Request
+	}
+	return g.Container
+}
+
+// Clone returns a copy whose parts may be changed.
+func (g *Grant) Clone() *Grant {
+	clone := *g
+	clone.Parts = slices.Clone(g.Parts)
+	return &clone
+}
+
+// SameShares reports whether two grants of one holder differ at most in their masks.
+func (g *Grant) SameShares(other *Grant) bool {
+	return g.Name() == other.Name() && g.Vendor == other.Vendor && slices.EqualFunc(g.Parts, other.Parts, func(a, b Part) bool {
+		return a.CardID == b.CardID && a.MemoryMiB == b.MemoryMiB && a.Cores == b.Cores
+	})
 }
 
 // A Part is a grant's share of one card.
@@ -48,6 +89,18 @@ func (held Grants) Of(pod types.UID, vendor string) Grants {
 	return slices.DeleteFunc(slices.Clone(held), func(g *Grant) bool { return g.PodUID != pod || g.Vendor != vendor })
 }
 
+// HeldBy returns the grants of a pod or a claim, and all the others.
+func (held Grants) HeldBy(holder types.UID) (own, others Grants) {
+	for _, g := range held {
+		if g.Holder() == holder {
+			own = append(own, g)
+		} else {
+			others = append(others, g)
+		}
+	}
+	return own, others
+}
+
 type amount struct{ slots, cores, memoryMiB int64 }
 
 func (a amount) plus(b amount) amount {
@@ -62,10 +115,10 @@ func (held Grants) Fit(g *Grant, card hami.Card) error {
 		if part.CardID == "" {
 			continue
 		}
-		now, peak := lasting[each.PodUID].plus(amount{1, int64(part.Cores), part.MemoryMiB}), most[each.PodUID]
-		most[each.PodUID] = amount{max(peak.slots, now.slots), max(peak.cores, now.cores), max(peak.memoryMiB, now.memoryMiB)}
+		now, peak := lasting[each.Holder()].plus(amount{1, int64(part.Cores), part.MemoryMiB}), most[each.Holder()]
+		most[each.Holder()] = amount{max(peak.slots, now.slots), max(peak.cores, now.cores), max(peak.memoryMiB, now.memoryMiB)}
 		if !each.Transient {
-			lasting[each.PodUID] = now
+			lasting[each.Holder()] = now
 		}
 	}
 	var total amount

@@ -1,5 +1,5 @@
-// Package kubelet speaks to the kubelet: as a device plugin for each resource, and as a reader of pods' resources.
-// It also asks the kubelet's container runtime how it is set up.
+// Package kubelet speaks to the kubelet: as a device plugin for each resource, as a DRA driver, and as a reader of
+// pods' resources. It also asks the kubelet's container runtime how it is set up.
 package kubelet
 
 import (
@@ -55,6 +55,8 @@ type Plugins struct {
 
 	mu      sync.Mutex
 	plugins map[corev1.ResourceName]*plugin
+	// retired are those that Run has yet to stop.
+	retired []*plugin
 }
 
 // New returns plugins for the kubelet with that root folder. They call changed when Lost or Saved has.
@@ -88,6 +90,30 @@ func (ps *Plugins) Offer(offers map[corev1.ResourceName][]*pluginapi.Device) {
 	}
 }
 
+// Retire ends the plugin for a resource, if there is one.
+func (ps *Plugins) Retire(resource corev1.ResourceName) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if p := ps.plugins[resource]; p != nil {
+		delete(ps.plugins, resource)
+		ps.retired = append(ps.retired, p)
+		ps.woken.Ring()
+	}
+}
+
+func (ps *Plugins) stopRetired(ctx context.Context) {
+	ps.mu.Lock()
+	retired := ps.retired
+	ps.retired = nil
+	ps.mu.Unlock()
+	for _, p := range retired {
+		p.stop()
+		// A listing makes the kubelet forget ended pods' slots. While it has any, it starts no container that names the
+		// resource unless a plugin is there, even if a claim serves the container.
+		_, _ = podResources(ctx, ps.root)
+	}
+}
+
 func (ps *Plugins) all() []*plugin {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
@@ -107,6 +133,7 @@ func (ps *Plugins) Run(ctx context.Context) {
 		files, overflows = watcher.Events, watcher.Errors
 	}
 	defer func() {
+		ps.stopRetired(ctx)
 		for _, p := range ps.all() {
 			p.stop()
 		}
@@ -117,6 +144,7 @@ func (ps *Plugins) Run(ctx context.Context) {
 		if watcher != nil && len(watcher.WatchList()) == 0 {
 			_ = watcher.Add(pluginDir(ps.root)) // If the folder is not there yet, connect says so.
 		}
+		ps.stopRetired(ctx)
 		var failures []error
 		plugins := ps.all()
 		for _, p := range plugins {

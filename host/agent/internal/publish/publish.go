@@ -1,4 +1,4 @@
-// Package publish keeps a node's annotations and labels in step with its cards.
+// Package publish keeps a node's annotations, labels and ResourceSlices in step with its cards.
 package publish
 
 import (
@@ -28,6 +28,21 @@ type Publisher struct {
 	vendors map[*hami.Vendor]bool
 }
 
+// A Listing is what the node's registration shows of a vendor's cards.
+type Listing int
+
+// The listings.
+const (
+	// Open has the cards as they are, and Closed has each as unhealthy.
+	Open Listing = iota
+	Closed
+	// Unlisted has no registration.
+	Unlisted
+)
+
+// Listings is by the vendors' words.
+type Listings map[string]Listing
+
 // In changes, nil removes a key.
 type changes struct {
 	ResourceVersion string             `json:"resourceVersion"`
@@ -36,11 +51,11 @@ type changes struct {
 }
 
 // Publish writes the node if it differs from the cards or the status, or if a scheduler has asked for a report. With withdrawn,
-// every card is registered as unhealthy. It fails with a conflict if node is not the latest version.
-func (p *Publisher) Publish(ctx context.Context, node *corev1.Node, cards inventory.Inventory, status agentstatus.Status, withdrawn bool) error {
+// no listing is open. It fails with a conflict if node is not the latest version.
+func (p *Publisher) Publish(ctx context.Context, node *corev1.Node, cards inventory.Inventory, status agentstatus.Status, listings Listings, withdrawn bool) error {
 	c := changes{ResourceVersion: node.ResourceVersion, Annotations: map[string]*string{}, Labels: map[string]*string{}}
 	set(c.Annotations, node.Annotations, agentstatus.Key, status.String())
-	if err := p.annotate(c.Annotations, node.Annotations, cards, withdrawn); err != nil {
+	if err := p.annotate(c.Annotations, node.Annotations, cards, listings, withdrawn); err != nil {
 		return err
 	}
 	if amd := devicesOf(cards, hal.AMD); len(amd) > 0 && !p.NoLabels {
@@ -77,7 +92,7 @@ func set(changed map[string]*string, current map[string]string, key, value strin
 	return true
 }
 
-func (p *Publisher) annotate(changed map[string]*string, current map[string]string, cards inventory.Inventory, withdrawn bool) error {
+func (p *Publisher) annotate(changed map[string]*string, current map[string]string, cards inventory.Inventory, listings Listings, withdrawn bool) error {
 	if p.vendors == nil {
 		p.vendors = map[*hami.Vendor]bool{}
 	}
@@ -86,21 +101,28 @@ func (p *Publisher) annotate(changed map[string]*string, current map[string]stri
 	for _, card := range cards {
 		p.vendors[card.From] = true
 		if entry := card.Entry; card.Registered() {
-			entry.Healthy = entry.Healthy && !withdrawn
+			entry.Healthy = entry.Healthy && !withdrawn && listings[card.From.Word] == Open
 			entries[card.From], registered = append(entries[card.From], entry), append(registered, card)
 		}
 	}
 	if len(p.vendors) == 0 {
 		return nil
 	}
+	handOver := ""
 	for vendor := range p.vendors {
+		if listings[vendor.Word] == Unlisted {
+			set(changed, current, vendor.RegisterKey, "")
+			set(changed, current, vendor.HandshakeKey, "")
+			continue
+		}
+		handOver = string(hami.HandOverAgent)
 		differs := set(changed, current, vendor.RegisterKey, vendor.EncodeCards(entries[vendor]))
 		// HAMi's scheduler reads a registration again only after a report.
 		if key := vendor.HandshakeKey; key != "" && (differs || strings.Contains(current[key], "Requesting")) {
 			changed[key] = new("Reported " + time.Now().Round(0).String())
 		}
 	}
-	set(changed, current, hami.HandOverKey, string(hami.HandOverAgent))
+	set(changed, current, hami.HandOverKey, handOver)
 	topology, err := hami.EncodeTopology(linked(registered))
 	set(changed, current, hami.TopologyKey, topology)
 	return err

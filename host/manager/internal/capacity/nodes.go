@@ -5,12 +5,15 @@ package capacity
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
@@ -26,6 +29,8 @@ type Nodes struct {
 
 	mu     sync.RWMutex
 	byName map[string]*node
+	// slices has each node's ResourceSlices by name, whether or not the node is known.
+	slices map[string]map[string]resourcev1.ResourceSlice
 }
 
 type node struct {
@@ -39,7 +44,7 @@ type node struct {
 
 // New returns a cluster without nodes.
 func New(vendors hami.Vendors) *Nodes {
-	return &Nodes{vendors: vendors, synced: func() bool { return true }, byName: map[string]*node{}}
+	return &Nodes{vendors: vendors, synced: func() bool { return true }, byName: map[string]*node{}, slices: map[string]map[string]resourcev1.ResourceSlice{}}
 }
 
 // Follow keeps the nodes as a cache has them. It must be called before any other method.
@@ -58,28 +63,39 @@ func (n *Nodes) Follow(ctx context.Context, informers cache.Informers) error {
 			delete(n.byName, name)
 		},
 	})
-	if err == nil {
-		n.synced = registration.HasSynced
+	if err != nil {
+		return err
 	}
-	return err
+	n.synced = registration.HasSynced
+	return n.followSlices(ctx, informers)
 }
 
 // Set adds or replaces a node, which must not be changed afterwards.
 func (n *Nodes) Set(object *corev1.Node) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.read(object)
+}
+
+// read is called with mu held.
+func (n *Nodes) read(object *corev1.Node) {
+	sliced := n.vendors.Drivers().CardsByNode(slices.Collect(maps.Values(n.slices[object.Name])))[object.Name]
 	read := &node{object: object, offers: map[corev1.ResourceName]int64{}}
 	for name, quantity := range object.Status.Allocatable {
 		read.offers[name] = elasticquota.Units(name, quantity)
 	}
 	var build strings.Builder
 	for _, vendor := range n.vendors {
-		for _, c := range cardsOf(vendor, object) {
+		cards := slicedCards(vendor, sliced)
+		if len(cards) == 0 || vendor.Allocatable(object) > 0 {
+			cards = cardsOf(vendor, object)
+		}
+		for _, c := range cards {
 			read.cards = append(read.cards, c)
 			fmt.Fprintln(&build, c.Vendor, strconv.Quote(c.Model), strconv.Quote(c.Mode), c.Slots, c.MemoryMib, c.Cores, c.FullCores, c.WholeOnly, c.MinCores, c.ShareAlone)
 		}
 	}
 	read.build = unique.Make(build.String())
-	n.mu.Lock()
-	defer n.mu.Unlock()
 	n.byName[object.Name] = read
 }
 

@@ -72,3 +72,22 @@ func TestRoom(t *testing.T) {
 		require.Equal(t, test.why, why, name)
 	}
 }
+
+func TestADRANodeHoldsPodsThatAskInTheirLimits(t *testing.T) {
+	nodes, slice := New(hami.DefaultVendors()), AgentSlice("n", 2, 10_000)
+	room := func(want Want) int64 {
+		copies, _ := nodes.Room(Pod("p", want), 100)
+		return copies
+	}
+	nodes.SetSlice(slice, true)
+	nodes.Set(Node("n", "", 0))
+	require.Equal(t, []int64{2, 6, 8, 0, 0}, []int64{room(GPU(1, 0, -1)), room(GPU(1, 3000, 10)), room(GPU(1, 100, 0)), room(GPU(3, 100, 0)), room(AMD(1, 0, -1))})
+
+	newer := AgentSlice("n", 1, 10_000)
+	newer.Name, newer.Spec.Pool.Generation = "newer", 2
+	nodes.SetSlice(newer, true)
+	require.EqualValues(t, 1, room(GPU(1, 0, -1)))
+	nodes.SetSlice(slice, false)
+	nodes.SetSlice(newer, false)
+	require.Zero(t, room(GPU(1, 0, -1)))
+}

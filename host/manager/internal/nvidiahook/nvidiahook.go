@@ -84,6 +84,7 @@ func (g *Guard) handle(ctx context.Context, request admission.Request) admission
 		}
 		return response
 	}
+	pod.Namespace = request.Namespace
 	if err := g.admit(ctx, pod, &response); err != nil {
 		return hooks.Answer(hooks.Failed(err))
 	}
@@ -105,10 +106,14 @@ func (g *Guard) admit(ctx context.Context, pod *corev1.Pod, response *admission.
 			confine(response, fmt.Sprint(list.pointer, i), &list.containers[i], hasCards)
 		}
 	}
-	if anyCards && g.RuntimeClass != "" && pod.Spec.RuntimeClassName == nil && g.Rules.Serves(pod) {
+	if g.RuntimeClass == "" || pod.Spec.RuntimeClassName != nil || !g.Rules.Serves(pod) {
+		return nil
+	}
+	claimed, err := g.Rules.Claims.Of(ctx, pod.Namespace, pod)
+	if anyCards || slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool { return claimed.Has(&c, g.nvidia()) }) {
 		response.Patches = append(response.Patches, jsonpatch.NewOperation("add", "/spec/runtimeClassName", g.RuntimeClass))
 	}
-	return nil
+	return err
 }
 
 // isDevicePlugin reports whether a pod mounts the kubelet's folder for those. NVIDIA's sees the cards through the
@@ -161,11 +166,16 @@ func confine(response *admission.Response, pointer string, container *corev1.Con
 		if hami.NamesCards(variable) {
 			response.Patches = append(response.Patches, jsonpatch.NewOperation("remove", fmt.Sprint(pointer, "/env/", i), nil))
 			response.Warnings = append(response.Warnings, fmt.Sprintf(
-				"container %.63s gets only the cards in its limits, so its %s was removed", container.Name, hami.VisibleDevices))
+				"container %.63s gets only the cards in its limits and claims, so its %s was removed", container.Name, hami.VisibleDevices))
 		}
 	}
 	harmless := func(v corev1.EnvVar) bool { return v.Name == hami.VisibleDevices && !hami.NamesCards(v) }
-	switch none := (corev1.EnvVar{Name: hami.VisibleDevices, Value: hami.NoDevices}); {
+	none := corev1.EnvVar{Name: hami.VisibleDevices, Value: hami.NoDevices}
+	// A claim's driver sets the variable last. The image's is still emptied, since a claim can be replaced before it is used.
+	if len(container.Resources.Claims) > 0 {
+		none.Value = ""
+	}
+	switch {
 	case hasCards || slices.ContainsFunc(container.Env, harmless):
 	case len(container.Env) == 0:
 		response.Patches = append(response.Patches, jsonpatch.NewOperation("add", pointer+"/env", []corev1.EnvVar{none}))

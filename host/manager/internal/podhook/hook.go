@@ -25,7 +25,7 @@ type Checker struct {
 	Quotas func(context.Context) (*elasticquota.Index, error)
 	// ResourceQuotas may be nil, which leaves them to the scheduler.
 	ResourceQuotas *ResourceQuotas
-	// FailClosed refuses pods that want cards during an outage.
+	// FailClosed refuses pods that want cards, or have claims, during an outage.
 	FailClosed bool
 }
 
@@ -34,14 +34,14 @@ func (c *Checker) Hooks() []hooks.Hook {
 	when := c.Rules.Names("object", corev1.DefaultSchedulerName)
 	if !c.Rules.QuotaPods && !slices.ContainsFunc(c.Rules.Vendors, func(v *hami.Vendor) bool { return v.OverwriteEnv }) {
 		statesRunTime := hooks.All(c.Rules.Names("object"), hooks.Entry("object", "annotations", podgroup.RunTimeKey)+" != ''")
-		when = hooks.All(when, hooks.Any(c.Rules.Reserves("object"), statesRunTime))
+		when = hooks.All(when, hooks.Any(c.Rules.Reserves("object"), HasClaims("object"), statesRunTime))
 	}
 	if !c.Rules.QuotaPods {
 		when = hooks.All(hooks.Entry("object", "labels", hami.WebhookLabel)+" != '"+hami.WebhookIgnore+"'", when)
 	}
 	strict := hooks.Never
 	if c.FailClosed {
-		strict = hooks.All(c.Rules.OutsideSystem(), c.Rules.Reserves("object"))
+		strict = hooks.All(c.Rules.OutsideSystem(), hooks.Any(c.Rules.Reserves("object"), HasClaims("object")))
 	}
 	return []hooks.Hook{{
 		Name: "pod.inlay.dev", Path: "/webhook", Mutating: true,
@@ -80,7 +80,11 @@ func (c *Checker) admit(ctx context.Context, pod *corev1.Pod) (warnings []string
 			return nil, hooks.Failed(err)
 		}
 	}
-	warnings, err = c.Rules.Apply(pod, index)
+	claimed, err := c.Rules.Claims.Of(ctx, pod.Namespace, pod)
+	if err != nil {
+		return nil, hooks.Failed(err)
+	}
+	warnings, err = c.Rules.Apply(pod, claimed, index)
 	if err != nil || c.ResourceQuotas == nil || !c.Rules.Serves(pod) || pod.Labels[hami.WebhookLabel] == hami.WebhookIgnore {
 		return warnings, err
 	}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/inlay-scheduler/inlay/hal"
+	"github.com/inlay-scheduler/inlay/host/manager/internal/claims"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
@@ -19,6 +20,7 @@ import (
 // Rules say what becomes of a pod. The workloads' webhooks apply them to templates, ahead of time.
 type Rules struct {
 	Vendors hami.Vendors
+	Claims  claims.Finder
 	// Scheduler is the name that pods are given. Those that name one of Aliases keep it.
 	Scheduler string
 	Aliases   []string
@@ -48,7 +50,7 @@ func (r *Rules) Take(pod *corev1.Pod) {
 }
 
 // Apply gives a pod its defaults and its scheduler, or says why it cannot run. The index is read only for QuotaPods.
-func (r *Rules) Apply(pod *corev1.Pod, index *elasticquota.Index) (warnings []string, err error) {
+func (r *Rules) Apply(pod *corev1.Pod, claimed claims.Cards, index *elasticquota.Index) (warnings []string, err error) {
 	if len(pod.Spec.Containers) == 0 {
 		return nil, errors.New("pod has no containers")
 	}
@@ -60,12 +62,16 @@ func (r *Rules) Apply(pod *corev1.Pod, index *elasticquota.Index) (warnings []st
 	take := r.QuotaPods && inOwnQuota(pod, index)
 	if pod.Labels[hami.WebhookLabel] != hami.WebhookIgnore && (take || r.Serves(pod) || !r.KeepDefault) {
 		var wantsCards bool
-		if wantsCards, warnings = r.setDefaults(pod); wantsCards {
+		wantsCards, warnings = r.setDefaults(pod, claimed)
+		if wantsCards || claimed.Any() {
 			more, err := r.check(pod)
-			if take, warnings = true, append(warnings, more...); err != nil {
+			if err != nil {
 				return nil, err
 			}
+			warnings = append(warnings, more...)
 		}
+		// A claim that is still to come may be for cards. A pod that names its node can only join a claim that has them.
+		take = take || wantsCards || (claimed.Any() || claimed.Unknown) && pod.Spec.NodeName == ""
 	}
 	if take && pod.Spec.NodeName != "" {
 		return nil, errors.New("pod has node assigned, so it would pass the scheduler by; in place of nodeName give a nodeSelector for " + corev1.LabelHostname)
@@ -87,7 +93,7 @@ func inOwnQuota(pod *corev1.Pod, index *elasticquota.Index) bool {
 	return name != "" && !elasticquota.IsBuiltIn(name)
 }
 
-func (r *Rules) setDefaults(pod *corev1.Pod) (wantsCards bool, warnings []string) {
+func (r *Rules) setDefaults(pod *corev1.Pod, claimed claims.Cards) (wantsCards bool, warnings []string) {
 	for row := range hami.Rows(pod) {
 		container := hami.ContainerAt(pod, row)
 		for _, vendor := range r.Vendors {
@@ -102,7 +108,7 @@ func (r *Rules) setDefaults(pod *corev1.Pod) (wantsCards bool, warnings []string
 			}
 			wantsCards = wantsCards || counted || len(reserved) > 0 && !vendor.NeedsCount
 			if vendor.Word == string(hal.NVIDIA) {
-				setRuntime(vendor, pod, container, counted)
+				setRuntime(vendor, pod, container, counted || claimed.Has(container, vendor))
 			}
 		}
 	}
@@ -176,6 +182,9 @@ func (r *Rules) Reserves(pod string) string {
 		"[c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(l, "+
 		"l.exists(k, k.contains('/') && k.matches(%q) && string(l[k]) != '0')))", pod, r.Vendors.ReservationPattern())
 }
+
+// HasClaims is CEL for a pod or a template with ResourceClaims of any kind.
+func HasClaims(pod string) string { return "size(" + pod + ".?spec.?resourceClaims.orValue([])) > 0" }
 
 // Names is CEL for a pod or a template that names Inlay or one of some further schedulers.
 func (r *Rules) Names(pod string, further ...string) string {

@@ -70,18 +70,19 @@ func (t *Template) otherFields() (fields map[string]json.RawMessage) {
 }
 
 type spec struct {
-	InitContainers        []container         `json:"initContainers"`
-	Containers            []container         `json:"containers"`
-	Resources             *requirements       `json:"resources"`
-	Overhead              amounts             `json:"overhead"`
-	SchedulerName         string              `json:"schedulerName"`
-	NodeName              string              `json:"nodeName"`
-	RuntimeClassName      *string             `json:"runtimeClassName"`
-	PriorityClassName     string              `json:"priorityClassName"`
-	ActiveDeadlineSeconds *int64              `json:"activeDeadlineSeconds"`
-	NodeSelector          map[string]string   `json:"nodeSelector"`
-	Affinity              *corev1.Affinity    `json:"affinity"`
-	Tolerations           []corev1.Toleration `json:"tolerations"`
+	InitContainers        []container               `json:"initContainers"`
+	Containers            []container               `json:"containers"`
+	Resources             *requirements             `json:"resources"`
+	Overhead              amounts                   `json:"overhead"`
+	SchedulerName         string                    `json:"schedulerName"`
+	NodeName              string                    `json:"nodeName"`
+	RuntimeClassName      *string                   `json:"runtimeClassName"`
+	PriorityClassName     string                    `json:"priorityClassName"`
+	ActiveDeadlineSeconds *int64                    `json:"activeDeadlineSeconds"`
+	NodeSelector          map[string]string         `json:"nodeSelector"`
+	Affinity              *corev1.Affinity          `json:"affinity"`
+	Tolerations           []corev1.Toleration       `json:"tolerations"`
+	ResourceClaims        []corev1.PodResourceClaim `json:"resourceClaims"`
 }
 
 func (s *spec) convert() corev1.PodSpec {
@@ -89,7 +90,7 @@ func (s *spec) convert() corev1.PodSpec {
 		InitContainers: convertContainers(s.InitContainers), Containers: convertContainers(s.Containers), Overhead: s.Overhead.convert(),
 		SchedulerName: s.SchedulerName, NodeName: s.NodeName, RuntimeClassName: s.RuntimeClassName,
 		PriorityClassName: s.PriorityClassName, ActiveDeadlineSeconds: s.ActiveDeadlineSeconds,
-		NodeSelector: s.NodeSelector, Affinity: s.Affinity, Tolerations: s.Tolerations,
+		NodeSelector: s.NodeSelector, Affinity: s.Affinity, Tolerations: s.Tolerations, ResourceClaims: s.ResourceClaims,
 	}
 	if s.Resources != nil {
 		converted.Resources = new(s.Resources.convert())
@@ -120,12 +121,13 @@ func convertContainers(containers []container) []corev1.Container {
 }
 
 type requirements struct {
-	Limits   amounts `json:"limits"`
-	Requests amounts `json:"requests"`
+	Limits   amounts                `json:"limits"`
+	Requests amounts                `json:"requests"`
+	Claims   []corev1.ResourceClaim `json:"claims"`
 }
 
 func (r requirements) convert() corev1.ResourceRequirements {
-	return corev1.ResourceRequirements{Limits: r.Limits.convert(), Requests: r.Requests.convert()}
+	return corev1.ResourceRequirements{Limits: r.Limits.convert(), Requests: r.Requests.convert(), Claims: r.Claims}
 }
 
 type amounts map[corev1.ResourceName]amount

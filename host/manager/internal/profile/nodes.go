@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/inlay-scheduler/inlay/internal/apis/dra"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
@@ -33,7 +34,7 @@ func (a amounts) scaled(ratio float64) corev1.ResourceList {
 }
 
 // offer returns a node's allocatable resources, and those of its cards that no node advertises.
-func offer(vendors hami.Vendors, node *corev1.Node) amounts {
+func offer(vendors hami.Vendors, node *corev1.Node, sliced []dra.Card) amounts {
 	const wholeMilli, wholePercent = 1000, 100
 	offered, cards := amounts{}, amounts{}
 	for name, quantity := range node.Status.Allocatable {
@@ -44,7 +45,13 @@ func offer(vendors hami.Vendors, node *corev1.Node) amounts {
 			cards.add(amounts{elasticquota.GPUMilli: wholeMilli, v.Memory: memoryMiB / v.MemoryFactor, v.MemoryPercent: wholePercent, v.Cores: percent})
 		}
 		switch registration := node.Annotations[v.RegisterKey]; {
-		case v.Allocatable(node) <= 0: // The device plugin is gone, and its registration is a leftover.
+		case v.Allocatable(node) <= 0: // There is no device plugin, and any registration is a leftover.
+			for _, card := range sliced {
+				if card.Vendor == v.Word {
+					count(card.MemoryMiB, wholePercent)
+					cards.add(amounts{v.Count: int64(card.Slots)})
+				}
+			}
 		case registration == "":
 			memoryMiB, _ := strconv.ParseUint(node.Labels[v.MemoryLabel], 10, 31) // Unknown without the label.
 			for range min(v.Allocatable(node), hami.MaxCards) {

@@ -11,8 +11,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -100,10 +102,15 @@ func (r *reconciler) fill(ctx context.Context, p *elasticquota.ElasticQuotaProfi
 	if err := r.cached.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
+	var slices resourcev1.ResourceSliceList
+	if err := r.cached.List(ctx, &slices, client.UnsafeDisableDeepCopy); err != nil && !meta.IsNoMatchError(err) { // Kubernetes has them from 1.34 on.
+		return err
+	}
+	sliced := r.vendors.Drivers().CardsByNode(slices.Items)
 	all, unschedulable := amounts{}, amounts{}
 	for i := range nodes.Items {
 		if node := &nodes.Items[i]; selector.Matches(labels.Set(node.Labels)) {
-			offered := offer(r.vendors, node)
+			offered := offer(r.vendors, node, sliced[node.Name])
 			if all.add(offered); !schedulable(node) {
 				unschedulable.add(offered)
 			}

@@ -1,10 +1,12 @@
 package profile
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/events"
@@ -28,6 +30,7 @@ type fixture struct {
 func newFixture(t *testing.T, ratio, keys string) *fixture {
 	scheme := runtime.NewScheme()
 	require.NoError(t, corev1.AddToScheme(scheme))
+	require.NoError(t, resourcev1.AddToScheme(scheme))
 	require.NoError(t, elasticquota.AddToScheme(scheme))
 	ready, cordoned := Node("ready", "A10", 2), Node("cordoned", "A10", 1)
 	ready.Labels["pool"], cordoned.Labels["pool"], cordoned.Spec.Unschedulable = "x", "x", true
@@ -103,4 +106,15 @@ func TestMalformedKeysMakeAnEventAndNoQuota(t *testing.T) {
 	require.Nil(t, f.reconciled())
 	require.Len(t, f.events.Events, 1)
 	require.Regexp(t, `^Warning CreateQuotaFailed quota top: .*resource-keys is "cpu,memory", which is not a JSON array`, <-f.events.Events)
+}
+
+func TestEachCardInASliceCountsOnce(t *testing.T) {
+	f, sliced := newFixture(t, "", `["inlay.dev/gpu-milli", "nvidia.com/gpumem"]`), Node("sliced", "", 0)
+	sliced.Labels["pool"] = "x"
+	before := f.reconciled().Spec.Min["nvidia.com/gpumem"]
+	// The node "ready" has a device plugin for the same two cards.
+	for _, object := range []client.Object{sliced, AgentSlice("sliced", 4, 1000), AgentSlice("ready", 2, 1000), AgentSlice("other", 8, 1000)} {
+		require.NoError(t, f.Create(t.Context(), object))
+	}
+	requireAmounts(t, fmt.Sprint("inlay.dev/gpu-milli=7000 nvidia.com/gpumem=", before.Value()+4000), f.reconciled().Spec.Min)
 }

@@ -11,8 +11,10 @@ import (
 )
 
 func (c *Checker) reserves(w *workload) bool {
-	return slices.ContainsFunc(w.parts, func(p *part) bool { return c.Rules.Vendors.Reserves(p.Pod) })
+	return slices.ContainsFunc(w.parts, c.hasCards)
 }
+
+func (c *Checker) hasCards(p *part) bool { return c.Rules.Vendors.Reserves(p.Pod) || p.claimed.Any() }
 
 // wants reports whether a workload is managed, or is about to be.
 func (c *Checker) wants(w *workload) bool {

@@ -75,7 +75,7 @@ func (r *review) checkGroupFits(members []*part) error {
 		pod := r.checked[p]
 		if pod == nil { // It has passed before, and needs only its defaults.
 			pod = p.Pod.DeepCopy()
-			_, _ = r.Rules.Apply(pod, r.index)
+			_, _ = r.Rules.Apply(pod, p.claimed, r.index)
 		}
 		if first == nil {
 			first = pod

@@ -61,7 +61,9 @@ func (c *Checker) conditions(k *kind) (defaulted, validated, strict string) {
 	relabelled := hooks.Any(hooks.Differs("labels", append([]string{quotaLabel, queueLabel, maxExecLabel}, identityLabels...)...),
 		hooks.Differs("annotations", podgroup.OptInKey, podgroup.TopologyKey))
 	edited := hooks.All("!has(object.metadata.deletionTimestamp)", hooks.Any(created, "object.?spec.orValue({}) != oldObject.?spec.orValue({})", relabelled))
-	reserves := some(c.Rules.Reserves("t"))
+	// Only the handler can tell a claim for cards from another, so an outage refuses neither.
+	limits := some(c.Rules.Reserves("t"))
+	reserves := hooks.Any(limits, some(podhook.HasClaims("t")))
 	annotated := func(key string) string { return hooks.Entry("object", "annotations", key) + " != ''" }
 	optsIn := hooks.Any(label(managedLabel)+" == 'true'", annotated(podgroup.OptInKey), annotated(podgroup.TopologyKey))
 
@@ -72,7 +74,7 @@ func (c *Checker) conditions(k *kind) (defaulted, validated, strict string) {
 	validated = fmt.Sprintf("%s ? %q in oldObject.metadata.?finalizers.orValue([]) : %s", deleted, kaiwoFinalizer,
 		hooks.All(edited, hooks.Any(fmt.Sprint(c.Rules.QuotaPods), optsIn, label(quotaLabel)+" != ''", some(c.Rules.Names("t")), reserves)))
 	// Scaling and suspending change no template, and so go on.
-	strict = hooks.All("!("+deleted+")", c.Rules.OutsideSystem(), reserves,
+	strict = hooks.All("!("+deleted+")", c.Rules.OutsideSystem(), limits,
 		hooks.Any(created, k.templatesOf("object")+" != "+k.templatesOf("oldObject"), relabelled))
 	return defaulted, validated, strict
 }
@@ -97,9 +99,9 @@ func (k *kind) handler(answer func(ctx context.Context, w, old *workload, user s
 	}
 }
 
-func (c *Checker) answerDefaults(_ context.Context, w, old *workload, user string) admission.Response {
-	if w == nil {
-		return hooks.Answer(nil)
+func (c *Checker) answerDefaults(ctx context.Context, w, old *workload, user string) admission.Response {
+	if err := c.findClaims(ctx, w); err != nil || w == nil {
+		return hooks.Answer(err)
 	}
 	c.setRunTime(w, old)
 	c.setDefaults(w, old, user)
@@ -107,6 +109,23 @@ func (c *Checker) answerDefaults(_ context.Context, w, old *workload, user strin
 }
 
 func (c *Checker) answerValidation(ctx context.Context, w, old *workload, _ string) admission.Response {
+	if err := c.findClaims(ctx, w); err != nil {
+		return hooks.Answer(err)
+	}
 	warnings, err := c.validate(ctx, w, old)
 	return hooks.Answer(err).WithWarnings(warnings...)
+}
+
+// findClaims notes what each template's claims ask for. There may be no workload.
+func (c *Checker) findClaims(ctx context.Context, w *workload) (err error) {
+	if w == nil || len(w.parts) > mostParts {
+		return nil
+	}
+	for _, p := range w.parts {
+		p.claimed, err = c.Rules.Claims.Of(ctx, w.Namespace, p.Pod)
+		if err != nil {
+			return hooks.Failed(err)
+		}
+	}
+	return nil
 }

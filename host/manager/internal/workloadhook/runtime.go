@@ -48,5 +48,5 @@ func (c *Checker) setRunTime(w, old *workload) {
 
 func (c *Checker) willPlace(w *workload, p *part) bool {
 	return c.Rules.Serves(p.Pod) || c.Rules.MayTake(p.Pod) &&
-		(c.wants(w) || c.Rules.QuotaPods || !c.Rules.KeepDefault && c.Rules.Vendors.Reserves(p.Pod))
+		(c.wants(w) || c.Rules.QuotaPods || !c.Rules.KeepDefault && c.hasCards(p))
 }

@@ -92,7 +92,7 @@ func (r *review) checkPart(p *part) error {
 		return p.Err
 	}
 	pod := p.Pod.DeepCopy()
-	warnings, err := r.Rules.Apply(pod, r.index)
+	warnings, err := r.Rules.Apply(pod, p.claimed, r.index)
 	for _, warning := range warnings {
 		r.warn("%s: %s", p.field, warning)
 	}

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/inlay-scheduler/inlay/host/manager/internal/claims"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/podspec"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
@@ -60,6 +61,7 @@ type part struct {
 	// pods is how many are wanted at once, and least how many of those a group cannot do without.
 	pods, least int64
 	malformed   error
+	claimed     claims.Cards
 }
 
 // decode returns nil for no object.

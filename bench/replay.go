@@ -35,7 +35,7 @@ type replayer struct {
 	schedule                 string
 	queues, policies         []string
 	priorities               map[string]int
-	json                     bool
+	json, moves              bool
 	inlay                    scheduler.Options
 	display                  *progress.Display
 	page                     pageMaker
@@ -67,6 +67,7 @@ func replayCommand() *cobra.Command {
 	flags.StringToIntVar(&r.priorities, "priorities", nil, "priorities by the qos column, over LS=2,Guaranteed=2,Burstable=1,BE=0")
 	flags.StringSliceVar(&r.queues, "queue", nil, "the queue policies to compare: "+strings.Join(queuePolicies, ", ")+" (default "+queuePolicies[0]+")")
 	flags.StringSliceVar(&r.policies, "policy", nil, "the packing policies to compare: "+policyNames+" (default pack)")
+	flags.BoolVar(&r.moves, "moves", false, "play each policy again with jobs that consent to moves, to see what gathering free cards gains and costs")
 	flags.StringVar(&r.schedule, "schedule", "", "write each run of each pod to a CSV `file`")
 	flags.BoolVar(&r.json, "json", false, "print one JSON document")
 	addPluginFlag(flags, &r.inlay)
@@ -191,7 +192,7 @@ func (r *replayer) run(ctx context.Context, out io.Writer) error {
 	if r.json {
 		err = cli.WriteJSON(out, report)
 	} else {
-		_, err = io.WriteString(out, columns(report.writeResults, report.writeSizes, report.writeTenants, report.writeTimeline))
+		_, err = io.WriteString(out, columns(report.writeResults, report.writeMoves, report.writeSizes, report.writeTenants, report.writeTimeline))
 	}
 	for _, result := range report.Results {
 		if err := violationsError(report.name(result), result.Violations, result.Examples); err != nil {
@@ -203,9 +204,9 @@ func (r *replayer) run(ctx context.Context, out io.Writer) error {
 
 func (r *replayer) queueColumn(result replay.Result) string {
 	if len(r.policies) > 1 {
-		return result.Queue + "/" + result.Policy
+		return result.Queue + "/" + result.Policy + movesSuffix(result)
 	}
-	return result.Queue
+	return result.Queue + movesSuffix(result)
 }
 
 // play replays the trace under each pair of a queue policy and a packing policy.
@@ -238,15 +239,20 @@ func (r *replayer) play(ctx context.Context) (report replayReport, err error) {
 	}
 	for _, queue := range queues {
 		for _, o := range options {
-			names := replay.Result{Queue: cmp.Or(queue, queuePolicies[0]), Policy: cmp.Or(o.Policy, unnamed)}
-			r.display.Begin(fmt.Sprintf("%s: %ss started", cell(report.name(names)), report.unit()), len(timeline.Lives))
-			o.QueuePolicy = queue
-			result, err := replay.Play(ctx, timeline, quotas, o, r.display.Step)
-			if err != nil {
-				return report, fmt.Errorf("policy %s: %w", report.name(names), err)
+			names := []replay.Result{{Queue: cmp.Or(queue, queuePolicies[0]), Policy: cmp.Or(o.Policy, unnamed)}}
+			if r.moves {
+				names = append(names, replay.Result{Queue: names[0].Queue, Policy: names[0].Policy, Moves: &replay.Moves{}})
 			}
-			result.Queue, result.Policy = names.Queue, names.Policy
-			report.Results = append(report.Results, result)
+			o.QueuePolicy = queue
+			for _, named := range names {
+				r.display.Begin(fmt.Sprintf("%s: %ss started", cell(report.name(named)), report.unit()), len(timeline.Lives))
+				result, err := replay.Play(ctx, timeline, quotas, o, named.Moves != nil, r.display.Step)
+				if err != nil {
+					return report, fmt.Errorf("policy %s: %w", report.name(named), err)
+				}
+				result.Queue, result.Policy = named.Queue, named.Policy
+				report.Results = append(report.Results, result)
+			}
 		}
 	}
 	return report, nil

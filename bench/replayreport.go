@@ -28,11 +28,11 @@ type replayReport struct {
 func (r replayReport) name(result replay.Result) string {
 	switch {
 	case !r.namesQueue:
-		return result.Policy
+		return result.Policy + movesSuffix(result)
 	case !r.namesPolicy:
-		return result.Queue
+		return result.Queue + movesSuffix(result)
 	}
-	return result.Queue + "/" + result.Policy
+	return result.Queue + "/" + result.Policy + movesSuffix(result)
 }
 
 // unit is what a row of the trace is.
@@ -164,6 +164,9 @@ func (r replayReport) page() report.Page {
 	page := report.Page{
 		Title: "Inlay replay: " + filepath.Base(r.trace), Setting: r.setting() + ", on a virtual clock.",
 		Columns: results.Columns, Tables: []report.Table{r.bySize(), r.byTenant()}, Details: strings.Join(r.Notes, "\n"),
+	}
+	if moves := r.moves(); len(moves.Rows) > 0 {
+		page.Tables = slices.Insert(page.Tables, 0, moves)
 	}
 	const since = "hours since the trace's start"
 	means := report.Ranking{Title: "GPU allocated", Note: "The mean over the trace's period, without work lost to evictions.", Format: "%.2f%%"}

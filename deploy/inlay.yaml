@@ -626,6 +626,7 @@ spec:
             - --quota-reclaim=on
             - --no-quota-status=true
             - --queue-policy=fair
+            - --move-rate=20
             - --plugin-cache-dir=/var/cache/inlay
           ports:
             - {name: secure, containerPort: 10259}

@@ -39,6 +39,8 @@ quota:
 queue:
   # Who runs next: fair, fifo (strictly in order) or greedy (in order, passing over what does not fit).
   policy: fair
+  # The most pods moved in a minute to gather free cards; 0 for none. With null it is 20 if quota.reclaim is on, and else 0.
+  moveRate: null
 
 webhooks:
   # Give pods that want cards to Inlay, as HAMi's webhook does.

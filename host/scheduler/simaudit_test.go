@@ -26,6 +26,7 @@ const (
 	overfilled     = "overfilled"
 	partlyBound    = "partly bound"
 	wronglyEvicted = "wrongly evicted"
+	wronglyMoved   = "wrongly moved"
 	endlessWait    = "endless wait"
 	idleRoom       = "idle room"
 )
@@ -42,6 +43,8 @@ type simAudit struct {
 
 	history               []string
 	placements, evictions int
+	moves                 []*simMove
+	nodeChanges           int
 	found                 string
 	userActs              bool
 	lastFailure           time.Time
@@ -63,6 +66,7 @@ func newSimAudit(r *rig, nodes []*corev1.Node) *simAudit {
 	r.client.Follow(r.t.Context(), corev1.SchemeGroupVersion.WithResource("nodes"), func(o runtime.Object, deleted bool) {
 		node := o.(*corev1.Node)
 		a.nodes[node.Name] = cardsOf(node)
+		a.nodeChanges++
 		a.note("node %s of %d cards, deleted: %t", node.Name, cardsOf(node), deleted)
 		if deleted {
 			delete(a.nodes, node.Name)
@@ -196,7 +200,7 @@ func (a *simAudit) setPod(pod *corev1.Pod, deleted bool) {
 	}
 }
 
-var beneficiary = regexp.MustCompile(`^(Preempted by|Evicted so that .*, for) \w+ default/(j\d+)`)
+var beneficiary = regexp.MustCompile(`^(Preempted by|Evicted so that .*, for|Moved to .* for) \w+ default/(j\d+)`)
 
 func (a *simAudit) WithLogger(klog.Logger) events.EventRecorderLogger { return a }
 
@@ -263,13 +267,16 @@ func (a *simAudit) check() {
 			a.report(idleRoom, "%s fits, but says: %s", name, message(oldest))
 		}
 	}
+	a.checkMoves(staying)
 	a.partly, a.fit = partly, fit
 	clear(a.started)
 	clear(a.gaining)
 }
 
 func awaitsVictims(message string) bool {
-	return strings.Contains(message, ": evicting ") || strings.Contains(message, "pods that are ending") || strings.Contains(message, "taking back")
+	return slices.ContainsFunc([]string{": evicting ", "pods that are ending", "taking back", "to gather free cards"}, func(words string) bool {
+		return strings.Contains(message, words)
+	})
 }
 
 // lost reports whether a job has a pod that is terminating.

@@ -25,17 +25,18 @@ var (
 
 func TestSimulation(t *testing.T) {
 	skipVirtualTimeIfShort(t)
-	started, placements, evictions, seed := time.Now(), 0, 0, *firstSeed
+	started, placements, evictions, moves, seed := time.Now(), 0, 0, 0, *firstSeed
 	for ; !t.Failed() && (placements < *simPlacements || time.Since(started) < *simTime); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			w := newWorld(t, seed)
 			w.play(*simRounds)
-			placements, evictions = placements+w.audit.placements, evictions+w.audit.evictions
+			placements, evictions, moves = placements+w.audit.placements, evictions+w.audit.evictions, moves+len(w.audit.moves)
 			require.Empty(t, w.audit.violation(), "to see it again: go test ./host/scheduler -run 'TestSimulation$' -sim.seed %d -sim.rounds %d -sim.trace", seed, *simRounds)
 		})
 	}
-	t.Logf("%d seeds, %d placements, %d evictions", seed-*firstSeed, placements, evictions)
+	t.Logf("%d seeds, %d placements, %d evictions, of which %d moves", seed-*firstSeed, placements, evictions, moves)
 	require.Positive(t, evictions)
+	require.True(t, moves > 0 || *firstSeed != 1 || *simRounds < 3, "the default run is to cover moves")
 }
 
 func TestASeedReplaysExactly(t *testing.T) {
@@ -64,6 +65,10 @@ func TestTheSimulationCatchesAFault(t *testing.T) {
 		},
 		wronglyEvicted: func(pod *corev1.Pod, _ bool) *corev1.Pod {
 			delete(pod.Labels, elasticquota.PreemptibleLabel)
+			return pod
+		},
+		wronglyMoved: func(pod *corev1.Pod, _ bool) *corev1.Pod {
+			consenting(pod)
 			return pod
 		},
 		endlessWait: func(pod *corev1.Pod, _ bool) *corev1.Pod {

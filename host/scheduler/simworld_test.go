@@ -31,7 +31,9 @@ type simJob struct {
 	// With no cards, a member wants a quarter of one.
 	cards     int
 	protected bool
-	runs      time.Duration
+	// A job of one pod may have a controller that Inlay knows, and consent to moves.
+	owned, movable bool
+	runs           time.Duration
 	// Its pods take so long to stop, which may be far beyond their grace period.
 	stops time.Duration
 
@@ -60,6 +62,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	t.Helper()
 	w := &world{rig: newRig(t).virtual(), random: rand.New(rand.NewPCG(seed, 1)), fate: rand.New(rand.NewPCG(seed, 2)), lastWrites: -1}
 	w.options.CustomResources, w.options.NoQuotaStatus, w.options.NoEvents = w.client.Dynamic(), true, false
+	w.options.MoveRate = new(simMoveRate)
 	for i := range 3 + w.random.IntN(6) {
 		w.nodes = append(w.nodes, Node(fmt.Sprint("n", i), "T4", 2<<w.random.IntN(3)))
 	}
@@ -79,7 +82,13 @@ func newWorld(t *testing.T, seed uint64) *world {
 		}
 		return err
 	}
-	w.client.BeforeEvict = func(*policyv1.Eviction) error { return w.write() }
+	w.client.BeforeEvict = func(eviction *policyv1.Eviction) error {
+		err := w.write()
+		if err == nil {
+			w.audit.evicting(eviction)
+		}
+		return err
+	}
 	w.client.BeforePatchStatus = func(string) error { return w.write() }
 	return w
 }
@@ -197,6 +206,7 @@ func (w *world) submitJob() {
 		cards: pick(0, 1, 1, 1, 1, 2, 2, 4, 8), protected: w.random.IntN(15) == 0, runs: time.Duration(pick(1, 1, 5, 10, 20, 200)) * time.Second,
 		stops: time.Duration(pick(0, 0, 0, 5, 5, 5, 20, 20, 29, 600)) * time.Second,
 	}
+	job.owned, job.movable = w.made%7 > 0, w.made%4 > 0
 	if !w.crowded && w.random.IntN(100) > 0 {
 		job.members, job.cards, job.runs, job.protected = pick(1, 1, 2, 3), 0, 0, false
 	}
@@ -249,6 +259,11 @@ func (job *simJob) pod() *corev1.Pod {
 	pod.Spec.Priority, pod.Spec.TerminationGracePeriodSeconds = &job.priority, new(int64(simGrace.Seconds()))
 	if job.members > 1 {
 		annotated(pod, podgroup.NameKey, job.name, podgroup.MinKey, fmt.Sprint(job.members))
+	} else if job.owned {
+		ownedBy("apps/v1", "ReplicaSet", job.name)(pod)
+	}
+	if job.movable {
+		consenting(pod)
 	}
 	return pod
 }

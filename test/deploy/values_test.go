@@ -35,6 +35,8 @@ func TestEachRightComesWithItsSwitch(t *testing.T) {
 	require.Contains(t, plain, "{name: webhooks, containerPort: 10250}")
 	for _, test := range []struct{ value, gives string }{
 		{"queue.policy=fifo", "--queue-policy=fifo"},
+		{"queue.moveRate=0", "--move-rate=0"},
+		{"quota.reclaim=off", "--move-rate=0"},
 		{"quota.reclaim=false", "--quota-reclaim=off"},
 		{"systemNamespaces={monitoring}", "--system-namespaces=inlay-system,monitoring"},
 		{"hamiConfig=inlay: {vendors: {allocatedAnnotation: acme.example/held}}", `k in ["inlay.dev/group-next","acme.example/held"]`},
@@ -68,6 +70,9 @@ func TestEachRightComesWithItsSwitch(t *testing.T) {
 		require.NoError(t, err, output)
 		require.True(t, strings.Contains(plain, takes) && !strings.Contains(output, takes), value)
 	}
+	moving, err := render(t, "--set=quota.reclaim=off,queue.moveRate=5")
+	require.NoError(t, err, moving)
+	require.Contains(t, moving, "pods/eviction")
 }
 
 func TestTheAPIServerTakesEveryBackendAndTheBinaryEveryFlag(t *testing.T) {

@@ -26,6 +26,8 @@ type Result struct {
 	LostCardHours float64  `json:"lostCardHours"`
 	Violations    int      `json:"violations"`
 	Examples      []string `json:"violationExamples,omitempty"`
+	// Moves is nil unless the jobs consent to them.
+	Moves *Moves `json:"moves,omitempty"`
 	// A job list has teams, and a pod list quotas.
 	Teams    []Tenant   `json:"teams,omitempty"`
 	Quotas   []Tenant   `json:"quotas,omitempty"`
@@ -33,6 +35,27 @@ type Result struct {
 	Timeline []Interval `json:"timeline"`
 
 	runs []run
+}
+
+// Moves is what gathering free cards has cost.
+type Moves struct {
+	// Pods were moved for so many jobs.
+	Pods int `json:"pods"`
+	For  int `json:"forJobs"`
+	// LostCardHours is the movers' part of the result's, and WaitSeconds how long they all waited to run again.
+	LostCardHours float64 `json:"lostCardHours"`
+	WaitSeconds   int64   `json:"waitSeconds"`
+}
+
+// count does nothing for nil.
+func (m *Moves) count(j *job) {
+	if m == nil {
+		return
+	}
+	m.Pods += j.moves
+	if j.helped {
+		m.For++
+	}
 }
 
 // An Outcome is what became of some jobs. All but Pods counts jobs.
@@ -101,6 +124,7 @@ type books struct {
 	// These are in hundredths of a second, so that each interval is as long as the period is in seconds.
 	allocated, waiting [Intervals]float64
 	lost               float64
+	moves              *Moves
 	ofTeams            bool
 	runs               []run
 }
@@ -112,6 +136,9 @@ func newBooks(timeline *workload.Timeline) *books {
 // waited books a job's waiting up to now.
 func (b *books) waited(j *job, now int64) {
 	j.waited += now - j.since
+	if j.moving {
+		b.moves.WaitSeconds += now - j.since
+	}
 	b.add(&b.waiting, 1, j.since, now)
 }
 
@@ -119,6 +146,9 @@ func (b *books) waited(j *job, now int64) {
 func (b *books) ran(j *job, now int64, how ending) {
 	if how == evicted {
 		b.lost += float64(j.milli) * float64(now-j.since)
+		if j.moving {
+			b.moves.LostCardHours += cardHours(float64(j.milli) * float64(now-j.since))
+		}
 		return
 	}
 	j.milliSeconds += float64(j.milli) * float64(min(now, b.end)-min(j.since, b.end))
@@ -139,11 +169,12 @@ func cardHours(milliSeconds float64) float64 {
 func (b *books) result(jobs []*job, violations []string) Result {
 	const mostExamples = 5
 	r := Result{
-		Outcome: outcome(jobs), LostCardHours: cardHours(b.lost), runs: b.runs,
+		Outcome: outcome(jobs), LostCardHours: cardHours(b.lost), Moves: b.moves, runs: b.runs,
 		Violations: len(violations), Examples: violations[:min(len(violations), mostExamples)],
 	}
 	tenants, sizes, all := map[string][]*job{}, map[int64][]*job{}, 0.0
 	for _, j := range jobs {
+		r.Moves.count(j)
 		size := sizeOf(j.milli).MaxCards
 		tenants[j.Tenant], sizes[size], all = append(tenants[j.Tenant], j), append(sizes[size], j), all+j.milliSeconds
 	}
@@ -188,7 +219,7 @@ func outcome(jobs []*job) Outcome {
 			o.TimedOut++
 		}
 		o.Pods += j.Pods
-		waits[i], sum, o.Preemptions = j.waited, sum+float64(j.waited), o.Preemptions+j.evictions
+		waits[i], sum, o.Preemptions = j.waited, sum+float64(j.waited), o.Preemptions+j.evictions-j.moves
 	}
 	slices.Sort(waits)
 	rank := func(percent int) int64 { return waits[(len(waits)*percent+99)/100-1] }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -60,8 +61,8 @@ type player struct {
 	departures []departure
 }
 
-// Play replays a timeline from an empty cluster, calling step when a job first starts.
-func Play(ctx context.Context, timeline *workload.Timeline, quotas []*elasticquota.ElasticQuota, options scheduler.Options, step func()) (Result, error) {
+// Play replays a timeline from an empty cluster, calling step when a job first starts. With movable, jobs consent to moves.
+func Play(ctx context.Context, timeline *workload.Timeline, quotas []*elasticquota.ElasticQuota, options scheduler.Options, movable bool, step func()) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	w, client, clock := timeline.Workload(""), memapi.New(), clocktesting.NewFakePassiveClock(time.Unix(epoch+timeline.Start, 0))
@@ -79,12 +80,16 @@ func Play(ctx context.Context, timeline *workload.Timeline, quotas []*elasticquo
 	}
 	p := &player{
 		Client: client, clock: clock, auditor: audit.New(nodes, true), books: newBooks(timeline),
-		jobs: newJobs(timeline, w), step: step, present: map[types.UID]*job{}, nodeNames: map[string]string{},
+		jobs: newJobs(timeline, w, movable), step: step, present: map[types.UID]*job{}, nodeNames: map[string]string{},
 	}
 	for i, node := range nodes {
 		p.nodeNames[node.Name] = timeline.Nodes[i].Name
 	}
 	p.auditor.AddQuotas(stored)
+	client.BeforeEvict = func(eviction *policyv1.Eviction) error { return p.evicting(ctx, eviction) }
+	if movable {
+		p.books.moves = &Moves{}
+	}
 	client.Follow(ctx, corev1.SchemeGroupVersion.WithResource("pods"), func(object runtime.Object, deleted bool) {
 		p.changes = append(p.changes, change{object.(*corev1.Pod), deleted})
 	})
@@ -243,6 +248,27 @@ func (p *player) schedule(ctx context.Context, settle stepping.Settle, now int64
 	return timer, nil
 }
 
+// evicting notes an eviction that is a move.
+func (p *player) evicting(ctx context.Context, eviction *policyv1.Eviction) error {
+	namespace, name, moves := audit.MovedFor(eviction)
+	if !moves {
+		return nil
+	}
+	mover, err := p.CoreV1().Pods(eviction.Namespace).Get(ctx, eviction.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	waiting, err := p.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	p.auditor.ObserveMove(mover, waiting)
+	j := p.present[mover.UID]
+	j.moves, j.moving = j.moves+1, true
+	p.present[waiting.UID].helped = true
+	return nil
+}
+
 // evicted sends a job that has lost a pod back to the queue whole, as its controller would.
 func (p *player) evicted(ctx context.Context, j *job) error {
 	j.evictions++
@@ -277,7 +303,7 @@ func (p *player) start(j *job) {
 	if !j.started {
 		p.step()
 	}
-	j.started, j.running, j.since = true, true, p.now
+	j.started, j.running, j.moving, j.since = true, true, false, p.now
 	if j.outrunsLimit() {
 		p.plan(departure{p.now + j.Limit, j})
 	} else if j.RunsFor != workload.Never {

@@ -168,3 +168,9 @@ seccompProfile: {type: RuntimeDefault}
 {{- define "inlay.dra" -}}
 {{- if eq (toString .Values.agent.interface) "dra" }}true{{ end -}}
 {{- end -}}
+
+{{/* An operator who has turned reclaim off has not agreed to other evictions either. */}}
+{{- define "inlay.moveRate" -}}
+{{- $stated := (.Values.queue).moveRate -}}
+{{- if kindIs "invalid" $stated }}{{ ternary 20 0 (has (toString .Values.quota.reclaim) (list "on" "true")) }}{{ else }}{{ int $stated }}{{ end -}}
+{{- end }}

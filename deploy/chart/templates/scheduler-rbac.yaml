@@ -26,7 +26,7 @@ rules:
   # Quotas. Evictions take back loans, and revoke over-use where the configuration says so.
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas], verbs: [list, watch]}
-  {{- if or (has (toString .Values.quota.reclaim) (list "on" "true")) (contains "monitorAllQuotas" (toJson .Values.scheduler.config)) }}
+  {{- if or (has (toString .Values.quota.reclaim) (list "on" "true")) (contains "monitorAllQuotas" (toJson .Values.scheduler.config)) (ne (include "inlay.moveRate" .) "0") }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
   {{- if .Values.quota.status }}

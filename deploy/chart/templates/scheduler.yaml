@@ -10,6 +10,7 @@
             - --quota-reclaim={{ toString .Values.quota.reclaim | replace "true" "on" | replace "false" "off" }}
             - --no-quota-status={{ not .Values.quota.status }}
             - --queue-policy={{ (.Values.queue).policy | default "fair" }}
+            - --move-rate={{ include "inlay.moveRate" . }}
             - --plugin-cache-dir=/var/cache/inlay
             {{- include "inlay.items" .Values.scheduler.args | nindent 12 }}
           ports:

@@ -22,6 +22,8 @@ type quota struct {
 	max, used    amounts
 	// takes is nil for a quota that takes every namespace.
 	takes []string
+	// movable is set if its pods consent to moves.
+	movable bool
 }
 
 // AddQuotas has the auditor check, for the pods that it observes later, that no ElasticQuota passes its max or
@@ -46,6 +48,7 @@ func (a *Auditor) AddQuotas(objects []*unstructured.Unstructured) {
 			}
 		}
 		a.quotas[q.name] = q
+		q.movable = meta.Labels[movableLabel] == "true"
 
 		var namespaces []string
 		if list := meta.Annotations[quotaPrefix+"namespaces"]; list != "" && list != "null" {

@@ -150,7 +150,7 @@ tasks:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAnnotations ./internal/apis/hami
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzSysfs ./hal
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzReviews ./host/manager/internal/workloadhook
-      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzLabels ./host/agent/internal/publish
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzLabels ./internal/apis/cardlabels
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzUnits ./host/agent/internal/grant
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzVDCU ./host/agent/internal/containerspec
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzParse ./internal/wasm/pluginfile

@@ -11,6 +11,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/hal/fake"
+	"github.com/inlay-scheduler/inlay/internal/apis/cardlabels"
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
@@ -62,6 +63,8 @@ func (s Spec) Node(ctx context.Context) (*corev1.Node, error) {
 		return nil, err
 	}
 	maps.Copy(node.Annotations, registration.Annotations)
+	maps.Copy(node.Labels, cardlabels.Usual(devices))
+	maps.Copy(node.Labels, s.Labels)
 	for vendor, slots := range registration.Slots {
 		resources[vendor.Count] = *resource.NewQuantity(slots, resource.DecimalSI)
 	}

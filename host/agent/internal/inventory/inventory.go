@@ -13,6 +13,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/settings"
+	"github.com/inlay-scheduler/inlay/internal/apis/cardlabels"
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
@@ -135,18 +136,10 @@ func (r Rules) resource(device hal.Device, vendor *hami.Vendor) corev1.ResourceN
 	switch p := device.Partition; {
 	case p.MIG != "":
 		return corev1.ResourceName("nvidia.com/mig-" + strings.ReplaceAll(p.MIG, "+", "."))
-	case r.ByPartitionMode && device.Vendor == hal.AMD && PartitionMode(device) != "":
-		return corev1.ResourceName("amd.com/" + PartitionMode(device))
+	case r.ByPartitionMode && device.Vendor == hal.AMD && cardlabels.PartitionMode(device) != "":
+		return corev1.ResourceName("amd.com/" + cardlabels.PartitionMode(device))
 	}
 	return vendor.Count
-}
-
-// PartitionMode returns a name such as cpx_nps4, or "" for a device without both modes.
-func PartitionMode(device hal.Device) string {
-	if p := device.Partition; p.Compute != "" && p.Memory != "" {
-		return strings.ToLower(p.Compute + "_" + p.Memory)
-	}
-	return ""
 }
 
 func indexID(device hal.Device) string { return "DCU-" + strconv.Itoa(device.Index) }

@@ -15,6 +15,7 @@ import (
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/internal/apis/agentstatus"
+	"github.com/inlay-scheduler/inlay/internal/apis/cardlabels"
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
@@ -59,9 +60,9 @@ func (p *Publisher) Publish(ctx context.Context, node *corev1.Node, cards invent
 		return err
 	}
 	if amd := devicesOf(cards, hal.AMD); len(amd) > 0 && !p.NoLabels {
-		wanted := amdLabels(amd)
+		wanted := cardlabels.AMD(amd)
 		for key := range node.Labels {
-			if _, keep := wanted[key]; !keep && isAMDLabel(key) {
+			if _, keep := wanted[key]; !keep && cardlabels.IsAMD(key) {
 				c.Labels[key] = nil
 			}
 		}

@@ -1,4 +1,5 @@
-package publish
+// Package cardlabels gives the labels that the vendors' own programs put on a node with their cards.
+package cardlabels
 
 import (
 	"crypto/sha256"
@@ -11,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/inlay-scheduler/inlay/hal"
-	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 )
 
 const amdPrefix, betaPrefix = "amd.com/gpu.", "beta.amd.com/gpu."
@@ -33,7 +33,7 @@ var countedKinds = map[string]kind{
 var commonKinds = map[string]kind{
 	"driver-version":                 func(d hal.Device) string { return d.Driver.Version },
 	"driver-src-version":             func(d hal.Device) string { return d.Driver.SourceVersion },
-	"compute-memory-partition":       inventory.PartitionMode,
+	"compute-memory-partition":       PartitionMode,
 	"compute-partitioning-supported": func(d hal.Device) string { return strconv.FormatBool(d.Partition.Compute != "") },
 	"memory-partitioning-supported":  func(d hal.Device) string { return strconv.FormatBool(d.Partition.Memory != "") },
 }
@@ -55,8 +55,16 @@ func family(architecture string) string {
 	return ""
 }
 
-// amdLabels returns the labels of AMD's node labeller.
-func amdLabels(devices []hal.Device) map[string]string {
+// PartitionMode returns a name such as cpx_nps4, or "" for a device without both modes.
+func PartitionMode(device hal.Device) string {
+	if p := device.Partition; p.Compute != "" && p.Memory != "" {
+		return strings.ToLower(p.Compute + "_" + p.Memory)
+	}
+	return ""
+}
+
+// AMD returns the labels of AMD's node labeller, for one device or more.
+func AMD(devices []hal.Device) map[string]string {
 	labels := map[string]string{}
 	for name, valueOf := range countedKinds {
 		counts := map[string]int{}
@@ -85,7 +93,8 @@ func amdLabels(devices []hal.Device) map[string]string {
 	return labels
 }
 
-func isAMDLabel(key string) bool {
+// IsAMD reports whether a label is one that AMD could return.
+func IsAMD(key string) bool {
 	rest, found := strings.CutPrefix(strings.TrimPrefix(key, "beta."), amdPrefix)
 	name, _, _ := strings.Cut(rest, ".")
 	return found && (countedKinds[name] != nil || commonKinds[name] != nil)

@@ -1,4 +1,4 @@
-package publish
+package cardlabels
 
 import (
 	"strings"
@@ -25,7 +25,7 @@ func TestLabelsAreThoseOfAMDsLabeller(t *testing.T) {
 		"beta.amd.com/gpu.product-name.AMD_Instinct_MI250X_MI250": "3",
 
 		"amd.com/gpu.driver-version": "6.8.5", "amd.com/gpu.compute-partitioning-supported": "false", "amd.com/gpu.memory-partitioning-supported": "false",
-	}, amdLabels([]hal.Device{large, large, small}))
+	}, AMD([]hal.Device{large, large, small}))
 }
 
 func TestLongNamesStayApart(t *testing.T) {
@@ -39,10 +39,10 @@ func FuzzLabels(f *testing.F) {
 		f.Add(name, name)
 	}
 	f.Fuzz(func(t *testing.T, first, second string) {
-		labels := amdLabels([]hal.Device{{Model: first, Driver: hal.Driver{Version: first}}, {Model: second, Driver: hal.Driver{Version: second}}})
+		labels := AMD([]hal.Device{{Model: first, Driver: hal.Driver{Version: first}}, {Model: second, Driver: hal.Driver{Version: second}}})
 		require.Empty(t, metavalidation.ValidateLabels(labels, nil))
 		for key := range labels {
-			require.True(t, isAMDLabel(key), "%s would never be removed", key)
+			require.True(t, IsAMD(key), "%s would never be removed", key)
 		}
 	})
 }

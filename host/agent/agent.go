@@ -2,7 +2,7 @@
 // and is their device plugin or their DRA driver.
 //
 // It has separate loops, so that a driver, an API server or a kubelet that does not answer stalls only its own: they
-// read the cards, write to the cluster, stay registered with the kubelet, and run node QoS.
+// read the cards, write to the cluster, stay registered with the kubelet, run node QoS, and find idle pods.
 package agent
 
 import (
@@ -25,6 +25,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/agent/internal/follow"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/gauges"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/grant"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/idle"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/protect"
@@ -56,6 +57,7 @@ type agent struct {
 	allocator *allocate.Allocator
 	plugins   *kubelet.Plugins
 	protector *protect.Protector
+	idle      *idle.Tracker
 	// stale tells report that the cluster may be out of date.
 	stale notify.Bell
 }
@@ -105,7 +107,9 @@ func start(ctx context.Context, client kubernetes.Interface, options Options) (e
 		Cards: a.cards, Pods: a.cluster.Pods, Changed: a.stale.Ring, Patience: patience,
 	}, grants)
 	a.plugins, a.pool = kubelet.New(options.KubeletDir, a.allocator, a.stale.Ring), publish.NewPool(client, options.NodeName)
-	a.registry.MustRegister(gauges.Collector{Node: options.NodeName, Meter: a.backend, Cards: a.cards, Pods: a.cluster.Pods, Tenants: a.tenants, ProcDir: "/proc"})
+	measured := gauges.Collector{Node: options.NodeName, Meter: a.backend, Cards: a.cards, Pods: a.cluster.Pods, Tenants: a.tenants, ProcDir: "/proc"}
+	a.registry.MustRegister(measured)
+	a.idle = &idle.Tracker{Nodes: client.CoreV1().Nodes(), Node: a.cluster.Object, Resting: measured.Resting}
 	return a.run(ctx)
 }
 
@@ -123,6 +127,7 @@ func (a *agent) run(ctx context.Context) error {
 	group.Go(func() error { return a.publishPool(ctx) })
 	group.Go(func() error { return a.backend.Await(ctx) })
 	group.Go(func() error { survey.repeat(ctx); return nil })
+	group.Go(func() error { a.idle.Run(ctx); return nil })
 	a.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	group.Go(func() error { a.options.Metrics.Serve(ctx, a.client, a.registry); return nil })
 	group.Go(func() error { return a.protector.Run(ctx, a.cluster) })

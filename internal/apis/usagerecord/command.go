@@ -47,7 +47,7 @@ type total struct {
 
 // NewCommand returns "usage".
 func NewCommand() *cobra.Command {
-	command := &cobra.Command{Use: "usage", Short: "Report card-hours by quota, namespace or card model", Args: cobra.NoArgs}
+	command := &cobra.Command{Use: "usage", Short: "Report card-hours by quota, namespace or card model, or list the pods whose cards are idle", Args: cobra.NoArgs}
 	flags := command.Flags()
 	asker := explanation.NewAsker(flags, 5*time.Second)
 	since := flags.String("since", "7d", "the first day to count, in UTC: a date such as 2026-01-31, or a time ago such as 7d or 36h")
@@ -55,39 +55,74 @@ func NewCommand() *cobra.Command {
 	by := flags.String("by", "quota", "what to sum by: quota, namespace or model")
 	asJSON := flags.Bool("json", false, "print one JSON document")
 	asCSV := flags.Bool("csv", false, "print CSV")
-	command.RunE = func(command *cobra.Command, _ []string) error {
+	idle := flags.String("idle", "", "list the pods whose cards have done no work for this long, such as 2h")
+	for _, other := range []string{"since", "before", "by"} {
+		command.MarkFlagsMutuallyExclusive("idle", other)
+	}
+	command.RunE = func(command *cobra.Command, _ []string) (err error) {
 		if *asJSON && *asCSV {
 			return errors.New("give --json or --csv, not both")
 		}
-		ctx, out, now := command.Context(), command.OutOrStdout(), time.Now()
-		r, err := newReport(*by, *since, *before, now)
+		var r printable
+		if ctx := command.Context(); flags.Changed("idle") {
+			r, err = idlePods(ctx, asker, *idle)
+		} else {
+			r, err = cardHours(ctx, asker, *by, *since, *before)
+		}
 		if err != nil {
 			return err
 		}
-		client, err := asker.Connect()
-		if err != nil {
-			return err
-		}
-		if r.Before.IsZero() || r.Before.After(now.Add(-time.Hour)) {
-			if err := asker.SaveUsage(ctx); err != nil {
-				r.Notes = append(r.Notes, "these are the figures that were last saved, because "+err.Error())
-			}
-		}
-		if err := r.read(ctx, Client{client}); err != nil {
-			return err
-		}
-		for _, note := range r.Notes {
+		for _, note := range r.notes() {
 			fmt.Fprintln(command.ErrOrStderr(), "Note:", guest.PlainText(note, len(note)))
 		}
-		switch {
+		switch out := command.OutOrStdout(); {
 		case *asJSON:
 			return cli.WriteJSON(out, r)
 		case *asCSV:
 			return r.writeCSV(out)
+		default:
+			return r.writeTable(out)
 		}
-		return r.writeTable(out)
 	}
 	return command
+}
+
+type printable interface {
+	notes() []string
+	writeCSV(io.Writer) error
+	writeTable(io.Writer) error
+}
+
+func (r *report) notes() []string { return r.Notes }
+
+func cardHours(ctx context.Context, asker *explanation.Asker, by, since, before string) (*report, error) {
+	now := time.Now()
+	r, err := newReport(by, since, before, now)
+	if err != nil {
+		return nil, err
+	}
+	client, err := asker.Connect()
+	if err != nil {
+		return nil, err
+	}
+	if r.Before.IsZero() || r.Before.After(now.Add(-time.Hour)) {
+		if err := asker.SaveUsage(ctx); err != nil {
+			r.Notes = append(r.Notes, "these are the figures that were last saved, because "+err.Error())
+		}
+	}
+	return r, r.read(ctx, Client{client})
+}
+
+func idlePods(ctx context.Context, asker *explanation.Asker, least string) (*idleReport, error) {
+	r, err := newIdleReport(least)
+	if err != nil {
+		return nil, err
+	}
+	client, err := asker.Connect()
+	if err != nil {
+		return nil, err
+	}
+	return r, r.read(ctx, client, time.Now())
 }
 
 func newReport(by, since, before string, now time.Time) (r *report, err error) {

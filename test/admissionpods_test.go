@@ -33,11 +33,14 @@ func podDefaults(r *admissionRig) {
 		asks, gets Want
 		scheduler  string
 	}{
-		"a bare card gets all cores":          {GPU(1, 0, -1), GPU(1, 0, 100), "inlay"},
-		"and so does all of its memory":       {GPU(2, 0, -1).With(percent, "100"), GPU(2, 0, 100).With(percent, "100"), "inlay"},
-		"but not a part of it":                {GPU(1, 0, -1).With(percent, "33"), nil, "inlay"},
-		"memory alone gets a count":           {Want{"nvidia.com/gpumem": "3k"}, GPU(1, 3000, -1), "inlay"},
-		"cores alone get a count":             {Want{"nvidia.com/gpucores": "30"}, GPU(1, 0, 30), "inlay"},
+		"a bare card gets all cores":    {GPU(1, 0, -1), GPU(1, 0, 100), "inlay"},
+		"and so does all of its memory": {GPU(2, 0, -1).With(percent, "100"), GPU(2, 0, 100).With(percent, "100"), "inlay"},
+		"but not a part of it":          {GPU(1, 0, -1).With(percent, "33"), nil, "inlay"},
+		"memory alone gets a count":     {Want{"nvidia.com/gpumem": "3k"}, GPU(1, 3000, -1), "inlay"},
+		"cores alone get a count":       {Want{"nvidia.com/gpucores": "30"}, GPU(1, 0, 30), "inlay"},
+		"Koordinator's share gets NVIDIA's": {
+			Want{"koordinator.sh/gpu": "30"}, GPU(1, 0, 30).With(percent, "30").With("koordinator.sh/gpu", "30"), "inlay",
+		},
 		"a DCU needs no default":              {DCU(1, 0, -1), nil, "inlay"},
 		"nor does AMD's card":                 {AMD(1, 8000, 15), nil, "inlay"},
 		"a MIG instance is a reservation":     {Want{"nvidia.com/mig-1g.10gb": "1"}, nil, "inlay"},
@@ -88,6 +91,7 @@ func podRefusals(r *admissionRig) {
 		"gpumem-percentage is 101; write a percentage from 0 to 100": podOf("p", Want{"nvidia.com/gpumem-percentage": "101"}),
 		"amd.com/gpucores is 0; write a percentage from 1 to 100":    podOf("p", AMD(1, 0, 0)),
 		"gpumem is 16Gi, but it counts MiB, not bytes; write 16384":  podOf("p", Want{"nvidia.com/gpumem": "16Gi"}),
+		"koordinator.sh/gpu cannot be mixed with nvidia.com/gpu":     podOf("p", GPU(1, 0, -1).With("koordinator.sh/gpu", "100")),
 		"container main is privileged":                               edited(share, "/spec/containers/0/securityContext", privileged),
 		"container tune is privileged":                               edited(share, "/spec/initContainers", "[{name: tune, image: tune, securityContext: "+privileged+"}]"),
 		"pod has node assigned":                                      edited(card, "/spec/nodeName", "a100-0"),

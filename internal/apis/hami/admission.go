@@ -67,7 +67,7 @@ func (v *Vendor) withAdmissionFields(fields configfile.Fields) configfile.Fields
 
 // cardResources leaves out the priority, which takes nothing of a card.
 func (v *Vendor) cardResources() []corev1.ResourceName {
-	return []corev1.ResourceName{v.Count, v.Memory, v.MemoryPercent, v.Cores}
+	return append([]corev1.ResourceName{v.Count, v.Memory, v.MemoryPercent, v.Cores}, v.Koordinator...)
 }
 
 // IsPart reports whether a resource counts MIG instances or partitions of the vendor's cards.

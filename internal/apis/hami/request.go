@@ -41,6 +41,7 @@ func (vs Vendors) Requests(pod *corev1.Pod) ([]Request, error) {
 		container := ContainerAt(pod, row)
 		for _, vendor := range vs {
 			reader := requestReader{vendor: vendor, container: container}
+			reader.translate(pod)
 			request := reader.read(pod.Annotations)
 			if request == nil {
 				continue
@@ -121,6 +122,19 @@ func (r *requestReader) fail(format string, args ...any) {
 	}
 }
 
+// translate has the reader see the vendor's own resources in place of Koordinator's.
+func (r *requestReader) translate(pod *corev1.Pod) {
+	limits, err := r.vendor.fromKoordinator(r.container)
+	if limits == nil {
+		return
+	}
+	// A pod that has not been stored has yet to meet the webhook.
+	if _, counted := r.quantity(r.vendor.Count); err == nil && !counted && pod.ResourceVersion != "" {
+		err = fmt.Errorf("no node would give it a card for Koordinator's resources alone; turn on Inlay's pod webhook, which adds %s, and create the pod again", r.vendor.Count)
+	}
+	r.err, r.container = err, &corev1.Container{Resources: corev1.ResourceRequirements{Limits: limits}}
+}
+
 func (r *requestReader) quantity(name corev1.ResourceName) (resource.Quantity, bool) {
 	quantity, ok := r.container.Resources.Limits[name]
 	if !ok && !r.vendor.LimitsOnly {
@@ -199,7 +213,7 @@ func (r *requestReader) memory() int64 {
 		unit = fmt.Sprintf("units of %d MiB", v.MemoryFactor)
 	}
 	// No card has 16 TiB, so a larger number can only be bytes, as in "8Gi" or "500M".
-	const mostMiB, bytesPerMiB = 16 << 20, 1 << 20
+	const mostMiB = 16 << 20
 	bytes := quantity.Format == resource.BinarySI && quantity.CmpInt64(bytesPerMiB) >= 0
 	switch {
 	case quantity.Sign() < 0:

@@ -17,6 +17,8 @@ type Vendor struct {
 	Word, Section string
 
 	Count, Memory, MemoryPercent, Cores, Priority corev1.ResourceName
+	// Koordinator lists Koordinator's resources, if they stand for this vendor's cards.
+	Koordinator []corev1.ResourceName
 	// LimitsOnly ignores a container's requests.
 	LimitsOnly bool
 	// DefaultMemory is in MiB; 0 means the whole card. DefaultCores is in percent.
@@ -55,7 +57,7 @@ func DefaultVendors() Vendors {
 		{
 			Word: string(hal.NVIDIA), Section: "nvidia",
 			Count: "nvidia.com/gpu", Memory: "nvidia.com/gpumem", Cores: "nvidia.com/gpucores",
-			MemoryPercent: "nvidia.com/gpumem-percentage", Priority: "nvidia.com/priority",
+			MemoryPercent: "nvidia.com/gpumem-percentage", Priority: "nvidia.com/priority", Koordinator: koordinatorResources,
 			MemoryFactor: 1,
 			RegisterKey:  "hami.io/node-nvidia-register", HandshakeKey: "hami.io/node-handshake",
 			ModelLabel: "nvidia.com/gpu.product", MemoryLabel: "nvidia.com/gpu.memory",
@@ -104,7 +106,7 @@ func (vs Vendors) Find(word string) *Vendor {
 
 // ShareResources lists the vendor's resources that pods request but no node advertises.
 func (v *Vendor) ShareResources() []corev1.ResourceName {
-	names := []corev1.ResourceName{v.Memory, v.MemoryPercent, v.Cores, v.Priority}
+	names := append([]corev1.ResourceName{v.Memory, v.MemoryPercent, v.Cores, v.Priority}, v.Koordinator...)
 	return slices.DeleteFunc(names, func(name corev1.ResourceName) bool { return name == "" })
 }
 

@@ -97,12 +97,13 @@ func (r *Rules) setDefaults(pod *corev1.Pod, claimed claims.Cards) (wantsCards b
 	for row := range hami.Rows(pod) {
 		container := hami.ContainerAt(pod, row)
 		for _, vendor := range r.Vendors {
+			translated := vendor.Translate(container)
 			reserved := vendor.Reserved(container)
-			if len(reserved) > 0 {
+			if len(reserved) > 0 && !translated {
 				setLimits(vendor, container, reserved)
 				reserved = vendor.Reserved(container)
 			}
-			counted := slices.Contains(reserved, vendor.Count) || slices.ContainsFunc(reserved, vendor.IsPart)
+			counted := translated || slices.Contains(reserved, vendor.Count) || slices.ContainsFunc(reserved, vendor.IsPart)
 			if len(reserved) > 0 && !counted {
 				warnings = append(warnings, fmt.Sprintf("container %.63s has %s but no %s, so it gets no card", container.Name, reserved[0], vendor.Count))
 			}

@@ -1297,6 +1297,8 @@ type Answer struct {
 	Statuses   []*QuotaStatus `protobuf:"bytes,8,rep,name=statuses,proto3" json:"statuses,omitempty"`
 	Plan       *QosPlan       `protobuf:"bytes,9,opt,name=plan,proto3" json:"plan,omitempty"`
 	QueuePlan  *QueuePlan     `protobuf:"bytes,10,opt,name=queue_plan,json=queuePlan,proto3" json:"queuePlan,omitempty"`
+	// Empty, or one for each claim. Of the models that a pod is admitted for, the host tries those of a lower rank first.
+	ClaimRanks []uint32 `protobuf:"varint,11,rep,packed,name=claim_ranks,json=claimRanks,proto3" json:"claimRanks,omitempty"`
 }
 
 func (x *Answer) Reset() {
@@ -1371,6 +1373,13 @@ func (x *Answer) GetPlan() *QosPlan {
 func (x *Answer) GetQueuePlan() *QueuePlan {
 	if x != nil {
 		return x.QueuePlan
+	}
+	return nil
+}
+
+func (x *Answer) GetClaimRanks() []uint32 {
+	if x != nil {
+		return x.ClaimRanks
 	}
 	return nil
 }
@@ -3764,6 +3773,7 @@ func (m *Answer) CloneVT() *Answer {
 	r.Statuses = protobuf_go_lite.CloneVTSlice(m.Statuses)
 	r.Plan = protobuf_go_lite.CloneVTValue(m.Plan)
 	r.QueuePlan = protobuf_go_lite.CloneVTValue(m.QueuePlan)
+	r.ClaimRanks = protobuf_go_lite.CloneSlice(m.ClaimRanks)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -5451,6 +5461,11 @@ func (m *Answer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if len(m.ClaimRanks) > 0 {
+		i = protobuf_go_lite.EncodeVarintPacked(dAtA, i, m.ClaimRanks)
+		i--
+		dAtA[i] = 0x5a
 	}
 	if m.QueuePlan != nil {
 		size, err := m.QueuePlan.MarshalToSizedBufferVT(dAtA[:i])
@@ -8256,6 +8271,7 @@ func (m *Answer) SizeVT() (n int) {
 		l = m.QueuePlan.SizeVT()
 		n += protobuf_go_lite.SizeMessage(1, l)
 	}
+	n += protobuf_go_lite.SizeVarintPacked(1, m.ClaimRanks)
 	n += len(m.unknownFields)
 	return n
 }
@@ -10599,6 +10615,36 @@ func (m *Answer) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 11:
+			if wireType == 0 {
+				var v uint32
+				v, iNdEx, err = protobuf_go_lite.DecodeVarintUint32(dAtA, iNdEx)
+				if err != nil {
+					return err
+				}
+				m.ClaimRanks = append(m.ClaimRanks, v)
+			} else if wireType == 2 {
+				packedStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+				if err != nil {
+					return err
+				}
+				iNdEx = packedStart
+				var elementCount int
+				elementCount = protobuf_go_lite.PackedVarintElementCount(dAtA[iNdEx:postIndex])
+				if elementCount != 0 && len(m.ClaimRanks) == 0 {
+					m.ClaimRanks = make([]uint32, 0, elementCount)
+				}
+				for iNdEx < postIndex {
+					var v uint32
+					v, iNdEx, err = protobuf_go_lite.DecodeVarintUint32(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+					m.ClaimRanks = append(m.ClaimRanks, v)
+				}
+			} else {
+				return fmt.Errorf("proto: wrong wireType = %d for field ClaimRanks", wireType)
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -15898,6 +15944,36 @@ func (m *Answer) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 11:
+			if wireType == 0 {
+				var v uint32
+				v, iNdEx, err = protobuf_go_lite.DecodeVarintUint32(dAtA, iNdEx)
+				if err != nil {
+					return err
+				}
+				m.ClaimRanks = append(m.ClaimRanks, v)
+			} else if wireType == 2 {
+				packedStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+				if err != nil {
+					return err
+				}
+				iNdEx = packedStart
+				var elementCount int
+				elementCount = protobuf_go_lite.PackedVarintElementCount(dAtA[iNdEx:postIndex])
+				if elementCount != 0 && len(m.ClaimRanks) == 0 {
+					m.ClaimRanks = make([]uint32, 0, elementCount)
+				}
+				for iNdEx < postIndex {
+					var v uint32
+					v, iNdEx, err = protobuf_go_lite.DecodeVarintUint32(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+					m.ClaimRanks = append(m.ClaimRanks, v)
+				}
+			} else {
+				return fmt.Errorf("proto: wrong wireType = %d for field ClaimRanks", wireType)
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])

@@ -115,7 +115,7 @@ func (p *plugin) admit(q *quota, claim *sdk.Claim) (admission sdk.Admission) {
 	for own := true; own || p.config.EnableCheckParentQuota && climb(asks); own = false {
 		exceeded, explain := exceededBuffer[:0], admission.Refusal == sdk.RefusalNone && !claim.Quiet
 		for _, a := range asks {
-			if refusal := p.check(a); refusal != sdk.RefusalNone {
+			if refusal := p.judge(a, asks, claim.Pod); refusal != sdk.RefusalNone {
 				exceeded, admission.Refusal = append(exceeded, a), max(admission.Refusal, refusal)
 			}
 		}
@@ -125,7 +125,7 @@ func (p *plugin) admit(q *quota, claim *sdk.Claim) (admission sdk.Admission) {
 		if own && claim.Pod.NonPreemptible {
 			exceeded = exceeded[:0]
 			for _, a := range asks {
-				if a.passesMin() {
+				if p.isTooMuchToPin(a) {
 					exceeded, admission.Refusal = append(exceeded, a), sdk.RefusalLimit
 				}
 			}

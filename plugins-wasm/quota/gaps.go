@@ -119,6 +119,9 @@ func (p *plugin) excess(s *share) int64 {
 	}
 	kept := s.total[staying]
 	excess := minus(kept, p.runtimeUpTo(s, kept))
+	if excess > 0 && s.isCards() {
+		excess = min(excess, minus(kept, p.excused(s)))
+	}
 	if excess > 0 && p.config.LendUnusableShares {
 		return min(excess, minus(kept, p.stretch(s, kept, glance)))
 	}

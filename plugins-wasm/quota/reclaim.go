@@ -29,9 +29,11 @@ type reclamation struct {
 	claimant *quota
 	// wanted names the resources of which the node, or a quota above the claimant, has too little.
 	wanted []string
-	// These list the ancestors among whose other descendants the claimant may take, for either kind of resource.
-	forDevices, forOthers []*quota
-	taken                 map[*share]int64
+	// These list the ancestors among whose other descendants the claimant may take, for each kind of resource.
+	forModels, forDevices, forOthers []*quota
+	// models names those of which the claimant has less than a floor.
+	models []string
+	taken  map[*share]int64
 }
 
 // entitlement returns nil if the claim's quota has nothing to take back. What the claim supposes holds only here:
@@ -45,7 +47,9 @@ func (p *plugin) entitlement(eviction *sdk.Eviction) *reclamation {
 	p.suppose(eviction.Claim)
 	defer p.forget()
 	asks := q.asks(nil, pod)
-	if slices.ContainsFunc(asks, func(a ask) bool { return p.check(a) != sdk.RefusalNone || pod.NonPreemptible && a.passesMin() }) {
+	if slices.ContainsFunc(asks, func(a ask) bool {
+		return p.judge(a, asks, pod) != sdk.RefusalNone || pod.NonPreemptible && p.isTooMuchToPin(a)
+	}) {
 		return nil
 	}
 	r := &reclamation{plugin: p, claimant: q, wanted: slices.Clip(eviction.Lacking)}
@@ -55,13 +59,15 @@ func (p *plugin) entitlement(eviction *sdk.Eviction) *reclamation {
 		}
 		return r
 	}
-	var devices, others []ask
+	var models, devices, others []ask
 	for _, a := range asks {
 		if p.isRefusedAbove(a) {
 			r.wanted = append(r.wanted, a.share.resource)
 		}
 		switch {
 		case !slices.Contains(r.wanted, a.share.resource):
+		case a.share.isModel():
+			models = append(models, a)
 		case a.isDevice():
 			devices = append(devices, a)
 		default:
@@ -69,8 +75,9 @@ func (p *plugin) entitlement(eviction *sdk.Eviction) *reclamation {
 		}
 	}
 	r.forDevices, r.forOthers, r.taken = p.debtors(devices), p.debtors(others), map[*share]int64{}
+	r.forModels, r.models = p.modelDebtors(models, cardsOf(pod))
 	// A min for CPU gives no right to somebody's card.
-	if len(r.forDevices) == 0 && (len(devices) > 0 || len(r.forOthers) == 0) {
+	if len(r.forModels)+len(r.forDevices) == 0 && (len(models)+len(devices) > 0 || len(r.forOthers) == 0) {
 		return nil
 	}
 	return r
@@ -141,8 +148,12 @@ func (r *reclamation) consider(pod *sdk.QuotaPod) (alone, together bool) {
 	}
 	common, losses := commonAncestor(q, r.claimant), q.asks(nil, pod)
 	isWanted := func(a ask) bool { return slices.Contains(r.wanted, a.share.resource) }
+	isOwed := func(a ask) bool { return slices.Contains(r.models, a.share.resource) }
 	var guarded func(ask) bool
 	switch {
+	// A floor of all cards shields no card of a model that is owed. Two keys may count the same cards, and then both floors do.
+	case slices.Contains(r.forModels, common) && slices.ContainsFunc(losses, isOwed):
+		guarded = func(a ask) bool { return isOwed(a) || a.share.isModel() && a.value >= cardsOf(pod) }
 	// A pod on borrowed cards is a borrower, however little of its quota's CPU and memory is in use.
 	case slices.Contains(r.forDevices, common) && slices.ContainsFunc(losses, func(a ask) bool { return a.isDevice() && isWanted(a) }):
 		guarded = ask.isDevice

@@ -74,20 +74,28 @@ func (p *plugin) revoke(candidates []*sdk.QuotaPod) (victims sdk.Victims) {
 			excess = append(excess, amount{s.resource, value})
 		}
 	}
+	order := leastImportantFirst(candidates)
+	secure := p.securePods(q, candidates, order)
+	// A pod within a floor for its model would be let in again at once.
+	freed := func(pod *sdk.QuotaPod, resource string) (held int64) {
+		if resource != allCards || !secure[pod] {
+			held, _ = sdk.AmountOf(pod.Amounts, resource)
+		}
+		return held
+	}
 	holds := func(pod *sdk.QuotaPod, matters func(held, excess int64) bool) bool {
 		return slices.ContainsFunc(excess, func(e amount) bool {
-			held, _ := sdk.AmountOf(pod.Amounts, e.resource)
+			held := freed(pod, e.resource)
 			return held > 0 && matters(held, e.value)
 		})
 	}
 	add := func(pod *sdk.QuotaPod, sign int64) {
 		for i := range excess {
-			held, _ := sdk.AmountOf(pod.Amounts, excess[i].resource)
-			excess[i].value += sign * held
+			excess[i].value += sign * freed(pod, excess[i].resource)
 		}
 	}
 	var taken []uint32
-	for _, i := range leastImportantFirst(candidates) {
+	for _, i := range order {
 		pod := candidates[i]
 		if pod.Quota != q.name || pod.NonPreemptible || pod.Leaving || !holds(pod, func(_, _ int64) bool { return true }) {
 			continue

@@ -50,7 +50,6 @@ func TestAKeyThatIsMeantToBeInlaysMustBe(t *testing.T) {
 	} {
 		require.ErrorContains(t, elasticquota.CheckResource(name), "did you mean inlay.dev/gpu-milli?", name)
 	}
-	require.ErrorContains(t, elasticquota.CheckResource("inlay.dev/gpu-milli.H100"), "one model of card, which is not supported")
 	for _, name := range []corev1.ResourceName{"inlay.dev/gpu-milli", "cpu", "nvidia.com/gpu", "alibabacloud.com/gpu-milli", "acme.dev/gpu-milli", "example.com/fpga"} {
 		require.NoError(t, elasticquota.CheckResource(name))
 	}

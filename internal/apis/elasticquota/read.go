@@ -50,7 +50,7 @@ func renamed(list corev1.ResourceList) corev1.ResourceList {
 			list["kubernetes.io/"+name] = quantity
 		}
 	}
-	return list
+	return respelled(list, Canonical)
 }
 
 // Weight returns the shared weight, or max if that is absent, malformed or all zero.
@@ -81,7 +81,7 @@ func (q *ElasticQuota) Resources(key string) (corev1.ResourceList, error) {
 		if err != nil || quantity.Sign() < 0 {
 			return nil, fmt.Errorf(`annotation %s gives %.64q as %.40s; write a quantity of 0 or more, such as "4" or "8Gi"`, key, name, raw)
 		}
-		list[name] = quantity
+		list[Canonical(name)] = quantity
 	}
 	return list, nil
 }

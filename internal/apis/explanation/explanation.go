@@ -112,7 +112,12 @@ type Report struct {
 type Quota struct {
 	Name string `json:"name"`
 	// Refusal is empty if it has room.
-	Refusal string              `json:"refusal,omitempty"`
+	Refusal string `json:"refusal,omitempty"`
+	// For a pod that waits all the same, Limit says why it has no room for some of the cards that the pod could use, and
+	// UnusableModels names the models with idle cards that the pod cannot use.
+	Limit          string   `json:"limit,omitempty"`
+	UnusableModels []string `json:"unusableModels,omitempty"`
+
 	Min     corev1.ResourceList `json:"min,omitempty"`
 	Max     corev1.ResourceList `json:"max,omitempty"`
 	Runtime corev1.ResourceList `json:"runtime,omitempty"`

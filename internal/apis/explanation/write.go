@@ -47,10 +47,16 @@ func (p page) quota(q *Quota) {
 	if q == nil {
 		return
 	}
-	if p.row(); q.Refusal == "" {
-		p.row("Quota " + q.Name + " has room for it.")
-	} else {
+	p.row()
+	switch {
+	case q.Refusal != "":
 		p.row("Quota " + q.Name + " refuses it: " + q.Refusal)
+	case q.Limit != "":
+		p.row("Quota " + q.Name + " refuses it some cards, and none of the others is to be had: " + q.Limit)
+	case len(q.UnusableModels) > 0:
+		p.row("Quota " + q.Name + " does not refuse it, but it cannot use the idle cards of " + strings.Join(q.UnusableModels, ", ") + ".")
+	default:
+		p.row("Quota " + q.Name + " has room for it.")
 	}
 	p.row("RESOURCE", "MIN", "MAX", "RUNTIME", "USED", "REQUEST")
 	for _, name := range slices.Sorted(maps.Keys(q.Max)) {

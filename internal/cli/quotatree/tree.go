@@ -43,7 +43,7 @@ func describe(q *elasticquota.ElasticQuota) *node {
 	runtime, err := q.Resources(elasticquota.RuntimeKey)
 	n := &node{
 		Name: q.Name, Namespace: q.Namespace, Parent: q.Parent(), Tree: q.Tree(),
-		Min: orEmpty(q.Min()), Max: orEmpty(q.Max()), Runtime: orEmpty(runtime), Used: orEmpty(q.Status.Used),
+		Min: orEmpty(q.Min()), Max: q.Limits(), Runtime: orEmpty(runtime), Used: orEmpty(q.Used()),
 	}
 	if waiting, err := strconv.ParseUint(q.Annotations[elasticquota.WaitingKey], 10, 31); err == nil {
 		n.Waiting = int(waiting)

@@ -20,12 +20,14 @@ type vendor struct {
 	register, allocated, models string
 	// computeUnits is set if cores are registered and allocated as units, though asked for in percent.
 	computeUnits bool
+	// product is the node label with the model of cards that are not registered.
+	product string
 }
 
 var vendors = []vendor{
-	{"nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpucores", "hami.io/node-nvidia-register", "hami.io/vgpu-devices-allocated", "nvidia.com/use-gputype", false},
-	{"hygon.com/dcunum", "hygon.com/dcumem", "hygon.com/dcucores", "hami.io/node-dcu-register", "hami.io/dcu-devices-allocated", "hygon.com/use-dcutype", false},
-	{"amd.com/gpu", "amd.com/gpumem", "amd.com/gpucores", "hami.io/node-amd-register", "hami.io/amd-devices-allocated", "amd.com/use-gputype", true},
+	{"nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpucores", "hami.io/node-nvidia-register", "hami.io/vgpu-devices-allocated", "nvidia.com/use-gputype", false, "nvidia.com/gpu.product"},
+	{"hygon.com/dcunum", "hygon.com/dcumem", "hygon.com/dcucores", "hami.io/node-dcu-register", "hami.io/dcu-devices-allocated", "hygon.com/use-dcutype", false, ""},
+	{"amd.com/gpu", "amd.com/gpumem", "amd.com/gpucores", "hami.io/node-amd-register", "hami.io/amd-devices-allocated", "amd.com/use-gputype", true, "amd.com/gpu.product-name"},
 }
 
 type card struct {
@@ -43,6 +45,7 @@ type node struct {
 	cards        map[string]card
 	// registered holds the keys of the registrations that the node has.
 	registered map[string]bool
+	labels     map[string]string
 }
 
 type placement struct {
@@ -75,7 +78,7 @@ func New(nodes []*corev1.Node, namesCards bool) *Auditor {
 	a := &Auditor{nodes: map[string]*node{}, placed: map[types.UID]*placement{}, namesCards: namesCards}
 	a.quotas, a.namespaces, a.groups = map[string]*quota{}, map[string]*quota{}, map[string]*group{}
 	for _, object := range nodes {
-		n := &node{limits: amounts{}, used: amounts{}, cards: map[string]card{}, registered: map[string]bool{}}
+		n := &node{limits: amounts{}, used: amounts{}, cards: map[string]card{}, registered: map[string]bool{}, labels: object.Labels}
 		for name, quantity := range object.Status.Allocatable {
 			n.limits[string(name)] = quantity.ScaledValue(scale(name))
 		}
@@ -195,7 +198,7 @@ func (a *Auditor) needs(pod *corev1.Pod, container *corev1.Container, row int, n
 			if memory, _ := value(v.memory); memory > 0 && a.namesCards {
 				a.report("pod %s asks for a share on a node that has only whole cards", pod.Name)
 			}
-			ofQuota[gpuMilli] += 1000 * count
+			ofQuota.addCards(n.labels[v.product], 1000*count)
 			continue
 		}
 		ofQuota[string(v.memory)], ofQuota[string(v.cores)] = 0, 0
@@ -227,7 +230,7 @@ func (a *Auditor) needs(pod *corev1.Pod, container *corev1.Container, row int, n
 				allCores = max(1, c.Devcore)
 			}
 			// Rounded down, so that no way of rounding is taken for an excess.
-			ofQuota[gpuMilli] += max(1000*memory/max(1, c.Devmem), 1000*cores/allCores)
+			ofQuota.addCards(c.Type, max(1000*memory/max(1, c.Devmem), 1000*cores/allCores))
 			ofQuota[string(v.memory)] += memory
 			ofQuota[string(v.cores)] += 100 * cores / allCores
 		}

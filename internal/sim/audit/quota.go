@@ -2,7 +2,9 @@ package audit
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +15,8 @@ import (
 const (
 	quotaPrefix = "quota.scheduling.koordinator.sh/"
 	gpuMilli    = "inlay.dev/gpu-milli"
+	ofModel     = gpuMilli + "."
+	ofCard      = "cards of "
 
 	defaultQuota, systemQuota = "koordinator-default-quota", "koordinator-system-quota"
 )
@@ -44,7 +48,11 @@ func (a *Auditor) AddQuotas(objects []*unstructured.Unstructured) {
 		for name, quantity := range read.Spec.Max {
 			// The built-in quotas have more cores than an int64 has millicores.
 			if quantity.CmpInt64(1<<53) < 0 {
-				q.max[string(name)] = quantity.ScaledValue(scale(name))
+				thing := string(name)
+				if model, isModel := strings.CutPrefix(thing, ofModel); isModel {
+					thing = ofModel + strings.Join(wordsOf(model), "-")
+				}
+				q.max[thing] = quantity.ScaledValue(scale(name))
 			}
 		}
 		a.quotas[q.name] = q
@@ -94,17 +102,49 @@ func (a *Auditor) quotasOf(pod *corev1.Pod) (path []*quota) {
 	return path
 }
 
-// charge counts of a pod only the resources that its own quota limits.
+var word = regexp.MustCompile(`[A-Z0-9]+`)
+
+func wordsOf(model string) []string { return word.FindAllString(strings.ToUpper(model), -1) }
+
+// addCards counts cards among all, and under their model's whole name.
+func (taken amounts) addCards(model string, milli int64) {
+	taken[gpuMilli] += milli
+	taken[ofCard+model] += milli
+}
+
+// ofModels adds up the cards whose model has some words in a row.
+func (taken amounts) ofModels(words []string) (milli int64) {
+	for thing, amount := range taken {
+		model, isCard := strings.CutPrefix(thing, ofCard)
+		for own := wordsOf(model); isCard && len(own) >= len(words); own = own[1:] {
+			if slices.Equal(own[:len(words)], words) {
+				milli += amount
+				break
+			}
+		}
+	}
+	return milli
+}
+
+// charge counts of a pod its models, and of other resources only those that its own quota limits.
 func (a *Auditor) charge(pod *corev1.Pod, p *placement, takes amounts) {
 	if name := pod.Labels[quotaPrefix+"name"]; name != "" && len(a.quotas) > 0 && !a.mayName(pod.Namespace, name) {
 		a.report("pod %s of namespace %s is placed, though it may not use quota %s", pod.Name, pod.Namespace, name)
 	}
 	p.quotas, p.charged = a.quotasOf(pod), amounts{}
 	for _, q := range p.quotas {
-		for thing := range p.quotas[0].max {
-			p.charged[thing] = takes[thing]
-			q.used[thing] += takes[thing]
-			if most, limited := q.max[thing]; limited && takes[thing] > 0 && q.used[thing] > most {
+		for thing := range q.max {
+			if model, isModel := strings.CutPrefix(thing, ofModel); isModel && model != "" {
+				p.charged[thing] = takes.ofModels(wordsOf(model))
+			} else if q == p.quotas[0] {
+				p.charged[thing] = takes[thing]
+			}
+		}
+	}
+	for _, q := range p.quotas {
+		for thing, amount := range p.charged {
+			q.used[thing] += amount
+			if most, limited := q.max[thing]; limited && amount > 0 && q.used[thing] > most {
 				a.report("pod %s takes %s in quota %s to %d of %d", pod.Name, thing, q.name, q.used[thing], most)
 			}
 		}

@@ -17,6 +17,9 @@ func (p *Plugin) Quota(query *abi.QuotaQuery, quotas int) (*abi.Answer, error) {
 	if err == nil {
 		err = cmp.Or(checkAdmissions(answer.Admissions, len(query.Claims)), checkStatuses(answer.Statuses))
 	}
+	if ranks := len(answer.GetClaimRanks()); err == nil && ranks != 0 && ranks != len(query.Claims) {
+		err = fmt.Errorf("it gave %d ranks for %d claims", ranks, len(query.Claims))
+	}
 	if err == nil && query.Eviction != nil {
 		answer.Victims = cmp.Or(answer.Victims, &abi.Victims{})
 		err = checkVictims(answer.Victims, len(query.Eviction.Candidates))

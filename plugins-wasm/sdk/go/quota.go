@@ -52,7 +52,7 @@ const (
 )
 
 // A QuotaKeeper has the quota role, and replaces the built-in quota plugin. Its answers are not cached. It may
-// also be a [Configurer] and a [PodWatcher].
+// also be a [Configurer], a [PodWatcher] and a [ClaimRanker].
 type QuotaKeeper interface {
 	// Update is called before any question that the changes could bear on.
 	Update(changes *QuotaChanges)
@@ -62,6 +62,13 @@ type QuotaKeeper interface {
 	Victims(eviction *Eviction) Victims
 	// Report returns the figures of every quota for which they differ from those that it last returned.
 	Report() []*QuotaStatus
+}
+
+// A ClaimRanker is a [QuotaKeeper] with a say in which model of card a pod gets. A pod that could get several models that
+// quotas count has a claim for each.
+type ClaimRanker interface {
+	// Rank is lower for a claim that is to be tried sooner.
+	Rank(claim *Claim) uint32
 }
 
 // RegisterQuota is [Register] for the quota role.
@@ -93,6 +100,11 @@ func (s *server) keep(request []byte, answer *abi.Answer) error {
 	for _, claim := range query.Claims {
 		admission := s.keeper.Admit(claim)
 		answer.Admissions = append(answer.Admissions, &admission)
+	}
+	if ranker, ranks := s.keeper.(ClaimRanker); ranks && len(query.Claims) > 1 && !query.Claims[0].Quiet {
+		for _, claim := range query.Claims {
+			answer.ClaimRanks = append(answer.ClaimRanks, ranker.Rank(claim))
+		}
 	}
 	if query.Eviction != nil {
 		victims := s.keeper.Victims(query.Eviction)

@@ -33,35 +33,42 @@ func (a amounts) scaled(ratio float64) corev1.ResourceList {
 	return list
 }
 
-// offer returns a node's allocatable resources, and those of its cards that no node advertises.
-func offer(vendors hami.Vendors, node *corev1.Node, sliced []dra.Card) amounts {
+// offer returns a node's allocatable resources, and those of its cards that no node advertises, with each of some
+// keys that counts their model.
+func offer(vendors hami.Vendors, node *corev1.Node, sliced []dra.Card, keys []string) amounts {
 	const wholeMilli, wholePercent = 1000, 100
 	offered, cards := amounts{}, amounts{}
 	for name, quantity := range node.Status.Allocatable {
 		offered[name] = elasticquota.Units(name, quantity)
 	}
 	for _, v := range vendors {
-		count := func(memoryMiB, percent int64) {
+		count := func(model string, memoryMiB, percent int64) {
+			cards.add(v.KoordinatorOffer(1, memoryMiB))
+			for _, key := range keys {
+				if name := corev1.ResourceName(key); elasticquota.CountsModel(name, model) {
+					cards.add(amounts{name: wholeMilli})
+				}
+			}
 			cards.add(amounts{elasticquota.GPUMilli: wholeMilli, v.Memory: memoryMiB / v.MemoryFactor, v.MemoryPercent: wholePercent, v.Cores: percent})
 		}
 		switch registration := node.Annotations[v.RegisterKey]; {
 		case v.Allocatable(node) <= 0: // There is no device plugin, and any registration is a leftover.
 			for _, card := range sliced {
 				if card.Vendor == v.Word {
-					count(card.MemoryMiB, wholePercent)
+					count(card.Model, card.MemoryMiB, wholePercent)
 					cards.add(amounts{v.Count: int64(card.Slots)})
 				}
 			}
 		case registration == "":
 			memoryMiB, _ := strconv.ParseUint(node.Labels[v.MemoryLabel], 10, 31) // Unknown without the label.
 			for range min(v.Allocatable(node), hami.MaxCards) {
-				count(int64(memoryMiB), wholePercent)
+				count(node.Labels[v.ModelLabel], int64(memoryMiB), wholePercent)
 			}
 		default:
 			registered, _ := hami.DecodeCards(registration) // The scheduler reports it, and uses none of the cards.
 			for _, c := range registered {
 				if card := v.Describe(c); c.Healthy && card.FullCores > 0 {
-					count(card.MemoryMib, wholePercent*int64(card.Cores)/int64(card.FullCores))
+					count(card.Model, card.MemoryMib, wholePercent*int64(card.Cores)/int64(card.FullCores))
 				}
 			}
 		}

@@ -28,12 +28,8 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
-const (
-	// Nodes change all the time, so they are added up at intervals.
-	interval = 10 * time.Second
-	// unlimited is Koordinator's max for a tree's top, which still fits an int64 as millicores.
-	unlimited = 4611686018427387
-)
+// Nodes change all the time, so they are added up at intervals.
+const interval = 10 * time.Second
 
 type reconciler struct {
 	// cached reads nodes only once there is a profile.
@@ -110,7 +106,7 @@ func (r *reconciler) fill(ctx context.Context, p *elasticquota.ElasticQuotaProfi
 	all, unschedulable := amounts{}, amounts{}
 	for i := range nodes.Items {
 		if node := &nodes.Items[i]; selector.Matches(labels.Set(node.Labels)) {
-			offered := offer(r.vendors, node, sliced[node.Name])
+			offered := offer(r.vendors, node, sliced[node.Name], keys)
 			if all.add(offered); !schedulable(node) {
 				unschedulable.add(offered)
 			}
@@ -122,7 +118,7 @@ func (r *reconciler) fill(ctx context.Context, p *elasticquota.ElasticQuotaProfi
 	q.Spec = elasticquota.Spec{Min: corev1.ResourceList{}, Max: corev1.ResourceList{}}
 	for _, key := range keys {
 		name := corev1.ResourceName(key)
-		q.Spec.Min[name], q.Spec.Max[name] = total[name], *resource.NewQuantity(unlimited, resource.DecimalSI)
+		q.Spec.Min[name], q.Spec.Max[name] = total[name], *resource.NewQuantity(elasticquota.Unlimited, resource.DecimalSI)
 	}
 	metav1.SetMetaDataLabel(&q.ObjectMeta, elasticquota.ProfileLabel, p.Name)
 	maps.Copy(q.Labels, p.Spec.QuotaLabels)

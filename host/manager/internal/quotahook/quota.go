@@ -50,8 +50,15 @@ func (c *Checker) defaultQuota(ctx context.Context, q *quota) error {
 	if given, err := q.Resources(elasticquota.WeightKey); err == nil {
 		weight := corev1.ResourceList{}
 		for name, most := range q.Spec.Max {
-			if weight[name] = most; has(given, name) {
-				weight[name] = given[name]
+			weight[name] = most
+			if key := elasticquota.Canonical(name); has(given, key) {
+				weight[name] = given[key]
+			}
+		}
+		// A model that max leaves out may have a weight all the same.
+		for name, amount := range given {
+			if elasticquota.IsModelKey(name) && !has(q.Max(), name) {
+				weight[name] = amount
 			}
 		}
 		text, _ := json.Marshal(weight) // Quantities always encode.
@@ -132,7 +139,7 @@ func (r *review) annotations() error {
 }
 
 func (r *review) amounts() error {
-	least, most := r.q.Min(), r.q.Max()
+	least, most := r.q.Min(), r.q.Limits()
 	for _, name := range names(most) {
 		if amount := most[name]; amount.Sign() < 0 {
 			return fmt.Errorf("quota %s has a negative max of %s, %s", r.q.Name, name, &amount)
@@ -154,8 +161,9 @@ func (r *review) amounts() error {
 func (r *review) strictKeys() error {
 	keys, _ := elasticquota.Strings(r.q.Annotations, elasticquota.StrictKeysKey) // annotations has reported the error.
 	for _, key := range keys {
-		used, isUsed := r.q.Status.Used[corev1.ResourceName(key)]
-		if most, limited := r.q.Max()[corev1.ResourceName(key)]; isUsed && (!limited || most.Cmp(used) < 0) {
+		name := elasticquota.Canonical(corev1.ResourceName(key))
+		used, isUsed := r.q.Used()[name]
+		if most, limited := r.q.Max()[name]; isUsed && (!limited || most.Cmp(used) < 0) {
 			return fmt.Errorf("quota %s uses %s %s, and annotation %s keeps its max from being removed or set lower", r.q.Name, &used, key, elasticquota.StrictKeysKey)
 		}
 	}

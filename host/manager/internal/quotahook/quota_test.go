@@ -184,5 +184,27 @@ func TestDefaults(t *testing.T) {
 func TestAQuotaWithAMistypedLimitIsRefused(t *testing.T) {
 	const path = "/validate-scheduling"
 	requireVerdict(t, "did you mean inlay.dev/gpu-milli?", call(t, &cluster{}, path, nil, eq("q", "", "inlay.dev/gpu-mili=1k")))
-	requireVerdict(t, "which is not supported", call(t, &cluster{}, path, nil, eq("q", "", "inlay.dev/gpu-milli.H100=1k")))
+}
+
+func TestLimitsForModels(t *testing.T) {
+	const all, h100 = "inlay.dev/gpu-milli", "inlay.dev/gpu-milli.H100"
+	stored := func() *cluster {
+		return &cluster{quotas: []*quota{eq("org", h100+"=8k", all+"=16k "+h100+"=8k", isParent), eq("first", all+".h100=6k", all+"=16k", "parent=org")}}
+	}
+	for _, c := range []struct {
+		name    string
+		q       *quota
+		refusal string
+	}{
+		{"a min needs no max of its own", eq("new", h100+"=1k", ""), ""},
+		{"a min is within the max of all cards", eq("new", h100+"=2k", all+"=1k"), "above its max of 1k"},
+		{"a min is within its max in another case", eq("new", all+".h100=2k", h100+"=1k"), "above its max of 1k"},
+		{"a child names other models than its parent", eq("new", "", all+"=4k "+all+".T4=0", "parent=org"), ""},
+		{"mins add up across spellings", eq("new", h100+"=3k", all+"=4k", "parent=org"), "mins of 9k " + h100},
+		{"a key names no model", eq("new", "", all+".=1k"), "names no model"},
+	} {
+		t.Run(c.name, func(t *testing.T) { requireVerdict(t, c.refusal, call(t, stored(), validateQuota, nil, c.q)) })
+	}
+	q := mutated(t, stored(), mutateQuota, eq("new", all+".T4=1k", all+".h100=4k", `shared-weight: {"`+h100+`":"1","`+all+`.T4":"2"}`))
+	require.Equal(t, Amounts(h100+"=1 "+all+".T4=2"), q.Weight())
 }

@@ -92,6 +92,8 @@ func (r *review) belongs(child, parent *quota) error {
 		return slices.DeleteFunc(names(need), func(name corev1.ResourceName) bool { return has(have, name) })
 	}
 	notAbove, notBelow, noMin := lacking(parent.Max(), child.Max()), lacking(child.Max(), parent.Max()), lacking(parent.Min(), child.Min())
+	// Every quota of a tree counts the models that any of them names.
+	notAbove, notBelow = slices.DeleteFunc(notAbove, elasticquota.IsModelKey), slices.DeleteFunc(notBelow, elasticquota.IsModelKey)
 	switch {
 	case !parent.IsParent():
 		return fmt.Errorf(`the parent of quota %s is %s, which lacks the label %s: "true"`, child.Name, parent.Name, elasticquota.IsParentLabel)

@@ -54,12 +54,15 @@ func (c *Core) Explain(ctx context.Context, pod *corev1.Pod, report *explanation
 		report.Notes = append(report.Notes, framework.Name+" refuses it: "+refused.Reason)
 		return nil
 	}
+	t.Prefer(t.Within())
 	node, err := c.Framework.Explain(ctx, t.Attempt(t.Members[0], framework.Where{Nodes: t.Within()}), report)
 	if err != nil {
 		return err
 	}
 	if node != "" && !admission.Refused() {
 		report.State, report.Node = explanation.Fits, node
+	} else if report.Quota != nil && !admission.Refused() {
+		report.Quota.Limit, report.Quota.UnusableModels = admission.Reason, c.unusableModels(t.Members[0].Pod)
 	}
 	err = c.explainGroup(ctx, pod, report)
 	c.explainReservations(t, report)

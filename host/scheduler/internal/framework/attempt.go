@@ -47,6 +47,8 @@ type Attempt struct {
 	Kept func(node string) (pods []*ledger.Pod, reason string)
 	// Refuse returns why the pod's quota has no room for it on a node, or "".
 	Refuse func(node string) string
+	// Open returns a node without the cards of the models in which its quota has none.
+	Open func(*ledger.Node) *ledger.Node
 
 	profile *profile
 	state   *framework.CycleState
@@ -155,7 +157,9 @@ func (*Framework) AfterRefusal(ctx context.Context, r *Refusal) {
 }
 
 // View returns a node as the pod is to see it, with the room that is kept from it taken.
-func (a *Attempt) View(node *ledger.Node) *ledger.Node {
+func (a *Attempt) View(node *ledger.Node) *ledger.Node { return a.withKept(a.Open(node)) }
+
+func (a *Attempt) withKept(node *ledger.Node) *ledger.Node {
 	if kept, _ := a.Kept(node.Object.Name); len(kept) > 0 {
 		return node.With(slices.Concat(node.Pods, kept))
 	}
@@ -170,7 +174,8 @@ func (f *Framework) judge(a *Attempt, name string) (rank.Verdict, error) {
 	case a.Nodes != nil && !a.Nodes.Has(name) || a.Skip != nil && a.Skip(node):
 		return rank.Verdict{Reason: reasonOutside}, nil
 	}
-	view := a.View(node)
+	node = a.Open(node)
+	view := a.withKept(node)
 	if view != node && node.MayFit(a.Pod) && !view.MayFit(a.Pod) {
 		_, reason := a.Kept(name)
 		return rank.Verdict{Reason: reason}, nil

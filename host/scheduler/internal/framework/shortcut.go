@@ -61,7 +61,8 @@ func (f *Framework) shortCut(ctx context.Context, a *Attempt) (node string, err 
 		candidates = a.ranking.Among(allowed.NodeNames)
 	}
 	for candidate := range candidates {
-		if name := candidate.Object.Name; name != a.First && (a.Skip == nil || !a.Skip(candidate)) && try(name) {
+		// The filters are dear, and a quota may refuse thousands of nodes of one model.
+		if name := candidate.Object.Name; name != a.First && (a.Skip == nil || !a.Skip(candidate)) && (!a.Quiet || a.Refuse(name) == "") && try(name) {
 			return node, err
 		}
 	}

@@ -1,6 +1,13 @@
 package ledger
 
-import "slices"
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+)
 
 // Capacity returns the cards of all nodes that are not broken, in thousandths.
 func (l *Ledger) Capacity() int64 {
@@ -46,15 +53,32 @@ func (c Cost) MilliByModel() map[string]int64 {
 	return milli
 }
 
-// Closing returns the node as it would be if the cards of some models took no more pods, for a reason.
-func (n *Node) Closing(models []string, reason string) *Node {
+// reasonNoQuota is why a card takes no pod of a quota that has no room in its model.
+const reasonNoQuota = "CardModelOverQuota"
+
+// Closing returns the node as it would be if the cards of some models took no more pods. With and Without keep them closed.
+func (n *Node) Closing(models []string) *Node {
+	if len(models) == 0 {
+		return n
+	}
 	closed := *n
-	closed.Cards = slices.Clone(n.Cards)
+	closed.Cards, closed.closed = slices.Clone(n.Cards), models
 	for i, card := range n.Cards {
 		if card.Unavailable == "" && slices.Contains(models, card.Model) {
 			own := *card
-			own.Unavailable, closed.Cards[i] = reason, &own
+			own.Unavailable, closed.Cards[i] = reasonNoQuota, &own
 		}
 	}
 	return &closed
+}
+
+// MayEverFit returns a test that a node's size, labels and taints let the pod run there. It errs only by saying yes.
+func (p *Pod) MayEverFit() func(*Node) bool {
+	affinity := nodeaffinity.GetRequiredNodeAffinity(p.Object)
+	return func(node *Node) bool {
+		_, tainted := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), node.Object.Spec.Taints, p.Object.Spec.Tolerations,
+			func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
+		matches, _ := affinity.Match(node.Object) // A malformed affinity matches nothing.
+		return matches && !tainted && node.MayFitEmpty(p)
+	}
 }

@@ -20,6 +20,8 @@ type Node struct {
 	Pods                          []*Pod
 
 	hardware *hardware
+	// closed lists the models that Closing has been given.
+	closed []string
 }
 
 // EmptyNode reads a node that holds no pods and need not exist.
@@ -77,7 +79,7 @@ func (n *Node) Find(vendor, id string) int {
 func (n *Node) Index(i int) int32 { return n.hardware.indices[i] }
 
 // With returns the node as it would be with other pods.
-func (n *Node) With(pods []*Pod) *Node { return newNode(n.Object, n.hardware, pods) }
+func (n *Node) With(pods []*Pod) *Node { return newNode(n.Object, n.hardware, pods).Closing(n.closed) }
 
 // SameWhenEmpty returns true only if the two differ in nothing but their pods.
 func (n *Node) SameWhenEmpty(other *Node) bool {

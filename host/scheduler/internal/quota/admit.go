@@ -36,12 +36,13 @@ type Admission struct {
 	critical bool
 	account  *account
 	reserved func() []reservation.Room
-	// A single pod has an answer for each price that its cards could have.
+	without  []*corev1.Pod
+	// A single pod has an answer for each price that its cards could have. ranks may be empty.
 	choices []choice
 	answers []*abi.Admission
-	// awaited is the least that was refused, and awaitedRefusal how.
-	awaited        amounts
-	awaitedRefusal abi.Refusal
+	ranks   []uint32
+	// awaited holds the least that was refused of each kind of card.
+	awaited []awaited
 	// unentitled is set if the plugin has said that the quota has nothing to take back for the workload.
 	unentitled bool
 	// noneBelow is set if the quota has been found to have no less important pod.
@@ -91,6 +92,7 @@ func (m *Manager) Decided(a *Admission) {
 func (m *Manager) admit(r Request) (a *Admission, err error) {
 	m.settle()
 	var stray *entry
+	var members []*entry
 	total := units{}
 	for i, pod := range r.Pods {
 		e := m.pods[pod.UID]
@@ -98,7 +100,7 @@ func (m *Manager) admit(r Request) (a *Admission, err error) {
 		case e == nil || e.account == nil || e.placed:
 			continue
 		case a == nil:
-			a = &Admission{head: e, priority: e.priority, account: e.account, reserved: r.Reserved, choices: e.choices, critical: true}
+			a = &Admission{head: e, priority: e.priority, account: e.account, reserved: r.Reserved, without: r.Without, choices: e.choices, critical: true}
 		case e.account != a.account:
 			stray = e
 		case e.nonPreemptible:
@@ -108,32 +110,50 @@ func (m *Manager) admit(r Request) (a *Admission, err error) {
 		if r.Costs != nil {
 			total.add(m.raise(e, r.Costs[i]))
 		} else if len(r.Pods) > 1 {
-			total.add(e.least)
+			members = append(members, e)
 		}
 	}
 	if a == nil {
 		return nil, nil
 	}
-	if len(r.Pods) > 1 || r.Costs != nil {
+	if r.Costs != nil {
 		a.choices = []choice{{amounts: total.list()}}
+	} else if len(r.Pods) > 1 {
+		a.choices = groupChoices(members)
 	}
+	if stray != nil {
+		reason := fmt.Sprintf("it has pods in the quotas %s and %s; give them all the same label %s", a.account.name, stray.account.name, elasticquota.NameLabel)
+		a.note(limit(reason, len(a.choices)))
+	} else if err := m.answer(a); err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+// answer puts an admission's choices to the plugin.
+func (m *Manager) answer(a *Admission) error {
 	held := make([]amounts, len(a.choices))
 	for i, c := range a.choices {
 		held[i] = c.amounts
 	}
-	if stray != nil {
-		a.answers = limit(fmt.Sprintf("it has pods in the quotas %s and %s; give them all the same label %s", a.account.name, stray.account.name, elasticquota.NameLabel), 1)
-	} else if a.answers, err = m.answers("Admit", a, r.Without, held...); err != nil {
-		return nil, err
+	answer, err := m.answers("Admit", a, a.without, held...)
+	if err == nil {
+		a.note(answer)
 	}
-	a.Refusal = abi.Refusal_REFUSAL_LIMIT
-	for i, answer := range a.answers {
+	return err
+}
+
+func (a *Admission) note(answer *abi.Answer) {
+	a.answers, a.ranks, a.Refusal = answer.Admissions, answer.ClaimRanks, abi.Refusal_REFUSAL_LIMIT
+	for _, answer := range a.answers {
 		a.Refusal = min(a.Refusal, answer.Refusal)
-		if answer.Refusal != abi.Refusal_REFUSAL_NONE && a.Reason == "" {
-			a.Reason, a.awaited, a.awaitedRefusal = answer.Reason, held[i], answer.Refusal
+	}
+	for _, i := range firstOfEachKind(a.choices, func(i int) bool { return !a.admits(i) }) {
+		a.awaited = append(a.awaited, awaited{a.choices[i].amounts, a.answers[i].Refusal})
+		if a.Reason == "" {
+			a.Reason = a.answers[i].Reason
 		}
 	}
-	return a, nil
 }
 
 // raise returns what a waiting pod comes to with some cards, and has it demand at least that. Cards can come to more
@@ -153,12 +173,12 @@ func within(held, bounds amounts) bool {
 	})
 }
 
-func limit(reason string, times int) []*abi.Admission {
-	return slices.Repeat([]*abi.Admission{{Refusal: abi.Refusal_REFUSAL_LIMIT, Reason: reason}}, times)
+func limit(reason string, times int) *abi.Answer {
+	return &abi.Answer{Admissions: slices.Repeat([]*abi.Admission{{Refusal: abi.Refusal_REFUSAL_LIMIT, Reason: reason}}, times)}
 }
 
 // answers has one for each of the amounts that the workload might hold.
-func (m *Manager) answers(operation string, a *Admission, without []*corev1.Pod, held ...amounts) ([]*abi.Admission, error) {
+func (m *Manager) answers(operation string, a *Admission, without []*corev1.Pod, held ...amounts) (*abi.Answer, error) {
 	const pause = 5 * time.Second
 	f := m.live
 	switch {
@@ -188,12 +208,12 @@ func (m *Manager) answers(operation string, a *Admission, without []*corev1.Pod,
 	if err == nil {
 		var answer *abi.Answer
 		if answer, err = m.ask(operation, query); err == nil {
-			return answer.Admissions, nil
+			return answer, nil
 		}
 		f.trips[encode(query.Claims[0].Pod)] = trip{err, m.options.Clock.Now()}
 	}
 	if f.ignore {
-		return slices.Repeat([]*abi.Admission{{}}, len(held)), nil
+		return &abi.Answer{Admissions: slices.Repeat([]*abi.Admission{{}}, len(held))}, nil
 	}
 	return nil, err
 }
@@ -201,25 +221,6 @@ func (m *Manager) answers(operation string, a *Admission, without []*corev1.Pod,
 func encode(pod *abi.QuotaPod) string {
 	encoded, _ := pod.MarshalVT() // It has no field that can fail to encode.
 	return string(encoded)
-}
-
-// choiceOn returns the position of what the workload would hold on a node.
-func (m *Manager) choiceOn(a *Admission, node string) int {
-	class := m.fleet.nodes[node].class
-	return max(0, slices.IndexFunc(a.choices, func(c choice) bool { return slices.Contains(c.classes, class) }))
-}
-
-// RefusalOn returns why the quota has no room for a pod on a node, or "".
-func (m *Manager) RefusalOn(a *Admission, node string) string {
-	if !a.Limits() {
-		return ""
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if answer := a.answers[m.choiceOn(a, node)]; answer.Refusal != abi.Refusal_REFUSAL_NONE {
-		return answer.Reason
-	}
-	return ""
 }
 
 // Covers reports whether a single pod's admission holds for the cards that it got, so that it need not ask again.
@@ -231,7 +232,7 @@ func (m *Manager) Covers(a *Admission, node string, cost ledger.Cost) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	i := m.choiceOn(a, node)
-	return a.answers[i].Refusal == abi.Refusal_REFUSAL_NONE && within(m.withCards(maps.Clone(a.head.requests), cost), a.choices[i].amounts)
+	return a.admits(i) && a.choices[i].kind == m.fleet.keys.kind(cost.Models...) && within(m.withCards(maps.Clone(a.head.requests), cost), a.choices[i].amounts)
 }
 
 // Simulate is Admit for a pod that need not exist, and returns its quota's figures too. It leaves no trace.

@@ -68,6 +68,21 @@ func larger(a, b amounts) amounts {
 	return u.list()
 }
 
+// smaller returns the lesser of each resource that both have, and the others as they are.
+func smaller(a, b amounts) amounts {
+	if a == nil {
+		return b
+	}
+	u := units{}
+	for _, amount := range slices.Concat(a, b) {
+		name := corev1.ResourceName(amount.Resource)
+		if least, known := u[name]; !known || amount.Value < least {
+			u[name] = amount.Value
+		}
+	}
+	return u.list()
+}
+
 func valueOf(list amounts, resource string) (value int64, listed bool) {
 	if i := slices.IndexFunc(list, func(a *abi.Amount) bool { return a.Resource == resource }); i >= 0 {
 		return list[i].Value, true

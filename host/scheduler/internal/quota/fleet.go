@@ -26,8 +26,33 @@ type fleet struct {
 	classes  map[string]*class
 	// prices holds the result of quote by a pod's requests.
 	prices map[string][]price
-	// reclassified is set when a class has come or gone, until the waiting pods have been priced again.
+	keys   modelKeys
+	// reaches is by where a pod may go and its shape. forgetful is set if a waiting pod's may have been dropped.
+	reaches   map[[2]string]reach
+	forgetful bool
+	// reclassified is set when prices have changed, until the waiting pods have been priced again.
 	reclassified bool
+}
+
+// mostShapes bounds what is remembered by a pod's shape.
+const mostShapes = 4096
+
+func (f *fleet) reclassify() {
+	f.reclassified, f.forgetful = true, false
+	clear(f.prices)
+	clear(f.reaches)
+}
+
+// models returns those of all cards, in order.
+func (f *fleet) models() (models []string) {
+	for _, c := range f.classes {
+		for _, card := range c.kinds {
+			models = append(models, card.Model)
+		}
+		models = append(models, c.withheld...)
+	}
+	slices.Sort(models)
+	return slices.Compact(models)
 }
 
 type offer struct {
@@ -39,7 +64,9 @@ type offer struct {
 type class struct {
 	key   string
 	kinds []*abi.Card
-	nodes int
+	// withheld has the models of the cards that are not Inlay's to give out. They count too.
+	withheld []string
+	nodes    int
 }
 
 // A price is what a pod's cards would cost on some classes.
@@ -49,7 +76,7 @@ type price struct {
 }
 
 func newFleet() fleet {
-	return fleet{nodes: map[string]offer{}, classes: map[string]*class{}, prices: map[string][]price{}}
+	return fleet{nodes: map[string]offer{}, classes: map[string]*class{}, prices: map[string][]price{}, reaches: map[[2]string]reach{}}
 }
 
 // SetNode follows the ledger's record of a node, or its lack of one.
@@ -65,7 +92,7 @@ func (m *Manager) setNode(name string, node *ledger.Node) {
 	f, old, now := &m.fleet, m.fleet.nodes[name], offer{}
 	delete(f.nodes, name)
 	if node != nil {
-		now = offer{m.offered(node), f.join(node.Cards)}
+		now = offer{m.offered(node), f.join(node.Cards, node.AllCards()[len(node.Cards):])}
 		f.nodes[name] = now
 		for _, pod := range node.Pods {
 			if e := m.pods[pod.Object.UID]; e != nil {
@@ -74,6 +101,7 @@ func (m *Manager) setNode(name string, node *ledger.Node) {
 		}
 	}
 	f.leave(old.class)
+	m.followReaches(name, node, old.class, now.class)
 	if !equal(old.amounts, now.amounts) {
 		f.capacity.add(old.amounts, -1)
 		f.capacity.add(now.amounts, +1)
@@ -95,14 +123,19 @@ func (m *Manager) offered(node *ledger.Node) amounts {
 			u[name] -= value
 		}
 	}
-	cards := ledger.Cost{Amounts: map[string]ledger.Amount{}}
+	cards, counts := ledger.Cost{Amounts: map[string]ledger.Amount{}}, map[string]int64{}
 	for _, card := range node.AllCards() {
 		if !ledger.Broken(card) {
 			sum := cards.Amounts[card.Vendor]
 			sum.MemoryMiB += card.MemoryMib
 			sum.CorePercent += 100 * int64(card.Cores) / int64(max(card.FullCores, 1))
-			cards.Amounts[card.Vendor], cards.Milli = sum, cards.Milli+ledger.WholeCard
+			cards.Amounts[card.Vendor] = sum
+			cards.AddCards(card.Model, ledger.WholeCard)
+			counts[card.Vendor]++
 		}
+	}
+	for word, sum := range cards.Amounts {
+		maps.Copy(u, m.options.Vendors.Find(word).KoordinatorOffer(counts[word], sum.MemoryMiB))
 	}
 	return m.withCards(u, cards)
 }
@@ -110,6 +143,7 @@ func (m *Manager) offered(node *ledger.Node) amounts {
 // withCards puts what cards really come to in place of the amounts that only stand for it.
 func (m *Manager) withCards(u units, cost ledger.Cost) amounts {
 	u[elasticquota.GPUMilli] = cost.Milli
+	m.fleet.keys.charge(u, cost)
 	for word, amount := range cost.Amounts {
 		vendor := m.options.Vendors.Find(word)
 		u[vendor.Memory], u[vendor.Cores] = (amount.MemoryMiB+vendor.MemoryFactor-1)/vendor.MemoryFactor, amount.CorePercent
@@ -118,7 +152,7 @@ func (m *Manager) withCards(u units, cost ledger.Cost) amounts {
 	return u.positive()
 }
 
-func (f *fleet) join(cards []*abi.Card) *class {
+func (f *fleet) join(cards, withheld []*abi.Card) *class {
 	kinds := map[string]*abi.Card{}
 	for i, card := range cards {
 		if i > 0 && sameKind(card, cards[i-1]) {
@@ -127,15 +161,21 @@ func (f *fleet) join(cards []*abi.Card) *class {
 		kinds[fmt.Sprintf("%q %q %d %d %d %t;", card.Vendor, card.Model, card.MemoryMib, card.Cores, card.FullCores, card.WholeOnly)] = card
 	}
 	names := slices.Sorted(maps.Keys(kinds))
-	key := strings.Join(names, "")
+	var others []string
+	for _, card := range withheld {
+		if !slices.Contains(others, card.Model) {
+			others = append(others, card.Model)
+		}
+	}
+	key := fmt.Sprintf("%s%q", strings.Join(names, ""), others)
 	c := f.classes[key]
 	if c == nil {
-		c = &class{key: key}
+		c = &class{key: key, withheld: others}
 		for _, name := range names {
 			c.kinds = append(c.kinds, kinds[name])
 		}
-		f.classes[key], f.reclassified = c, true
-		clear(f.prices)
+		f.classes[key] = c
+		f.reclassify()
 	}
 	c.nodes++
 	return c
@@ -152,14 +192,12 @@ func (f *fleet) leave(c *class) {
 	}
 	if c.nodes--; c.nodes == 0 {
 		delete(f.classes, c.key)
-		f.reclassified = true
-		clear(f.prices)
+		f.reclassify()
 	}
 }
 
 // quote returns the different costs that a pod could come to, cheapest first. There is always one.
 func (f *fleet) quote(pod *ledger.Pod) []price {
-	const mostShapes = 4096
 	key, _ := (&abi.Pod{Requests: pod.Shape().Requests}).MarshalVT() // It has no field that can fail to encode.
 	prices := f.prices[string(key)]
 	if prices != nil {
@@ -167,11 +205,12 @@ func (f *fleet) quote(pod *ledger.Pod) []price {
 	}
 	for _, name := range slices.Sorted(maps.Keys(f.classes)) {
 		c := f.classes[name]
-		cost, fits := pod.Estimate(c.kinds)
-		if i := slices.IndexFunc(prices, func(p price) bool { return reflect.DeepEqual(p.cost, cost) }); fits && i >= 0 {
-			prices[i].classes = append(prices[i].classes, c)
-		} else if fits {
-			prices = append(prices, price{cost, []*class{c}})
+		for _, cost := range f.estimates(pod, c) {
+			if i := slices.IndexFunc(prices, func(p price) bool { return reflect.DeepEqual(p.cost, cost) }); i >= 0 {
+				prices[i].classes = append(prices[i].classes, c)
+			} else {
+				prices = append(prices, price{cost, []*class{c}})
+			}
 		}
 	}
 	slices.SortStableFunc(prices, func(a, b price) int {
@@ -186,6 +225,31 @@ func (f *fleet) quote(pod *ledger.Pod) []price {
 	}
 	f.prices[string(key)] = prices
 	return prices
+}
+
+// estimates returns what a pod costs on a class, for each kind of card there that could hold all of it.
+func (f *fleet) estimates(pod *ledger.Pod, c *class) (costs []ledger.Cost) {
+	add := func(kinds []*abi.Card) {
+		if cost, fits := pod.Estimate(kinds); fits {
+			// Models that no quota names make no other price.
+			cost.Models = slices.DeleteFunc(cost.Models, func(part ledger.ModelCost) bool { return f.keys.byModel[part.Model] == nil })
+			costs = append(costs, cost)
+		}
+	}
+	byKind := map[string][]*abi.Card{}
+	for _, card := range c.kinds {
+		kind := f.keys.kind(ledger.ModelCost{Model: card.Model})
+		byKind[kind] = append(byKind[kind], card)
+	}
+	if len(byKind) > 1 && len(pod.Requests) > 0 {
+		for _, kind := range slices.Sorted(maps.Keys(byKind)) {
+			add(byKind[kind])
+		}
+	}
+	if costs == nil {
+		add(c.kinds)
+	}
+	return costs
 }
 
 func (p price) memory() (mib int64) {

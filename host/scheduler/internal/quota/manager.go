@@ -133,9 +133,13 @@ func (m *Manager) Changes() (terms, use uint64) {
 
 // settle applies the changes that are put off until their results are needed.
 func (m *Manager) settle() {
-	if m.stale {
+	stale := m.stale
+	if stale {
 		m.stale = false
 		m.rebuild()
+	}
+	if stale || m.fleet.reclassified {
+		m.findModels()
 	}
 	if m.fleet.reclassified {
 		m.fleet.reclassified = false

@@ -42,11 +42,6 @@ type charge struct {
 	step amounts
 }
 
-type choice struct {
-	amounts amounts
-	classes []*class
-}
-
 // SetPod records a pod, after the ledger has.
 func (m *Manager) SetPod(object *corev1.Pod) {
 	m.mu.Lock()
@@ -147,8 +142,8 @@ func (m *Manager) price(e *entry) {
 		return
 	}
 	var choices []choice
-	for _, p := range m.fleet.quote(e.pod) {
-		choices = append(choices, choice{m.withCards(maps.Clone(e.requests), p.cost), p.classes})
+	for _, p := range m.usable(e.pod, m.fleet.quote(e.pod)) {
+		choices = append(choices, choice{amounts: m.withCards(maps.Clone(e.requests), p.cost), classes: p.classes, kind: m.fleet.keys.kind(p.cost.Models...)})
 	}
 	most := choices[0].amounts
 	for _, c := range choices[1:] {

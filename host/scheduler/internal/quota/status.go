@@ -104,7 +104,7 @@ func (a *account) patch() []byte {
 	changed := map[string]*string{}
 	for key, figures := range outputs(a.status) {
 		if written, err := a.object.Resources(key); err != nil || !equal(unitsOf(written).positive(), nonZero(figures)) {
-			text, _ := json.Marshal(resourceList(figures)) // Quantities always encode.
+			text, _ := json.Marshal(a.object.Spelled(resourceList(figures))) // Quantities always encode.
 			changed[key] = new(string(text))
 		}
 	}
@@ -117,12 +117,12 @@ func (a *account) patch() []byte {
 	if len(changed) > 0 {
 		p.Metadata.Annotations = changed
 	}
-	if used := a.status.GetUsed(); !equal(unitsOf(a.object.Status.Used).positive(), nonZero(used)) {
+	if used := a.object.Spelled(resourceList(a.status.GetUsed())); !equal(unitsOf(a.object.Status.Used).positive(), unitsOf(used).positive()) {
 		p.Status.Used = corev1.ResourceList{}
 		for name := range a.object.Status.Used {
 			p.Status.Used[name] = resource.Quantity{}
 		}
-		maps.Copy(p.Status.Used, resourceList(used))
+		maps.Copy(p.Status.Used, used)
 	} else if len(changed) == 0 {
 		return nil
 	}

@@ -59,7 +59,7 @@ func (a *account) summary(withPods bool) *Summary {
 	summary := &Summary{
 		Name: a.name, ParentName: a.object.Parent(), Tree: a.spec.Tree, IsParent: a.object.IsParent(),
 		AllowLentResource: a.object.Lends(), RuntimeVersion: a.runtimeVersion,
-		Max: a.object.Max(), Min: resourceList(a.spec.Min), SharedWeight: a.object.Weight(),
+		Max: a.object.Limits(), Min: resourceList(a.spec.Min), SharedWeight: a.object.Weight(),
 		AutoScaleMin: resourceList(s.GetScaledMin()), Runtime: resourceList(s.GetRuntime()),
 		Used: resourceList(s.GetUsed()), NonPreemptibleUsed: resourceList(s.GetNonPreemptibleUsed()),
 		Request: resourceList(s.GetRequest()), NonPreemptibleRequest: resourceList(s.GetNonPreemptibleRequest()),

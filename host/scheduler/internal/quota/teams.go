@@ -37,13 +37,28 @@ func (m *Manager) Team(name string) *abi.Team {
 	return team
 }
 
-// cardsIn returns thousandths of a card, also for a quota that is written in whole cards.
+// cardsIn returns thousandths of a card, also for a quota that is written in whole cards or in models.
 func (m *Manager) cardsIn(list amounts) (milli int64) {
 	if milli, listed := valueOf(list, string(elasticquota.GPUMilli)); listed {
 		return milli
 	}
+	milli = m.vendorsCardsIn(list)
+	if milli == 0 {
+		for _, ofModel := range only(list, isModel) {
+			milli = plus(milli, ofModel.Value)
+		}
+	}
+	return milli
+}
+
+func (m *Manager) vendorsCardsIn(list amounts) (milli int64) {
 	for _, vendor := range m.options.Vendors {
 		cards, _ := valueOf(list, string(vendor.Count))
+		for name, perCard := range vendor.KoordinatorOffer(1, 0) {
+			if amount, _ := valueOf(list, string(name)); perCard > 0 {
+				cards = max(cards, amount/perCard)
+			}
+		}
 		milli = plus(milli, min(cards, math.MaxInt64/1000)*1000)
 	}
 	return milli

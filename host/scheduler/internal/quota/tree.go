@@ -162,7 +162,7 @@ func (m *Manager) specOf(q *elasticquota.ElasticQuota, inTree bool) *abi.Quota {
 		spec.IsTreeRoot, spec.TreeTotal = true, unitsOf(total).list()
 		spec.OutsideCapacity = q.Labels[elasticquota.IgnoreDefaultTreeLabel] == "true"
 	}
-	return spec
+	return m.withModels(spec)
 }
 
 // accountOf returns nil for a pod that no quota counts.

@@ -61,8 +61,10 @@ func (m *Manager) Entitled(a *Admission) bool {
 }
 
 func (m *Manager) entitled(a *Admission) bool {
-	victims, _ := m.choose(&abi.Eviction{Purpose: abi.Purpose_PURPOSE_RECLAIM, Claim: m.claim(m.live, a, a.choices[0].amounts)}, nil) // A fault has been logged.
-	return victims.GetEntitled()
+	return slices.ContainsFunc(firstOfEachKind(a.choices, everyChoice), func(i int) bool {
+		victims, _ := m.choose(&abi.Eviction{Purpose: abi.Purpose_PURPOSE_RECLAIM, Claim: m.claim(m.live, a, a.choices[i].amounts)}, nil) // A fault has been logged.
+		return victims.GetEntitled()
+	})
 }
 
 // MayTake is the host's own rule, which holds whatever a plugin says: no pod is taken that is protected or on the wrong
@@ -111,7 +113,7 @@ func (m *Manager) Victims(a *Admission, want Want, sets [][]*corev1.Pod) (eligib
 	eviction := &abi.Eviction{Purpose: want.Purpose, Lacking: slices.Clone(want.Lacking)}
 	if a != nil {
 		i := m.choiceOn(a, want.Node)
-		eviction.Claim, eviction.Refused = m.claim(m.live, a, a.choices[i].amounts), a.answers[i].Refusal != abi.Refusal_REFUSAL_NONE
+		eviction.Claim, eviction.Refused = m.claim(m.live, a, a.choices[i].amounts), !a.admits(i)
 		for _, amount := range a.choices[i].amounts {
 			if want.Cards && m.standsForCards(amount.Resource) && !slices.Contains(eviction.Lacking, amount.Resource) {
 				eviction.Lacking = append(eviction.Lacking, amount.Resource)
@@ -148,11 +150,11 @@ func (m *Manager) choose(eviction *abi.Eviction, sets [][]*corev1.Pod) (*abi.Vic
 func (m *Manager) standsForCards(resource string) bool {
 	name := corev1.ResourceName(resource)
 	for _, vendor := range m.options.Vendors {
-		if name == vendor.Count || name == vendor.Memory || name == vendor.Cores {
+		if name == vendor.Count || name == vendor.Memory || name == vendor.Cores || slices.Contains(vendor.Koordinator, name) {
 			return true
 		}
 	}
-	return name == elasticquota.GPUMilli
+	return name == elasticquota.GPUMilli || elasticquota.IsModelKey(name)
 }
 
 // RevokeInterval is how often Overdue is to be called, or 0 for never.

@@ -6,9 +6,17 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
+
+// An awaited is a claim with the answer that it got. Another answer is worth an attempt.
+type awaited struct {
+	amounts amounts
+	refusal abi.Refusal
+}
+
+// mostAwaited bounds what is asked again for one group.
+const mostAwaited = 32
 
 // Wait tells the plugin what the waiting pods of a workload could use of their quota's share, so that the rest is lent.
 // With a nil admission that is nothing, as for a pod that no node could hold. The result is equal for workloads that
@@ -21,10 +29,9 @@ func (m *Manager) Wait(pods []*corev1.Pod, a *Admission) (class string) {
 	case a == nil:
 	case a.Refusal == abi.Refusal_REFUSAL_LIMIT && a.head.nonPreemptible: // No share would help: it must fit in the min.
 	case a.Refused():
-		m.narrow(a)
-		step = a.awaited
+		step = m.narrow(a)
 	default:
-		step = a.choices[0].amounts
+		step = a.step()
 	}
 	for _, pod := range pods {
 		if e := m.pods[pod.UID]; e != nil && !e.placed {
@@ -37,36 +44,84 @@ func (m *Manager) Wait(pods []*corev1.Pod, a *Admission) (class string) {
 	} else if a.account.broken != "" {
 		return a.Reason
 	}
-	return fmt.Sprint(encode(m.live.describe(a.head, a.choices[0].amounts)), len(a.choices), encode(&abi.QuotaPod{Amounts: a.awaited}))
-}
-
-// Watch has Outdated report when an admission that holds on every node ceases to.
-func (*Manager) Watch(a *Admission) {
-	if a != nil && a.awaited == nil {
-		a.awaited = a.choices[0].amounts
+	class = fmt.Sprint(encode(m.live.describe(a.head, a.choices[0].amounts)), len(a.choices))
+	for _, w := range a.awaited {
+		class += encode(&abi.QuotaPod{Amounts: w.amounts})
 	}
+	return class + encode(&abi.QuotaPod{Amounts: step})
 }
 
-// narrow finds one resource that a refused workload lacks. Until it has that, it waits for nothing else. Were it to keep
-// its quota's other resources meanwhile, two workloads could each hold the share that the other needs.
-func (m *Manager) narrow(a *Admission) {
-	var single []amounts
-	for _, amount := range a.awaited {
-		if _, counted := valueOf(a.account.spec.Max, amount.Resource); !counted {
-			continue
-		} else if amount.Resource == string(elasticquota.GPUMilli) {
-			single = slices.Insert(single, 0, amounts{amount})
-		} else {
-			single = append(single, amounts{amount})
+// step returns what an admitted workload could use. One that waits for a counted model keeps that, and leaves the share of all
+// cards to those that can use the others.
+func (a *Admission) step() (step amounts) {
+	for _, i := range firstOfEachKind(a.choices, a.admits) {
+		held := a.choices[i].amounts
+		if slices.ContainsFunc(held, isModel) {
+			held = except(held, isAllCards)
 		}
+		step = smaller(step, held)
 	}
-	if len(single) < 2 {
+	return step
+}
+
+// Watch has Outdated report when an admission ceases to hold.
+func (*Manager) Watch(a *Admission) {
+	if a == nil {
 		return
 	}
-	answers, _ := m.answers("Wake", a, nil, single...) // A fault has been logged.
-	if i := slices.IndexFunc(answers, func(answer *abi.Admission) bool { return answer.Refusal == a.awaitedRefusal }); i >= 0 {
-		a.awaited = single[i]
+	for _, i := range firstOfEachKind(a.choices, a.admits) {
+		a.awaited = append(a.awaited, awaited{amounts: a.choices[i].amounts})
 	}
+}
+
+// narrow finds, for each kind of card, one resource that a refused workload lacks. Until it has that, it waits for nothing else.
+// Were it to keep its quota's other resources meanwhile, two workloads could each hold the share that the other needs.
+func (m *Manager) narrow(a *Admission) (step amounts) {
+	var narrowed []awaited
+	for _, w := range a.awaited {
+		watched, lacking := m.lack(a, w)
+		narrowed, step = append(narrowed, watched...), smaller(step, lacking)
+	}
+	a.awaited = narrowed
+	return step
+}
+
+func (m *Manager) lack(a *Admission, w awaited) (watched []awaited, lacking amounts) {
+	counted := only(w.amounts, func(amount *abi.Amount) bool {
+		_, counted := valueOf(a.account.spec.Max, amount.Resource)
+		return counted
+	})
+	isCards := func(amount *abi.Amount) bool { return isModel(amount) || isAllCards(amount) }
+	// A floor for a model may excuse a pod from its share of all cards, or the reverse, so those are asked about together.
+	var parts []amounts
+	models := only(counted, isModel)
+	if slices.ContainsFunc(counted, isCards) {
+		parts = append(parts, only(w.amounts, isCards))
+	}
+	for _, amount := range except(counted, isCards) {
+		parts = append(parts, amounts{amount})
+	}
+	if len(models) > 0 {
+		parts = append(parts, models)
+	}
+	if len(parts) < 2 {
+		return []awaited{w}, w.amounts
+	}
+	answer, _ := m.answers("Wake", a, nil, parts...) // A fault has been logged.
+	i := slices.IndexFunc(answer.GetAdmissions(), func(part *abi.Admission) bool { return part.Refusal == w.refusal })
+	if i < 0 {
+		return []awaited{w}, w.amounts
+	}
+	watched = []awaited{{parts[i], w.refusal}}
+	if i > 0 || len(models) == 0 {
+		return watched, parts[i]
+	}
+	ofModels := answer.Admissions[len(parts)-1].Refusal
+	watched = append(watched, awaited{models, ofModels})
+	if ofModels != abi.Refusal_REFUSAL_NONE {
+		return watched, models
+	}
+	return watched, only(counted, isAllCards)
 }
 
 // Outdated reports for each admission whether the workload would get another answer now, or could evict a pod
@@ -76,29 +131,33 @@ func (m *Manager) Outdated(admissions []*Admission) []bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	outdated := make([]bool, len(admissions))
-	var refused []int
+	type question struct {
+		admission int
+		awaited
+	}
+	var questions []question
 	for i, a := range admissions {
 		if m.live == nil || a.account.broken != "" {
 			continue
 		}
-		if a.awaited != nil {
-			refused, outdated[i] = append(refused, i), a.noneBelow && a.hasPodBelow()
+		for _, w := range a.awaited {
+			questions, outdated[i] = append(questions, question{i, w}), a.noneBelow && a.hasPodBelow()
 		}
 		// Only a check of ancestors refuses a workload that may take something back.
 		if a.unentitled && (!a.Refused() || m.options.Args.EnableCheckParentQuota) {
 			outdated[i] = outdated[i] || m.entitled(a)
 		}
 	}
-	for positions := range slices.Chunk(refused, batch) {
+	for some := range slices.Chunk(questions, batch) {
 		query := &abi.QuotaQuery{}
-		for _, i := range positions {
-			claim := m.claim(m.live, admissions[i], admissions[i].awaited)
+		for _, q := range some {
+			claim := m.claim(m.live, admissions[q.admission], q.amounts)
 			claim.Quiet, query.Claims = true, append(query.Claims, claim)
 		}
 		// After a fault, each workload's own attempt tells whether it is to blame.
 		answer, err := m.ask("Wake", query)
-		for k, i := range positions {
-			outdated[i] = outdated[i] || err != nil || answer.Admissions[k].Refusal != admissions[i].awaitedRefusal
+		for k, q := range some {
+			outdated[q.admission] = outdated[q.admission] || err != nil || answer.Admissions[k].Refusal != q.refusal
 		}
 	}
 	return outdated

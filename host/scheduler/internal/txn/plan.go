@@ -87,6 +87,9 @@ func (t *Txn) reserved() map[types.UID]string {
 // planWithin places each member where it would go alone. If that fails, it may search for another arrangement.
 func (t *Txn) planWithin(nodes sets.Set[string], quiet, searches bool) (refusal *Refusal) {
 	start, orders, first := t.Checkpoint(), t.orders(), t.reserved()
+	if t.planOnBestModels(orders[0], nodes, first) {
+		return nil
+	}
 	for _, order := range orders {
 		failure := t.greedy(order, func(m *Member) framework.Where {
 			return framework.Where{Nodes: nodes, First: cmp.Or(first[m.Object.UID], m.Object.Status.NominatedNodeName), Quiet: quiet || refusal != nil}

@@ -129,9 +129,11 @@ func (t *Txn) sync() {
 
 // Attempt returns a member's search for a node, subject to the reservations and its quota.
 func (t *Txn) Attempt(m *Member, where framework.Where) *framework.Attempt {
+	limits := t.limitsFor(m)
 	return &framework.Attempt{
 		Where: where, Pod: m.Pod, Query: m.Query,
-		Refuse: func(node string) string { return t.Quotas.RefusalOn(t.limits, node) },
+		Refuse: func(node string) string { return t.Quotas.RefusalOn(limits, node) },
+		Open:   func(node *ledger.Node) *ledger.Node { return t.Quotas.View(limits, node) },
 		Kept: func(node string) ([]*ledger.Pod, string) {
 			pods, oldest := t.Reservations.On(node, t.Owner)
 			if oldest != nil && oldest.Reason == reservation.Moved {

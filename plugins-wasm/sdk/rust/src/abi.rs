@@ -341,6 +341,8 @@ message! {
         8 => statuses: Vec<QuotaStatus>,
         9 => plan: Option<QosPlan>,
         10 => queue_plan: Option<QueuePlan>,
+        /// Empty, or one for each claim. Of the models that a pod is admitted for, the host tries those of a lower rank first.
+        11 => claim_ranks: Vec<u32>,
     }
 }
 

@@ -106,6 +106,10 @@ pub trait QuotaKeeper: Plugin {
     fn update(&mut self, changes: QuotaChanges);
     /// Says whether a pod may run; the default admits it. A refused pod is asked about again after each change.
     fn admit(&mut self, claim: &Claim) -> Admission;
+    /// A pod that could get several models that quotas count has a claim for each. Those of a lower rank are tried first.
+    fn rank(&mut self, _claim: &Claim) -> u32 {
+        0
+    }
     /// Says which pods may be taken, and in what order; the default spares all.
     fn victims(&mut self, eviction: &Eviction) -> Victims;
     /// Returns the figures of every quota for which they differ from those that it last returned.

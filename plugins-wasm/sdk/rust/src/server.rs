@@ -176,6 +176,9 @@ fn keep(plugin: &mut dyn QuotaKeeper, query: QuotaQuery, answer: &mut Answer) {
         plugin.update(changes);
     }
     answer.admissions = query.claims.iter().map(|claim| plugin.admit(claim)).collect();
+    if query.claims.len() > 1 && !query.claims[0].quiet {
+        answer.claim_ranks = query.claims.iter().map(|claim| plugin.rank(claim)).collect();
+    }
     answer.victims = query.eviction.map(|eviction| plugin.victims(&eviction));
     if query.report {
         answer.statuses = plugin.report();

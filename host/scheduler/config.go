@@ -110,6 +110,15 @@ func named(name string) func(config.Plugin) bool {
 
 func has(plugins []config.Plugin, name string) bool { return slices.ContainsFunc(plugins, named(name)) }
 
+// substitute gives the place of one of upstream's plugins to Inlay's wrapper of it.
+func substitute(plugins *[]config.Plugin, upstream, wrapper string) {
+	if i := slices.IndexFunc(*plugins, named(upstream)); i >= 0 && has(*plugins, wrapper) {
+		*plugins = slices.Delete(*plugins, i, i+1)
+	} else if i >= 0 {
+		(*plugins)[i].Name = wrapper
+	}
+}
+
 func adaptPlugins(plugins *config.Plugins) {
 	all := &plugins.MultiPoint
 	if !has(all.Enabled, framework.Name) {
@@ -121,14 +130,14 @@ func adaptPlugins(plugins *config.Plugins) {
 			set.Enabled = append(set.Enabled, config.Plugin{Name: framework.Name})
 		}
 	}
-	for _, set := range []*config.PluginSet{all, &plugins.Bind, &plugins.PreEnqueue, &plugins.PostFilter, &plugins.PodGroupPostFilter} {
+	for _, set := range []*config.PluginSet{
+		all, &plugins.PreEnqueue, &plugins.PreFilter, &plugins.Filter, &plugins.PostFilter, &plugins.PodGroupPostFilter, &plugins.Score,
+		&plugins.Reserve, &plugins.PreBind, &plugins.Bind,
+	} {
 		set.Enabled = slices.DeleteFunc(set.Enabled, named(names.DefaultBinder))
 		for _, list := range []*[]config.Plugin{&set.Enabled, &set.Disabled} {
-			if i := slices.IndexFunc(*list, named(names.DefaultPreemption)); i >= 0 && has(*list, framework.PreemptionName) {
-				*list = slices.Delete(*list, i, i+1)
-			} else if i >= 0 {
-				(*list)[i].Name = framework.PreemptionName
-			}
+			substitute(list, names.DefaultPreemption, framework.PreemptionName)
+			substitute(list, names.DynamicResources, framework.ClaimsName)
 		}
 	}
 	// These two spread pods out, and would cancel the plugins' packing for pods with soft preferences.

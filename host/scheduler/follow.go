@@ -5,11 +5,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/notify"
 )
@@ -20,12 +22,16 @@ func (s *scheduler) follow(ctx context.Context, c cluster, nodeAdded notify.Bell
 	if err := informers.Nodes().Informer().SetTransform(shareLabelKeys()); err != nil {
 		return nil, err
 	}
+	dra := c.informers.Resource().V1()
 	for informer, handler := range map[cache.SharedIndexInformer]cache.ResourceEventHandler{
-		// These two are called on the loop.
-		informers.Pods().Informer(): onChange(core.SetPod),
+		// These six are called on the loop.
+		dra.DeviceClasses().Informer():    onChange(func(old, class *resourcev1.DeviceClass, _ bool) { core.SetClass(old, class) }),
+		dra.DeviceTaintRules().Informer(): onChange(func(old, rule *resourcev1.DeviceTaintRule, _ bool) { core.SetTaintRule(old, rule) }),
+		dra.ResourceSlices().Informer():   onChange(func(old, slice *resourcev1.ResourceSlice, _ bool) { core.SetSlice(old, slice) }),
+		dra.ResourceClaims().Informer():   onChange(func(old, claim *resourcev1.ResourceClaim, _ bool) { core.SetClaim(old, claim) }),
+		informers.Pods().Informer():       onChange(core.SetPod),
 		informers.Nodes().Informer(): onChange(func(old, node *corev1.Node, _ bool) {
 			core.SetNode(old, node)
-			c.watches.HandledNode(old, node)
 			if old == nil {
 				nodeAdded.Ring()
 			}
@@ -46,6 +52,13 @@ func (s *scheduler) follow(ctx context.Context, c cluster, nodeAdded notify.Bell
 			return nil, err
 		}
 		synced = append(synced, registration.HasSynced)
+	}
+	for resource, informer := range map[watches.Resource]cache.SharedIndexInformer{
+		watches.Nodes: informers.Nodes().Informer(), watches.Slices: dra.ResourceSlices().Informer(), watches.Claims: dra.ResourceClaims().Informer(),
+	} {
+		if _, err := informer.AddEventHandler(c.watches.Handled(resource)); err != nil {
+			return nil, err
+		}
 	}
 	for _, resource := range group.Resources() {
 		set := func(namespace, name string, object *group.PodGroup, malformed error) {

@@ -26,6 +26,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/bind"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/claims"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/core"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/explain"
@@ -94,9 +95,10 @@ func (s *scheduler) connectClient(ctx context.Context, client kubernetes.Interfa
 func (s *scheduler) watch(client kubernetes.Interface, name *cache.InformerName) cluster {
 	s.loop = loop.New()
 	watched := watches.New(client)
-	watching := upstream.NewInformerFactory(watched.Client(), 0, name).Core().V1()
-	factory := onLoop(s.loop, watched.Client(), watching.Pods().Informer(), watching.Nodes().Informer(), informers.WithInformerName(name))
-	return cluster{client: client, informers: factory, watches: watched}
+	watching := upstream.NewInformerFactory(watched.Client(), 0, name)
+	core := watching.Core().V1()
+	factory := onLoop(s.loop, watched.Client(), core.Pods().Informer(), core.Nodes().Informer(), informers.WithInformerName(name))
+	return cluster{client: client, informers: factory, watching: watching, watches: watched}
 }
 
 // A scheduler is assembled in two steps, so that a bad file or flag is reported before any connection is made.
@@ -129,6 +131,8 @@ type cluster struct {
 	longestWait time.Duration
 
 	// Optional.
+	// watching makes the informers that are put on the loop. It is never started itself.
+	watching         informers.SharedInformerFactory
 	lease            *lease
 	dynamicInformers dynamicinformer.DynamicSharedInformerFactory
 	restConfig       *rest.Config
@@ -194,7 +198,7 @@ func (s *scheduler) serves(pod *corev1.Pod) bool {
 // connect assembles a scheduler whose loop has yet to run.
 func (s *scheduler) connect(ctx context.Context, c cluster) (err error) {
 	c.custom.Discovery = c.client.Discovery()
-	if err := skipUnserved(klog.FromContext(ctx), c.custom.Discovery, c.informers); err != nil {
+	if err := s.addDRAInformers(klog.FromContext(ctx), c); err != nil {
 		return err
 	}
 	recorders := recorder.Verbatim(c.recorders)
@@ -234,8 +238,9 @@ func (s *scheduler) lead(ctx context.Context, c cluster, nodeAdded notify.Bell) 
 	go s.pluginSet.Publish(ctx, c.custom)
 	held := func(pod types.UID) bool { return s.core.Ledger.PlacedPod(pod) != nil }
 	go c.watches.Run(ctx, held)
-	// A standby's watch can be behind for longer than a lease lasts, and so lack pods that the last leader bound.
-	if !cache.WaitForCacheSync(ctx.Done(), s.synced...) || c.lease != nil && c.watches.AwaitBoundPods(ctx, held) != nil {
+	// A standby's watch can be behind for longer than a lease lasts, and so lack pods and claims that the last leader wrote.
+	if !cache.WaitForCacheSync(ctx.Done(), s.synced...) ||
+		c.lease != nil && cmp.Or(c.watches.AwaitBoundPods(ctx, held), c.watches.AwaitAll(ctx, watches.Slices, watches.Claims)) != nil {
 		return false
 	}
 	if s.loop.Between(ctx, s.core.MeterAll) != nil {
@@ -265,16 +270,20 @@ func (s *scheduler) line(ctx context.Context) (line []explanation.Waiter, err er
 func (s *scheduler) assemble(ctx context.Context, c cluster, recorder events.EventRecorder) {
 	o, listers := &s.options, c.informers.Core().V1()
 	problem := func(object runtime.Object, name klog.ObjectRef, reason, message string) {
-		klog.FromContext(ctx).Info("Cannot read an annotation", "object", name, "problem", message)
+		klog.FromContext(ctx).Info("Cannot use what an object says of its cards", "object", name, "problem", message)
 		recorder.Eventf(object, nil, corev1.EventTypeWarning, reason, "Read", "%s", message)
 	}
 	parts := txn.Cluster{Vendors: s.vendors, Ranker: rank.New(s.loop.Now), Budgets: c.informers.Policy().V1().PodDisruptionBudgets().Lister()}
 	parts.Ledger = ledger.New(ledger.Options{
 		Vendors: s.vendors, Selector: s.selector, Serves: s.serves, Matters: parts.Ranker.Distinguishes,
+		Claims:      func(pod *ledger.Pod) error { return parts.Claims.Complete(pod) },
 		NodeFreed:   func(node string) { s.core.NodeFreed(node) },
 		QuotaFreed:  func(namespace string) { s.core.NamespaceFreed(namespace) },
 		NodeProblem: func(node *corev1.Node, text string) { problem(node, klog.KObj(node), "InvalidRegistration", text) },
 		PodProblem:  func(pod *corev1.Pod, text string) { problem(pod, klog.KObj(pod), "InvalidAllocation", text) },
+	})
+	parts.Claims = claims.New(ctx, claims.Options{
+		Vendors: s.vendors, Ledger: parts.Ledger, Features: framework.AllocatorFeatures(), PluginKnows: parts.Ranker.KnowsClaims,
 	})
 	parts.ResourceQuotas = resquota.New(s.vendors, parts.Ledger, listers.ResourceQuotas().Lister())
 	parts.Quotas = quota.New(quota.Options{
@@ -290,6 +299,7 @@ func (s *scheduler) assemble(ctx context.Context, c cluster, recorder events.Eve
 	})
 	s.core = core.New(ctx, core.Options{
 		Loop: s.loop, Client: c.client, Recorder: recorder, MayAct: c.mayAct, Meter: usage.New(s.loop),
+		WatchedClaims: c.informers.Resource().V1().ResourceClaims().Lister(),
 		HandOver: &bind.HandOver{
 			Writer: bind.NewWriter(c.client, s.loop, o.MaxWrites, c.mayAct), Ledger: parts.Ledger,
 			Nodes: listers.Nodes().Lister(), Pods: listers.Pods().Lister(), Serves: s.serves, Timeout: o.NodeLockTimeout, Now: s.loop.Now,
@@ -309,5 +319,5 @@ func (s *scheduler) assemble(ctx context.Context, c cluster, recorder events.Eve
 
 // collectors are served on both metrics ports.
 func (s *scheduler) collectors() []prometheus.Collector {
-	return []prometheus.Collector{s.pluginSet, s.core.Quotas, s.core.Evictor, s.core.Evictor.Moves, s.core.Reservations, s.core.Meter}
+	return []prometheus.Collector{s.pluginSet, s.core.Quotas, s.core.Evictor, s.core.Evictor.Moves, s.core.Reservations, s.core.Claims, s.core.Meter}
 }

@@ -5,7 +5,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
@@ -34,8 +36,11 @@ func (s *scheduler) connectStepped(ctx context.Context, driver stepping.Driver, 
 	if !s.awaitInformers(ctx, factory) || !cache.WaitForCacheSync(ctx.Done(), s.synced...) {
 		return nil, context.Cause(ctx)
 	}
-	inject(ctx, driver, factory.InformerFor(&corev1.Node{}, nil).(*loopInformer), "nodes")
-	inject(ctx, driver, factory.InformerFor(&corev1.Pod{}, nil).(*loopInformer), "pods")
+	inject(ctx, driver, factory.InformerFor(&corev1.Node{}, nil).(*loopInformer), corev1.SchemeGroupVersion.WithResource("nodes"))
+	for _, kind := range draKinds {
+		inject(ctx, driver, factory.InformerFor(kind.object, nil).(*loopInformer), resourcev1.SchemeGroupVersion.WithResource(kind.resource))
+	}
+	inject(ctx, driver, factory.InformerFor(&corev1.Pod{}, nil).(*loopInformer), corev1.SchemeGroupVersion.WithResource("pods"))
 	s.loop.Post(s.core.Lead)
 	return func() (next time.Time) {
 		for busy := true; busy; {
@@ -46,9 +51,9 @@ func (s *scheduler) connectStepped(ctx context.Context, driver stepping.Driver, 
 }
 
 // inject does the work of an informer's watch. A pod that has finished is gone, as it is for the real one.
-func inject(ctx context.Context, driver stepping.Driver, informer *loopInformer, resource string) {
+func inject(ctx context.Context, driver stepping.Driver, informer *loopInformer, resource schema.GroupVersionResource) {
 	store, initial := informer.GetStore(), true
-	driver.Follow(ctx, corev1.SchemeGroupVersion.WithResource(resource), func(object runtime.Object, deleted bool) {
+	driver.Follow(ctx, resource, func(object runtime.Object, deleted bool) {
 		// The store fails only for an object without metadata.
 		old, known, _ := store.Get(object)
 		pod, isPod := object.(*corev1.Pod)

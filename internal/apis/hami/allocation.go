@@ -32,13 +32,20 @@ type Share struct {
 	Type      string
 	MemoryMiB int64
 	Cores     int32
+	// Claimed is set if the card is a DRA driver's, so that a claim records the share and no annotation does.
+	Claimed bool
 }
 
 // An Allocation holds the shares of each of a pod's requests, in the same order. A request has none if its cards
 // have no names: they are whole cards that a plain device plugin picks.
 type Allocation [][]Share
 
-// NamesCards reports whether the node must be told about the allocation.
+// Annotated reports whether the node must be told about the allocation in annotations.
+func (a Allocation) Annotated() bool {
+	return slices.ContainsFunc(a, func(shares []Share) bool { return len(shares) > 0 && !shares[0].Claimed })
+}
+
+// NamesCards reports whether any request has cards with names.
 func (a Allocation) NamesCards() bool {
 	return slices.ContainsFunc(a, func(shares []Share) bool { return len(shares) > 0 })
 }
@@ -57,6 +64,9 @@ func (a Allocation) Annotations(pod *corev1.Pod, requests []Request, node string
 	rows := map[*Vendor][]string{}
 	for i, request := range requests {
 		for _, share := range a[i] {
+			if share.Claimed {
+				continue
+			}
 			if rows[request.From] == nil {
 				rows[request.From] = make([]string, Rows(pod))
 			}

@@ -20,11 +20,13 @@ type Request struct {
 	From *Vendor
 	// Row is the container's position in the pod, init containers first.
 	Row int
+	// Claim names the ResourceClaim that the request comes from instead, and Entry the request in a claim.
+	Claim, Entry string
 }
 
 // ShareOf returns what the request comes to on a card.
 func (r Request) ShareOf(card *abi.Card) Share {
-	share := Share{CardID: card.Id, Type: card.Vendor, MemoryMiB: r.MemoryOn(card), Cores: r.CoresOn(card)}
+	share := Share{CardID: card.Id, Type: card.Vendor, MemoryMiB: r.MemoryOn(card), Cores: r.CoresOn(card), Claimed: card.Variant != 0}
 	if r.From.ComputeUnits {
 		share.Type = card.Model
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // A Driver is a client that is also the scheduler's clock and its watch. The same calls then give the same placements.
-// Of its objects only pods, nodes and custom resources may change.
+// Of its objects only pods, nodes, those of DRA and custom resources may change.
 type Driver interface {
 	kubernetes.Interface
 	clock.PassiveClock

@@ -100,7 +100,7 @@ func (h *HandOver) Bind(ctx context.Context, pod *ledger.Pod, node *corev1.Node,
 		return h.Writer.Bind(ctx, pod.Object, node.Name, annotations)
 	}
 	kind := hami.HandOverOf(node)
-	if kind == hami.HandOverNone || !pod.Allocation.NamesCards() {
+	if kind == hami.HandOverNone || !pod.Allocation.Annotated() {
 		return write()
 	}
 

@@ -64,6 +64,10 @@ func (c *Core) describe(w *workload) (described txn.Workload, ready bool) {
 		return described, false
 	}
 	for _, pod := range described.Pods {
+		if r := c.awaitClaims(pod); r != nil {
+			c.park(w, r)
+			return described, false
+		}
 		if plugin := c.Framework.Held(c.ctx, pod); plugin != "" {
 			c.releaseRoom(w)
 			c.park(w, &refusal{pod: pod, unusable: true, Wait: queue.Wait[*refusal]{Topics: []queue.Topic{queue.Topic(plugin)}}})

@@ -16,10 +16,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
+	resourcelisters "k8s.io/client-go/listers/resource/v1"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/bind"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/claims"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/evict"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
@@ -50,6 +52,8 @@ type Options struct {
 	Recorder events.EventRecorder
 	HandOver *bind.HandOver
 	Meter    *usage.Meter
+	// WatchedClaims may be ahead of what the core has been told.
+	WatchedClaims resourcelisters.ResourceClaimLister
 	// MayAct returns an error while the scheduler must not write.
 	MayAct func() error
 
@@ -91,6 +95,11 @@ type Core struct {
 	// places are by the controller of the pods that were moved.
 	places map[types.UID][]*place
 
+	standIns map[claims.Key]*corev1.Pod
+	// claimsEpoch is as of when the waiting pods were last described, and redescribing is set while that is due.
+	claimsEpoch  uint64
+	redescribing bool
+
 	// nodesFreed counts the calls of NodeFreed.
 	nodesFreed uint64
 
@@ -104,7 +113,7 @@ type Core struct {
 func New(ctx context.Context, options Options, cluster txn.Cluster) *Core {
 	c := &Core{
 		Options: options, Cluster: cluster, ctx: ctx, queue: queue.New[*refusal](&options.Loop.Timers),
-		workloads: map[string]*workload{}, records: map[string]*record{}, charges: map[types.UID]charge{},
+		workloads: map[string]*workload{}, records: map[string]*record{}, charges: map[types.UID]charge{}, standIns: map[claims.Key]*corev1.Pod{},
 		counted: sets.New[types.UID](), gated: sets.New[types.UID](),
 	}
 	c.Clock, c.Groups, c.Latest = c.Loop, group.New(c.Loop), map[types.UID]*corev1.Pod{}

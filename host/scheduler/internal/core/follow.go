@@ -6,8 +6,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/claims"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queue"
 )
 
@@ -50,14 +53,24 @@ func (c *Core) SetPod(old, pod *corev1.Pod, initial bool) {
 	if pod == nil {
 		return
 	}
-	c.Latest[pod.UID] = pod
-	before := c.Ledger.PlacedPod(pod.UID)
-	// Those tell the mix; later ones are counted when they are tried.
-	if placed := c.Ledger.SetPod(pod); placed != nil && initial {
+	c.Claims.SetPod(old, pod)
+	if before, now := c.record(pod, initial); now != before {
+		c.holdersChanged(before)
+		c.holdersChanged(now)
+	}
+	c.file(pod, pod.Spec.NodeName == "" && (old == nil || restated(old, pod)))
+	c.noteMovable(pod)
+}
+
+// record has the ledger, the quotas and the meter count a pod, and returns what it held and holds.
+func (c *Core) record(pod *corev1.Pod, initial bool) (before, now *ledger.PlacedPod) {
+	c.Latest[pod.UID], before = pod, c.Ledger.PlacedPod(pod.UID)
+	// Those tell the mix; later ones are counted when they are tried. A claim that has cards no longer says what it asked for.
+	if placed := c.Ledger.SetPod(pod); placed != nil && initial && len(placed.Claims) == 0 {
 		c.Ranker.Arrive(placed)
 	}
 	c.Quotas.SetPod(pod)
-	if c.Ledger.PlacedPod(pod.UID) != before {
+	if now = c.Ledger.PlacedPod(pod.UID); now != before {
 		c.placedChanged()
 	}
 	if pod.Spec.NodeName != "" {
@@ -65,18 +78,18 @@ func (c *Core) SetPod(old, pod *corev1.Pod, initial bool) {
 		c.meter(pod.UID)
 		c.HandOver.Changed(pod.Spec.NodeName)
 	}
-	c.file(pod, pod.Spec.NodeName == "" && (old == nil || restated(old, pod)))
-	c.noteMovable(pod)
+	return before, now
 }
 
 // restated reports whether a waiting pod may get another answer than its older version.
 func restated(old, pod *corev1.Pod) bool {
 	return !maps.Equal(old.Annotations, pod.Annotations) || !maps.Equal(old.Labels, pod.Labels) ||
-		len(old.Status.ResourceClaimStatuses) != len(pod.Status.ResourceClaimStatuses) || !apiequality.Semantic.DeepEqual(&old.Spec, &pod.Spec)
+		!resourceclaim.PodStatusEqual(old.Status.ResourceClaimStatuses, pod.Status.ResourceClaimStatuses) || !apiequality.Semantic.DeepEqual(&old.Spec, &pod.Spec)
 }
 
 func (c *Core) removePod(pod *corev1.Pod) {
 	uid := pod.UID
+	c.Claims.SetPod(c.Latest[uid], nil)
 	delete(c.Latest, uid)
 	c.counted.Delete(uid)
 	c.gated.Delete(uid)
@@ -90,12 +103,16 @@ func (c *Core) removePod(pod *corev1.Pod) {
 	if g := c.Groups.Of(uid); g != nil {
 		c.leave(g, pod, pod.DeletionTimestamp != nil)
 	}
-	if c.Ledger.PlacedPod(uid) != nil {
+	held := c.Ledger.PlacedPod(uid)
+	if held != nil {
 		c.placedChanged()
 	}
 	c.Evictor.Forget(uid)
 	c.Quotas.RemovePod(uid)
 	c.Ledger.RemovePod(uid)
+	if !claims.IsStandIn(pod) {
+		c.holdersChanged(held)
+	}
 	c.HandOver.Changed(pod.Spec.NodeName)
 	c.Changed()
 }

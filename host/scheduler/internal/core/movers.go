@@ -27,16 +27,15 @@ var recreators = map[metav1.GroupKind]bool{
 	{Group: "apps.kruise.io", Kind: "StatefulSet"}: true,
 }
 
-// mayMove is the host's rule, but for priorities and consent. A member that others depend on would take its group down, and
-// a replacement's claims cannot be tried before they are made.
+// mayMove is the host's rule, but for priorities and consent. A member that others depend on would take its group down.
 func (c *Core) mayMove(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil || pod.Spec.NodeName == "" || len(pod.Spec.ResourceClaims) > 0 || pod.Labels[elasticquota.MovableLabel] == "false" {
+	if owner == nil || pod.Spec.NodeName == "" || pod.Labels[elasticquota.MovableLabel] == "false" {
 		return false
 	}
 	apiGroup, _, _ := strings.Cut(owner.APIVersion, "/")
 	held, g := c.Ledger.PlacedPod(pod.UID), c.Groups.Of(pod.UID)
-	return recreators[metav1.GroupKind{Group: apiGroup, Kind: owner.Kind}] && held != nil && len(held.Pod.Requests) > 0 &&
+	return recreators[metav1.GroupKind{Group: apiGroup, Kind: owner.Kind}] && held != nil && held.Cost.Milli > 0 &&
 		(g == nil || g.Size() == 1 && g.Topology() == "") && elasticquota.Preemptible(pod) && c.Framework.Owns(pod) && !c.Quotas.Critical(pod)
 }
 

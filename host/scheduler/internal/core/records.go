@@ -109,7 +109,7 @@ func (c *Core) Describe(r *queuepolicy.Record) (*abi.Workload, *corev1.Pod) {
 		if held := c.Ledger.PlacedPod(object.UID); held != nil {
 			pod, facts.GpuMilli = held.Pod, facts.GpuMilli+held.Cost.Milli
 		} else {
-			pod, _ = ledger.Describe(c.Vendors, object) // A malformed pod is refused in its turn.
+			pod, _ = c.Ledger.Describe(object) // A malformed pod is refused in its turn.
 			facts.GpuMilli += pod.LeastCost().Milli
 		}
 		limit, _ := podgroup.RunTime(object) // A malformed annotation states nothing.

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
 	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
@@ -26,6 +27,9 @@ func (c *Core) start(w *workload, placements []*txn.Placement) {
 		nodes[i] = c.Ledger.Node(p.Node).Object
 		c.file(c.Latest[p.Pod.Object.UID], false)
 	}
+	for _, p := range placements {
+		c.holdersChanged(c.Ledger.PlacedPod(p.Pod.Object.UID))
+	}
 	c.placedChanged()
 	history, abort, together := w.history, w.abort, w.group != nil
 	c.Loop.Go(func() {
@@ -42,6 +46,11 @@ func (c *Core) start(w *workload, placements []*txn.Placement) {
 				errs[i] = c.bind(c.ctx, placements[i], nodes[i], next, history)
 			})
 		}
+		c.Loop.Each(len(errs), len(errs), func(i int) {
+			if errs[i] != nil {
+				c.releaseClaims(placements[i])
+			}
+		})
 		// A pod that is bound ends its workload by the watch's word.
 		if together || errs[0] != nil {
 			c.Loop.Post(func() { c.started(w, placements, errs) })
@@ -51,15 +60,30 @@ func (c *Core) start(w *workload, placements []*txn.Placement) {
 
 // prepare sets up the volumes and claims of all pods. No Binding goes out unless that succeeds for each.
 func (c *Core) prepare(ctx context.Context, abort context.CancelCauseFunc, placements []*txn.Placement, together bool) error {
-	var needy []*txn.Placement
+	var needy, claiming []*txn.Placement
 	for _, p := range placements {
 		if needs, err := c.Framework.NeedsPreBind(ctx, p.Attempt); err != nil {
 			return err
 		} else if needs {
 			needy = append(needy, p)
 		}
+		if len(p.Writes) > 0 || p.Pod.Object.Status.ExtendedResourceClaimStatus != nil {
+			claiming = append(claiming, p)
+		}
 	}
-	if len(needy) == 0 {
+	// Members may share a claim, and writes to one claim would only conflict.
+	atOnce := len(claiming)
+	if slices.ContainsFunc(claiming, func(p *txn.Placement) bool {
+		return slices.ContainsFunc(p.Pod.Claims, func(c ledger.Claim) bool { return !c.Charged })
+	}) {
+		atOnce = 1
+	}
+	c.Loop.Each(len(claiming), atOnce, func(i int) {
+		if err := c.writeClaims(ctx, claiming[i]); err != nil {
+			abort(fmt.Errorf("pod %s: %w", claiming[i].Pod.Object.Name, err))
+		}
+	})
+	if len(needy) == 0 || ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	if p := needy[0]; !together {
@@ -129,8 +153,10 @@ func (c *Core) started(w *workload, placements []*txn.Placement, errs []error) {
 
 // release undoes a commit for one pod.
 func (c *Core) release(pod *corev1.Pod) {
+	held := c.Ledger.PlacedPod(pod.UID)
 	c.Ledger.Unreserve(pod.UID)
 	c.Quotas.Follow(pod.UID)
+	c.holdersChanged(held)
 	c.placedChanged()
 }
 
@@ -151,6 +177,7 @@ func (c *Core) Admit(ctx context.Context, pod *corev1.Pod) (*framework.UpstreamA
 		p, refusal, err := t.Hold(a.Attempt, name)
 		if p != nil {
 			placed, node = p, c.Ledger.Node(name).Object
+			c.holdersChanged(c.Ledger.PlacedPod(pod.UID))
 		}
 		return refusal, err
 	}
@@ -160,9 +187,20 @@ func (c *Core) Admit(ctx context.Context, pod *corev1.Pod) (*framework.UpstreamA
 			return
 		}
 		// Were a trial's end announced, groups that do not fit would wake each other for ever.
+		held := c.Ledger.PlacedPod(pod.UID)
 		c.Ledger.Withdraw(pod.UID)
 		c.Quotas.Follow(pod.UID)
+		c.holdersChanged(held)
 	}
-	a.Bind = func(ctx context.Context) error { return c.bind(ctx, placed, node, nil, framework.History{}) }
+	a.Bind = func(ctx context.Context) error {
+		err := c.writeClaims(ctx, placed)
+		if err == nil {
+			err = c.bind(ctx, placed, node, nil, framework.History{})
+		}
+		if err != nil {
+			c.releaseClaims(placed)
+		}
+		return err
+	}
 	return a, "", nil
 }

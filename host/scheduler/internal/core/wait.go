@@ -137,7 +137,7 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 
 	kept := c.Reservations.Of(w.ID) != nil
 	r.unusable = r.unusable && !kept
-	if !kept && c.decision(w.ID).GetKeep() == abi.Keep_KEEP_NOTHING && (t.Group == nil || uniform) && refused.Cause != txn.Malformed {
+	if !kept && c.decision(w.ID).GetKeep() == abi.Keep_KEEP_NOTHING && (t.Group == nil || uniform) && len(t.Members) == len(t.Pods) {
 		r.Class = fmt.Sprint(c.classOf(t.Members[0], plain), r.kind, int(r.obstacle), t.IsGroup, len(t.Members))
 	}
 	return r
@@ -172,10 +172,10 @@ func (c *Core) mayStart(roomOn func(*ledger.Node) int64, members int64) func(id 
 
 // classOf is equal for pods that every plugin and filter treats alike.
 func (c *Core) classOf(m *txn.Member, plain bool) string {
-	shape, _ := m.Shape().MarshalVT() // It has no field that can fail to encode.
+	shape := m.RequestsKey()
 	pod := m.Object
 	return fmt.Sprintf("%s/%s/%v/%d:%s%s%s", pod.Namespace, pod.Labels[elasticquota.NameLabel], m.Scope(), len(shape), shape, m.Query.Key(),
-		c.Framework.Fingerprint(pod, plain))
+		c.Framework.Fingerprint(m.Rest(), plain))
 }
 
 // failure holds a workload back for longer after each error, since the next attempt may well fail alike.
@@ -195,6 +195,7 @@ func (c *Core) failure(w *workload, pod *corev1.Pod, err error) *refusal {
 
 // park tells a workload's pods and its quota why it waits, and puts it back in the queue.
 func (c *Core) park(w *workload, r *refusal) {
+	c.releaseIdle(w)
 	pods := c.untold(w, r)
 	admission := r.admission
 	if r.unusable {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -43,6 +44,10 @@ type Attempt struct {
 	Where
 	Pod   *ledger.Pod
 	Query *rank.Query
+	// Pinned, unless "", is the only node that has its claims' cards.
+	Pinned string
+	// Pending holds the claims that upstream's plugin has allocated for it in Assume.
+	Pending []*resourcev1.ResourceClaim
 	// Kept returns the pods for which a node is kept from this one, and the reason to give if they are in its way.
 	Kept func(node string) (pods []*ledger.Pod, reason string)
 	// Refuse returns why the pod's quota has no room for it on a node, or "".
@@ -116,7 +121,7 @@ func (f *Framework) Choose(ctx context.Context, a *Attempt) (node string, refusa
 		return "", nil, err
 	}
 	switch shortCut := f.ShortCut.Has(pod.Spec.SchedulerName); {
-	case a.Only || shortCut && !hasPreferences(pod):
+	case a.Only || shortCut && !hasPreferences(a.Pod):
 		node, err = f.shortCut(ctx, a)
 	case shortCut:
 		node, err = f.withPreferences(ctx, a)
@@ -151,7 +156,7 @@ func (f *Framework) longWay(ctx context.Context, a *Attempt, profile framework.F
 
 // AfterRefusal runs upstream's post-filters, which free the claims that tie a pod to a node where it does not fit.
 func (*Framework) AfterRefusal(ctx context.Context, r *Refusal) {
-	if a := r.attempt; r.failure != nil && r.Plugins.Has(names.DynamicResources) {
+	if a := r.attempt; r.failure != nil && r.Plugins.Has(ClaimsName) && len(a.Pod.Others) > 0 {
 		a.profile.RunPostFilterPlugins(ctx, a.state, a.Pod.Object, r.failure.Diagnosis.NodeToStatus)
 	}
 }
@@ -173,6 +178,8 @@ func (f *Framework) judge(a *Attempt, name string) (rank.Verdict, error) {
 		return rank.Verdict{Reason: rank.ReasonUnknownNode}, nil
 	case a.Nodes != nil && !a.Nodes.Has(name) || a.Skip != nil && a.Skip(node):
 		return rank.Verdict{Reason: reasonOutside}, nil
+	case a.Pinned != "" && a.Pinned != name:
+		return rank.Verdict{Reason: reasonElsewhere}, nil
 	}
 	node = a.Open(node)
 	view := a.withKept(node)

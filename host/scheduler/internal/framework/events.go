@@ -30,7 +30,7 @@ type Events struct {
 	Successes bool
 }
 
-func (e Events) wanted(pod *ledger.Pod) bool { return e.Recorder != nil && len(pod.Requests) > 0 }
+func (e Events) wanted(pod *ledger.Pod) bool { return e.Recorder != nil && pod.HasCards() }
 
 // Refused writes which nodes the Wasm plugins refused, and why.
 func (e Events) Refused(r *Refusal) {

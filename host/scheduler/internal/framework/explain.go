@@ -65,7 +65,7 @@ func (f *Framework) Explain(ctx context.Context, a *Attempt, report *explanation
 	for node := range a.ranking.Accepted() {
 		if name := node.Object.Name; !a.filtered.Has(name) {
 			report.Nearest, report.Decision = nil, a.Decision(name)
-			if hasPreferences(pod) {
+			if hasPreferences(a.Pod) {
 				report.Notes = append(report.Notes, "its soft preferences are not part of these scores, and may favour another node")
 			}
 			return name, nil

@@ -12,9 +12,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/dynamic-resource-allocation/structured"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/features"
@@ -27,6 +29,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/loop"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
 )
@@ -35,6 +38,7 @@ import (
 const (
 	Name           = "Inlay"
 	PreemptionName = "InlayPreemption"
+	ClaimsName     = "InlayClaims"
 )
 
 // Options configures a Framework.
@@ -53,6 +57,10 @@ type Host interface {
 	Hint(plugin string, helps func(*corev1.Pod) bool)
 	// Admit begins the attempt of a pod in upstream's cycle.
 	Admit(ctx context.Context, pod *corev1.Pod) (attempt *UpstreamAttempt, refusal string, err error)
+	// ShowUse adds what a node's DRA cards hold to what upstream knows of.
+	ShowUse(node *ledger.Node, used *structured.AllocatedState)
+	// ClaimWritten announces a claim that upstream has written.
+	ClaimWritten(claim *resourcev1.ResourceClaim)
 }
 
 // A Framework belongs to the loop, unless a method says otherwise.
@@ -64,8 +72,8 @@ type Framework struct {
 	profiles map[string]*profile
 	// ownGroups is set if upstream schedules the pods that name one of Kubernetes' own PodGroups.
 	ownGroups bool
-	// current is the attempt whose filters run.
-	current *Attempt
+	// current is the attempt whose filters run, and reserving the one whose claims are being reserved.
+	current, reserving *Attempt
 	// cautious counts down from cautiousPods.
 	cautious int
 }
@@ -98,7 +106,8 @@ func (f *Framework) UpstreamOptions() []scheduler.Option {
 		scheduler.WithParallelism(cfg.Parallelism),
 		scheduler.WithNodeInfoSnapshot(f.snapshot),
 		scheduler.WithFrameworkOutOfTreeRegistry(frameworkruntime.Registry{
-			Name: func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return plugin{f}, nil }, //nolint:unparam // The registry sets the type.
+			Name:       func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return plugin{f}, nil }, //nolint:unparam // The registry sets the type.
+			ClaimsName: f.newClaimsPlugin,
 			PreemptionName: func(ctx context.Context, _ runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
 				gates := feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate)
 				upstream, err := defaultpreemption.New(ctx, f.preemptionArgs(handle.ProfileName()), handle, gates)
@@ -159,6 +168,18 @@ func (f *Framework) Held(ctx context.Context, pod *corev1.Pod) string {
 		}
 	}
 	return ""
+}
+
+// argsOf returns a profile's arguments of the same type as the defaults, or else those.
+func argsOf[T runtime.Object](cfg *config.KubeSchedulerConfiguration, profileName string, defaults T) T {
+	for _, profile := range cfg.Profiles {
+		for _, pluginConfig := range profile.PluginConfig {
+			if args, ok := pluginConfig.Args.(T); ok && profile.SchedulerName == profileName {
+				return args
+			}
+		}
+	}
+	return defaults
 }
 
 // Assume puts a pod on the node that Choose has returned, and reserves its volumes and claims, until Forget.

@@ -32,19 +32,28 @@ var (
 func (plugin) Name() string { return Name }
 
 func (p plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	if a := attemptIn(state); a != nil && a.Nodes != nil {
+	a, status := p.f.attemptFor(ctx, state, pod)
+	if a != nil && a.Nodes != nil {
 		return &fwk.PreFilterResult{NodeNames: a.Nodes}, nil
-	} else if a != nil {
-		return nil, nil
 	}
-	a, refusal, err := p.f.host.Admit(ctx, pod)
+	return nil, status
+}
+
+// attemptFor begins the attempt of a pod in upstream's cycle, unless it has begun. It returns nil if that fails.
+func (f *Framework) attemptFor(ctx context.Context, state fwk.CycleState, pod *corev1.Pod) (*Attempt, *fwk.Status) {
+	if a := attemptIn(state); a != nil {
+		return a, nil
+	}
+	a, refusal, err := f.host.Admit(ctx, pod)
 	if a == nil {
 		return nil, statusOf(refusal, err)
 	}
 	state.Write(stateKey, a.Attempt)
-	a.upstream, p.f.current = a, a.Attempt
-	a.ranking, err = p.f.Ranker.Rank(a.Query)
-	return nil, fwk.AsStatus(err)
+	a.upstream, f.current = a, a.Attempt
+	if a.ranking, err = f.Ranker.Rank(a.Query); err != nil {
+		return nil, fwk.AsStatus(err)
+	}
+	return a.Attempt, nil
 }
 
 func statusOf(refusal string, err error) *fwk.Status {

@@ -30,14 +30,7 @@ func (p preemptionPlugin) PostFilter(ctx context.Context, state fwk.CycleState, 
 }
 
 func (f *Framework) preemptionArgs(profileName string) *config.DefaultPreemptionArgs {
-	for _, profile := range f.Config.Profiles {
-		for _, pluginConfig := range profile.PluginConfig {
-			if args, ok := pluginConfig.Args.(*config.DefaultPreemptionArgs); ok && profile.SchedulerName == profileName {
-				return args
-			}
-		}
-	}
-	return &config.DefaultPreemptionArgs{MinCandidateNodesPercentage: 10, MinCandidateNodesAbsolute: 100}
+	return argsOf(f.Config, profileName, &config.DefaultPreemptionArgs{MinCandidateNodesPercentage: 10, MinCandidateNodesAbsolute: 100})
 }
 
 // MayEvict reports whether a pod and its profile allow that others are evicted for it.

@@ -9,18 +9,19 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	pluginnames "k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 )
 
-func hasPreferences(pod *corev1.Pod) bool {
-	if a := pod.Spec.Affinity; a != nil {
+func hasPreferences(pod *ledger.Pod) bool {
+	if a := pod.Object.Spec.Affinity; a != nil {
 		if a.NodeAffinity != nil && len(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
 			a.PodAffinity != nil && len(a.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
 			a.PodAntiAffinity != nil && len(a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
 			return true
 		}
 	}
-	// A claim may list devices in order of preference.
-	return len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, IsSoft)
+	return pod.Ordered || slices.ContainsFunc(pod.Object.Spec.TopologySpreadConstraints, IsSoft)
 }
 
 // IsSoft reports whether a constraint is only a preference.

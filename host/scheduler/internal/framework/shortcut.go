@@ -79,6 +79,8 @@ func explain(failure *framework.FitError, a *Attempt, allowed *fwk.PreFilterResu
 	absent := "node(s) didn't satisfy plugin(s) " + fmt.Sprint(sets.List(narrowers))
 	if narrowers.Has(Name) && len(narrowers) == 1 {
 		absent = reasonOutside
+	} else if a.Pinned != "" {
+		absent = reasonElsewhere
 	}
 
 	counts := map[string]int{}

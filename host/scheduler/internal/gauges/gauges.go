@@ -135,11 +135,31 @@ func (c *collector) collectPod(out chan<- prometheus.Metric, node *ledger.Node, 
 	for r, shares := range pod.Allocation {
 		request := pod.Requests[r]
 		for _, share := range shares {
-			if i := node.Find(request.Vendor, share.CardID); i >= 0 && pod.Holds(request) {
+			if i := node.Find(request.Vendor, share.CardID); i >= 0 && pod.Holds(request) && !share.Claimed {
 				labels := []string{pod.Object.Namespace, node.Object.Name, pod.Object.Name, strconv.Itoa(request.Row), share.CardID}
 				c.podMemory.send(out, float64(share.MemoryMiB*bytesPerMiB), labels...)
 				c.podCores.send(out, float64(percent(share.Cores, node.Cards[i])), labels...)
 			}
 		}
+	}
+	// A claim is no container's, and so counts for the first.
+	type amounts struct {
+		memoryMiB int64
+		cores     int32
+	}
+	claimed := map[*abi.Card]amounts{}
+	for _, claim := range pod.Claims {
+		for _, share := range claim.Shares {
+			if i := slices.IndexFunc(node.Cards, func(c *abi.Card) bool { return c.Id == share.ID }); i >= 0 && claim.Charged {
+				card := node.Cards[i]
+				memory, cores := share.On(card.MemoryMib, card.Cores)
+				claimed[card] = amounts{claimed[card].memoryMiB + memory, claimed[card].cores + cores}
+			}
+		}
+	}
+	for card, held := range claimed {
+		labels := []string{pod.Object.Namespace, node.Object.Name, pod.Object.Name, "0", card.Id}
+		c.podMemory.send(out, float64(held.memoryMiB*bytesPerMiB), labels...)
+		c.podCores.send(out, float64(percent(held.cores, card)), labels...)
 	}
 }

@@ -13,6 +13,8 @@ import (
 // An Amount is what a ResourceQuota counts of one vendor's cards.
 type Amount struct {
 	MemoryMiB, CorePercent int64
+	// Cards counts those that the pod's own limits do not, since a claim asks for them.
+	Cards int64
 }
 
 // A Charge is what the pods of one namespace hold, among those that every quota's scopes treat like Example.
@@ -57,18 +59,23 @@ func (p *Pod) Scope() Scope {
 // way, in percent as asked, since compute units differ between cards.
 func (p *Pod) Wants(cardMiB int64) map[string]Amount {
 	peaks := map[string]peak{}
-	for _, request := range p.Requests {
-		if !p.Holds(request) {
+	for i, request := range p.Requests {
+		// Once a claim has cards, those count.
+		if !p.Holds(request) || p.Allocation != nil && p.ClaimOf(i) != "" {
 			continue
 		}
 		memory := request.MemoryOn(&abi.Card{MemoryMib: cardMiB})
 		vendor := peaks[request.Vendor]
-		vendor.add(Use{Cores: request.Count * request.CorePercent, MemoryMiB: int64(request.Count) * memory}, request.Transient)
+		use := Use{Cores: request.Count * request.CorePercent, MemoryMiB: int64(request.Count) * memory}
+		if request.Claim != "" {
+			use.Slots = request.Count
+		}
+		vendor.add(use, request.Transient)
 		peaks[request.Vendor] = vendor
 	}
 	amounts := make(map[string]Amount, len(peaks))
 	for vendor, peak := range peaks {
-		amounts[vendor] = Amount{peak.most.MemoryMiB, int64(peak.most.Cores)}
+		amounts[vendor] = Amount{peak.most.MemoryMiB, int64(peak.most.Cores), int64(peak.most.Slots)}
 	}
 	return amounts
 }
@@ -83,7 +90,7 @@ func (l *Ledger) recharge(node *nodeEntry) {
 }
 
 func (l *Ledger) account(h *PlacedPod, sign int) {
-	if len(h.Pod.Requests) == 0 {
+	if !h.Pod.HasCards() {
 		return
 	}
 	object := h.Pod.Object
@@ -98,7 +105,7 @@ func (l *Ledger) account(h *PlacedPod, sign int) {
 	}
 	for vendor, amount := range h.Cost.Amounts {
 		sum := charge.Amounts[vendor]
-		charge.Amounts[vendor] = Amount{sum.MemoryMiB + int64(sign)*amount.MemoryMiB, sum.CorePercent + int64(sign)*amount.CorePercent}
+		charge.Amounts[vendor] = Amount{MemoryMiB: sum.MemoryMiB + int64(sign)*amount.MemoryMiB, CorePercent: sum.CorePercent + int64(sign)*amount.CorePercent}
 	}
 	if charge.pods += sign; charge.pods == 0 {
 		if delete(l.charges[namespace], scope); len(l.charges[namespace]) == 0 {

@@ -28,12 +28,20 @@ func milliOf(u Use, card *abi.Card) int64 {
 	return max(part(u.MemoryMiB, card.MemoryMib), part(int64(u.Cores), int64(card.Cores)), 0)
 }
 
+// priceOf is milliOf, but a share of nothing of a DRA card counts as all of it, since nothing limits it.
+func priceOf(u Use, card *abi.Card) int64 {
+	if milli := milliOf(u, card); milli > 0 || card.Variant == 0 {
+		return milli
+	}
+	return WholeCard
+}
+
 // CostOn returns what a pod's allocation on the node counts for.
 func (p *Pod) CostOn(node *Node) Cost { return p.cost(node.hardware) }
 
 // cost takes a card that the node does not list to be held whole.
 func (p *Pod) cost(h *hardware) Cost {
-	if len(p.Requests) == 0 {
+	if !p.HasCards() {
 		return Cost{}
 	}
 	cost := Cost{Amounts: p.Wants(0)}
@@ -49,6 +57,7 @@ func (p *Pod) cost(h *hardware) Cost {
 		cost.Amounts[held.vendor] = amount
 		cost.AddCards(card.GetModel(), held.milli(card))
 	}
+	p.claimsCost(h, &cost)
 	return cost
 }
 
@@ -76,16 +85,26 @@ func (h *hardware) find(vendor, id string) *abi.Card {
 }
 
 // Estimate returns what the pod would cost on idle cards of these kinds, with each container on those where it
-// costs least, and whether each fits on any.
-func (p *Pod) Estimate(kinds []*abi.Card) (cost Cost, fits bool) {
+// costs least, and whether each fits on any. Of several sets of requests the cheapest counts.
+func (p *Pod) Estimate(kinds []*abi.Card) (Cost, bool) {
+	cost, fits := p.estimate(kinds)
+	if p.Else != nil {
+		if other, also := p.Else.Estimate(kinds); also && (!fits || other.Milli < cost.Milli) {
+			return other, true
+		}
+	}
+	return cost, fits
+}
+
+func (p *Pod) estimate(kinds []*abi.Card) (cost Cost, fits bool) {
 	cost.Amounts = p.Wants(0)
 	memory, milli, models := map[string]peak{}, peak{}, map[string]peak{}
 	for _, request := range p.Requests {
 		least, model := Use{Cores: math.MaxInt32}, ""
 		for _, card := range kinds {
 			share := Use{Cores: request.CoresOn(card), MemoryMiB: request.MemoryOn(card)}
-			if price := int32(milliOf(share, card)); price < least.Cores && card.Vendor == request.Vendor &&
-				share.MemoryMiB <= card.MemoryMib && (!card.WholeOnly || request.Whole()) && request.AllowsModel(card.Model) {
+			if price := int32(priceOf(share, card)); price < least.Cores && card.Vendor == request.Vendor &&
+				share.MemoryMiB <= card.MemoryMib && request.AllowsVariant(card) && !request.Splits(card) && request.AllowsModel(card.Model) {
 				least, model = Use{Cores: price, MemoryMiB: share.MemoryMiB}, card.Model
 			}
 		}
@@ -104,7 +123,9 @@ func (p *Pod) Estimate(kinds []*abi.Card) (cost Cost, fits bool) {
 		cost.AddCards(model, int64(models[model].most.Cores))
 	}
 	for vendor, held := range memory {
-		cost.Amounts[vendor] = Amount{MemoryMiB: held.most.MemoryMiB, CorePercent: cost.Amounts[vendor].CorePercent}
+		amount := cost.Amounts[vendor]
+		amount.MemoryMiB = held.most.MemoryMiB
+		cost.Amounts[vendor] = amount
 	}
 	// An init container gives its card back, so the sum over the models can be more.
 	cost.Milli = int64(milli.most.Cores)
@@ -120,6 +141,11 @@ func (p *Pod) LeastCost() Cost {
 			percent = max(percent, request.MemoryPercent)
 		}
 		milli.add(Use{Cores: request.Count * percent * (WholeCard / 100)}, request.Transient)
+	}
+	if p.Else != nil {
+		if other := p.Else.LeastCost(); other.Milli < int64(milli.most.Cores) {
+			return other
+		}
 	}
 	return Cost{Amounts: p.Wants(0), Milli: int64(milli.most.Cores)}
 }

@@ -15,11 +15,11 @@ func (n *Node) FreeMilli(counts func(*abi.Card) bool) (milli int64) {
 // MayUse reports whether a card is of a kind that the pod asks for.
 func (p *Pod) MayUse(card *abi.Card) bool {
 	for _, r := range p.Requests {
-		if card.Unavailable == "" && r.Vendor == card.Vendor && r.AllowsModel(card.Model) && r.AllowsID(card.Id) {
+		if card.Unavailable == "" && r.Vendor == card.Vendor && r.AllowsVariant(card) && r.AllowsModel(card.Model) && r.AllowsID(card.Id) {
 			return true
 		}
 	}
-	return false
+	return p.Else != nil && p.Else.MayUse(card)
 }
 
 // LeastMilli is LeastCost's, but also counts the memory that is stated in MiB, as a part of the largest card.

@@ -18,8 +18,10 @@ const (
 	reasonMIG       = "CardInDynamicMIGMode"
 )
 
-// Broken reports whether a card is unavailable for some other reason than a cordon.
-func Broken(card *abi.Card) bool { return card.Unavailable != "" && card.Unavailable != reasonCordoned }
+// Broken reports whether a card is out of service, and not only kept from new pods.
+func Broken(card *abi.Card) bool {
+	return card.Unavailable == reasonUnhealthy || card.Unavailable == reasonMIG
+}
 
 // nominalMiB stands in for the size of a whole card when no label gives it. No share is ever cut from it.
 const nominalMiB = 1
@@ -29,9 +31,11 @@ type hardware struct {
 	cards []*abi.Card
 	// withheld are not Inlay's to give out, but quotas must know what a share of one comes to.
 	withheld []*abi.Card
+	// devices are those of DRA drivers, whether or not they are among the cards.
+	devices []Device
 	// indices holds each card's index as registered.
 	indices []int32
-	// problems says which annotations could not be read.
+	// problems says which annotations could not be read, and which cards have two sources.
 	problems []string
 }
 
@@ -45,8 +49,8 @@ func hardwareInputs(vendors hami.Vendors, node *corev1.Node, selected bool) []st
 	return inputs
 }
 
-func readHardware(vendors hami.Vendors, node *corev1.Node, selected bool) *hardware {
-	h := &hardware{}
+func readHardware(vendors hami.Vendors, node *corev1.Node, selected bool, devices []Device) *hardware {
+	h := &hardware{devices: devices}
 	for _, vendor := range vendors {
 		// With nothing allocatable the device plugin is gone, and its registration is a leftover.
 		count, registration := vendor.Allocatable(node), node.Annotations[vendor.RegisterKey]
@@ -62,9 +66,10 @@ func readHardware(vendors hami.Vendors, node *corev1.Node, selected bool) *hardw
 		default:
 			h.addRegistered(vendor, node)
 		}
+		h.addDevices(vendor, node, count > 0)
 	}
 	if !selected {
-		return &hardware{withheld: append(h.withheld, h.cards...)}
+		return &hardware{withheld: append(h.withheld, h.cards...), devices: devices}
 	}
 	if value := node.Annotations[hami.TopologyKey]; value != "" {
 		h.addLinks(value)
@@ -119,6 +124,9 @@ func (h *hardware) addLinks(value string) {
 	ids := make([]string, len(h.cards))
 	for i, card := range h.cards {
 		ids[i] = card.Id
+		if card.Variant != 0 {
+			ids[i] = h.device(card.Id).UUID
+		}
 	}
 	for i, links := range topology.Matrix(ids) {
 		h.cards[i].Links = links

@@ -25,6 +25,8 @@ type Options struct {
 	Selector labels.Selector
 	// Serves reports whether this scheduler places the pod.
 	Serves func(*corev1.Pod) bool
+	// Claims, unless nil, completes what Describe has read of a pod.
+	Claims func(*Pod) error
 	// Matters reports whether a plugin can tell two versions of a node apart by their labels or annotations.
 	Matters func(old, updated *corev1.Node) bool
 	// NodeFreed is called when a node may take a pod that it would not have taken before.
@@ -43,6 +45,7 @@ type Ledger struct {
 	mu                        sync.Mutex
 	nodes                     map[string]*nodeEntry
 	pods                      map[types.UID]*podEntry
+	holders                   map[types.NamespacedName][]types.UID
 	changed                   map[string]struct{}
 	priorities                map[int32]int
 	charges                   map[string]map[Scope]*Charge
@@ -56,6 +59,7 @@ type Ledger struct {
 type nodeEntry struct {
 	object   *corev1.Node
 	hardware *hardware
+	devices  []Device
 	inputs   []string
 	pods     []*Pod
 	snapshot *Node
@@ -70,7 +74,7 @@ type podEntry struct {
 // New returns an empty ledger.
 func New(options Options) *Ledger {
 	return &Ledger{
-		options: options, nodes: map[string]*nodeEntry{}, pods: map[types.UID]*podEntry{},
+		options: options, nodes: map[string]*nodeEntry{}, pods: map[types.UID]*podEntry{}, holders: map[types.NamespacedName][]types.UID{},
 		changed: map[string]struct{}{}, priorities: map[int32]int{}, charges: map[string]map[Scope]*Charge{},
 	}
 }
@@ -95,7 +99,7 @@ func (l *Ledger) SetNode(node *corev1.Node) {
 	vendors, selected := l.options.Vendors, l.VendorsOn(node) != nil
 	inputs, hardware := hardwareInputs(vendors, node, selected), old.hardware
 	if !slices.Equal(inputs, old.inputs) {
-		hardware = readHardware(vendors, node, selected)
+		hardware = readHardware(vendors, node, selected, old.devices)
 	}
 	freed := hardware != old.hardware || l.options.Matters(old.object, node) ||
 		!apiequality.Semantic.DeepEqual(old.object.Status.Allocatable, node.Status.Allocatable)
@@ -132,7 +136,7 @@ func (l *Ledger) RemoveNode(name string) {
 	defer l.mu.Unlock()
 	entry := l.touch(name)
 	l.capacity -= entry.hardware.capacity()
-	*entry = nodeEntry{pods: entry.pods}
+	*entry = nodeEntry{pods: entry.pods, devices: entry.devices}
 	l.prune(name)
 }
 
@@ -149,9 +153,18 @@ func (l *Ledger) touch(name string) *nodeEntry {
 }
 
 func (l *Ledger) prune(name string) {
-	if entry := l.nodes[name]; entry.object == nil && len(entry.pods) == 0 {
+	if entry := l.nodes[name]; entry.object == nil && len(entry.pods)+len(entry.devices) == 0 {
 		delete(l.nodes, name)
 	}
+}
+
+// Describe reads what a pod wants and what its claims hold. With an error the result is still the best reading.
+func (l *Ledger) Describe(object *corev1.Pod) (*Pod, error) {
+	pod, err := Describe(l.options.Vendors, object)
+	if l.options.Claims != nil {
+		err = cmp.Or(err, l.options.Claims(pod))
+	}
+	return pod, err
 }
 
 // SetPod records a pod as the API shows it, and returns it if it holds anything. Where no admission policy guards the
@@ -165,15 +178,15 @@ func (l *Ledger) SetPod(object *corev1.Pod) *Pod {
 		l.RemovePod(object.UID)
 		return nil
 	}
-	pod, _ := Describe(l.options.Vendors, object) // A placed pod holds its cards even if its request is malformed.
+	pod, _ := l.Describe(object) // A placed pod holds its cards even if its request is malformed.
 	var err error
 	pod.Allocation, err = hami.ReadAllocation(object, pod.Requests)
 	pod.served = l.options.Serves(object)
 
 	l.mu.Lock()
 	old := l.pods[object.UID]
-	if old != nil && !old.reserved && len(old.Pod.Allocation) == len(pod.Allocation) {
-		pod.Allocation, err = old.Pod.Allocation, nil
+	if old != nil && !old.reserved && len(old.Pod.annotated()) == len(pod.Allocation) {
+		pod.Allocation, err = old.Pod.annotated(), nil
 	}
 	if old != nil && old.Node == node && old.Pod.holdsSame(pod) {
 		old.reserved = false
@@ -216,7 +229,7 @@ func (l *Ledger) announce(removed *podEntry) {
 		return
 	}
 	l.options.NodeFreed(removed.Node)
-	if len(removed.Pod.Requests) > 0 {
+	if removed.Pod.HasCards() {
 		l.options.QuotaFreed(removed.Pod.Object.Namespace)
 	}
 }
@@ -248,6 +261,7 @@ func (l *Ledger) add(entry *podEntry, pod *Pod, name string) {
 	node := l.touch(name)
 	node.pods = append(slices.Clip(node.pods), pod)
 	l.priorities[pod.Priority]++
+	l.noteHolder(pod, true)
 	l.hold(entry, pod, name)
 }
 
@@ -256,6 +270,7 @@ func (l *Ledger) remove(entry *podEntry) {
 		return
 	}
 	delete(l.pods, entry.Pod.Object.UID)
+	l.noteHolder(entry.Pod, false)
 	node := l.touch(entry.Node)
 	node.pods = slices.DeleteFunc(slices.Clone(node.pods), func(p *Pod) bool { return p == entry.Pod })
 	l.prune(entry.Node)

@@ -26,7 +26,7 @@ type Node struct {
 
 // EmptyNode reads a node that holds no pods and need not exist.
 func EmptyNode(vendors hami.Vendors, object *corev1.Node) *Node {
-	return newNode(object, readHardware(vendors, object, true), nil)
+	return newNode(object, readHardware(vendors, object, true, nil), nil)
 }
 
 func newNode(object *corev1.Node, hardware *hardware, pods []*Pod) *Node {
@@ -43,9 +43,15 @@ func newNode(object *corev1.Node, hardware *hardware, pods []*Pod) *Node {
 				unnamed = append(unnamed, h)
 			} else if i := n.Find(h.vendor, h.id); i >= 0 {
 				n.charge(i, h.most)
+				continue
+			}
+			// It may have any of the cards that a driver now lists under other names.
+			if len(hardware.devices) > 0 {
+				n.withhold(reasonOldHolders, func(card *abi.Card) bool { return card.Variant != 0 && card.Vendor == h.vendor })
 			}
 		}
 	}
+	n.chargeClaims()
 	// Nobody recorded which cards these pods have, so as many idle ones are set aside, from the last.
 	for _, h := range unnamed {
 		for i, left := len(n.Cards)-1, h.most.Slots; i >= 0 && left > 0; i-- {
@@ -99,17 +105,32 @@ func (n *Node) CardsOf(pod *Pod) []int {
 			positions = append(positions, i)
 		}
 	}
+	for _, claim := range pod.Claims {
+		for _, share := range claim.Shares {
+			if i := slices.IndexFunc(n.Cards, func(c *abi.Card) bool { return c.Id == share.ID }); i >= 0 && !slices.Contains(positions, i) {
+				positions = append(positions, i)
+			}
+		}
+	}
 	return positions
 }
 
 // MayFit is a quick test that a pod could fit. It errs only by saying yes.
 func (n *Node) MayFit(pod *Pod) bool {
 	return pod.CPUMilli <= max(0, n.CPUMilli-n.UsedCPUMilli) && pod.MemoryBytes <= max(0, n.MemoryBytes-n.UsedMemoryBytes) &&
-		MayVerify(pod.Shape(), n.Cards)
+		n.mayServe(pod, n.Cards)
+}
+
+// mayServe is MayVerify for any of a pod's sets of requests.
+func (n *Node) mayServe(pod *Pod, cards []*abi.Card) bool {
+	return (pod.Node == "" || pod.Node == n.Object.Name) && (MayVerify(pod.Shape(), cards) || pod.Else != nil && n.mayServe(pod.Else, cards))
 }
 
 // MayHold returns how many of a pod could fit at most, up to a limit.
 func (n *Node) MayHold(pod *Pod, limit int64) int64 {
+	if pod == nil || pod.Node != "" && pod.Node != n.Object.Name {
+		return 0
+	}
 	times := func(free, each int64) int64 {
 		if each == 0 {
 			return limit
@@ -127,7 +148,7 @@ func (n *Node) MayHold(pod *Pod, limit int64) int64 {
 		}
 		most = min(most, times(shares, int64(request.Count)))
 	}
-	return most
+	return min(limit, most+n.MayHold(pod.Else, limit))
 }
 
 // MayVerify returns false only if Allocate would refuse every choice among the cards.

@@ -20,16 +20,20 @@ type Pod struct {
 	Requests              []hami.Request
 	// Allocation is nil until the pod is placed.
 	Allocation hami.Allocation
+	// Claims are those with cards, whoever allocated them.
+	Claims []Claim
+	Claiming
 	// initDone is set once the transient requests have given their cards back.
 	initDone bool
 	// served is set if the allocation was read from a pod that names Inlay, which never gives less than Requests.
 	served bool
 }
 
-// Describe reads what a pod wants. With an error the result is still the best reading.
+// Describe reads what a pod wants, but for its claims. With an error the result is still the best reading.
 func Describe(vendors hami.Vendors, object *corev1.Pod) (*Pod, error) {
 	requests, err := vendors.Requests(object)
 	pod := &Pod{Object: object, Priority: corev1helpers.PodPriority(object), Requests: requests, initDone: hami.InitDone(object)}
+	pod.Others = object.Spec.ResourceClaims
 	// The general rule costs several maps for each pod, and for most pods comes to a plain sum.
 	if spec := &object.Spec; len(spec.InitContainers)+len(spec.Overhead)+len(object.Status.ContainerStatuses) == 0 && spec.Resources == nil {
 		for i := range spec.Containers {
@@ -53,7 +57,8 @@ func (p *Pod) request(resources corev1.ResourceList) {
 // PlacedPod returns a copy of the pod that holds the allocation.
 func (p *Pod) PlacedPod(allocation hami.Allocation) *Pod {
 	held := *p
-	held.Allocation = allocation
+	held.Allocation, held.Else = allocation, nil
+	held.claimAllocation()
 	return &held
 }
 
@@ -73,7 +78,7 @@ func (p *Pod) holdsSame(other *Pod) bool {
 	return p.CPUMilli == other.CPUMilli && p.MemoryBytes == other.MemoryBytes && p.initDone == other.initDone &&
 		(p.Object.DeletionTimestamp == nil) == (other.Object.DeletionTimestamp == nil) &&
 		p.Priority == other.Priority && p.Scope() == other.Scope() &&
-		slices.EqualFunc(p.Allocation, other.Allocation, slices.Equal)
+		slices.EqualFunc(p.annotated(), other.annotated(), slices.Equal) && slices.EqualFunc(p.Claims, other.Claims, Claim.same)
 }
 
 // Use is an amount of a card.
@@ -106,6 +111,7 @@ type holding struct {
 	peak
 }
 
+// holdings leaves out what the pod's claims hold.
 func (p *Pod) holdings(h *hardware) []holding {
 	var holdings []holding
 	add := func(request hami.Request, id string, u Use) {
@@ -117,7 +123,7 @@ func (p *Pod) holdings(h *hardware) []holding {
 	}
 	for i, request := range p.Requests {
 		switch {
-		case p.Allocation == nil:
+		case p.Allocation == nil, p.ClaimOf(i) != "":
 		case len(p.Allocation[i]) == 0:
 			add(request, "", Use{Slots: request.Count})
 		case p.Holds(request):

@@ -19,5 +19,5 @@ func (l *Ledger) Preview(pod *Pod, node string, cost Cost) (undo func()) {
 
 // MayFitEmpty is MayFit for the node without any pods.
 func (n *Node) MayFitEmpty(pod *Pod) bool {
-	return pod.CPUMilli <= n.CPUMilli && pod.MemoryBytes <= n.MemoryBytes && MayVerify(pod.Shape(), n.hardware.cards)
+	return pod.CPUMilli <= n.CPUMilli && pod.MemoryBytes <= n.MemoryBytes && n.mayServe(pod, n.hardware.cards)
 }

@@ -37,7 +37,7 @@ func RoomOf(cards []*abi.Card) Room {
 			percent = min(percent, 99)
 		}
 		f := free{c.MemoryMib - c.UsedMemoryMib, c.MemoryMib, int32(max(percent, -1))}
-		plain = plain && !c.WholeOnly && !c.ShareAlone && c.MinCores == 0 && (room.frees == nil || c.Vendor == room.vendor)
+		plain = plain && !c.WholeOnly && !c.ShareAlone && c.MinCores == 0 && c.Variant == 0 && (room.frees == nil || c.Vendor == room.vendor)
 		room.vendor, room.frees = c.Vendor, append(room.frees, f)
 		room.most.memoryMiB, room.most.corePercent = max(room.most.memoryMiB, f.memoryMiB), max(room.most.corePercent, f.corePercent)
 	}
@@ -66,7 +66,7 @@ func (r *Room) Lacks(pod *abi.Pod) bool {
 		if missing > 0 {
 			return true
 		}
-		if request.Vendor != r.vendor || len(request.UseModels)+len(request.AvoidModels)+len(request.Modes)+len(request.UseIds)+len(request.AvoidIds) > 0 {
+		if request.Vendor != r.vendor || request.Claimed || len(request.UseModels)+len(request.AvoidModels)+len(request.Modes)+len(request.UseIds)+len(request.AvoidIds) > 0 {
 			return !MayVerify(pod, r.cards)
 		}
 	}

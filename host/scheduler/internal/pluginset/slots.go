@@ -169,7 +169,7 @@ func (r *Set) ready(s slot, t *activePlugin) (takeOver func(), err error) {
 	if t.trial != nil {
 		return func() { r.host.Ranker.Shadow(member, t.trial) }, nil
 	}
-	if ignore && s.role == abi.Role_ROLE_DEVICE {
+	if s.role == abi.Role_ROLE_DEVICE && (ignore || !t.plugin.Manifest.Claims) {
 		standIn := &version{read: builtin.Device}
 		if err := r.load(standIn); err != nil {
 			return nil, fmt.Errorf("loading the built-in plugin to stand in for it: %w", err)

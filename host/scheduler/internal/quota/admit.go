@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/reservation"
@@ -19,6 +21,8 @@ type Request struct {
 	Pods []*corev1.Pod
 	// Costs has that of each pod's cards. Without it they are supposed to get the cheapest.
 	Costs []ledger.Cost
+	// Sharers are those of the pods whose claims others among them pay for.
+	Sharers sets.Set[types.UID]
 	// Reserved returns the room that is kept from the workload in its quota.
 	Reserved func() []reservation.Room
 	// Without are placed pods to suppose gone.
@@ -109,6 +113,8 @@ func (m *Manager) admit(r Request) (a *Admission, err error) {
 		a.priority, a.critical = min(a.priority, e.priority), a.critical && m.critical(pod)
 		if r.Costs != nil {
 			total.add(m.raise(e, r.Costs[i]))
+		} else if r.Sharers.Has(pod.UID) {
+			members = append(members, &entry{pod: &ledger.Pod{}, choices: []choice{{amounts: maps.Clone(e.requests).positive()}}})
 		} else if len(r.Pods) > 1 {
 			members = append(members, e)
 		}

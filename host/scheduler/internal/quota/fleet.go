@@ -129,6 +129,9 @@ func (m *Manager) offered(node *ledger.Node) amounts {
 			sum := cards.Amounts[card.Vendor]
 			sum.MemoryMiB += card.MemoryMib
 			sum.CorePercent += 100 * int64(card.Cores) / int64(max(card.FullCores, 1))
+			if card.Variant != 0 {
+				sum.Cards += int64(card.Slots)
+			}
 			cards.Amounts[card.Vendor] = sum
 			cards.AddCards(card.Model, ledger.WholeCard)
 			counts[card.Vendor]++
@@ -147,6 +150,7 @@ func (m *Manager) withCards(u units, cost ledger.Cost) amounts {
 	for word, amount := range cost.Amounts {
 		vendor := m.options.Vendors.Find(word)
 		u[vendor.Memory], u[vendor.Cores] = (amount.MemoryMiB+vendor.MemoryFactor-1)/vendor.MemoryFactor, amount.CorePercent
+		u[vendor.Count] = plus(u[vendor.Count], amount.Cards)
 		delete(u, "")
 	}
 	return u.positive()
@@ -158,7 +162,7 @@ func (f *fleet) join(cards, withheld []*abi.Card) *class {
 		if i > 0 && sameKind(card, cards[i-1]) {
 			continue
 		}
-		kinds[fmt.Sprintf("%q %q %d %d %d %t;", card.Vendor, card.Model, card.MemoryMib, card.Cores, card.FullCores, card.WholeOnly)] = card
+		kinds[fmt.Sprintf("%q %q %d %d %d %t %d;", card.Vendor, card.Model, card.MemoryMib, card.Cores, card.FullCores, card.WholeOnly, card.Variant)] = card
 	}
 	names := slices.Sorted(maps.Keys(kinds))
 	var others []string
@@ -183,7 +187,7 @@ func (f *fleet) join(cards, withheld []*abi.Card) *class {
 
 func sameKind(a, b *abi.Card) bool {
 	return a.Vendor == b.Vendor && a.Model == b.Model && a.MemoryMib == b.MemoryMib && a.Cores == b.Cores &&
-		a.FullCores == b.FullCores && a.WholeOnly == b.WholeOnly
+		a.FullCores == b.FullCores && a.WholeOnly == b.WholeOnly && a.Variant == b.Variant
 }
 
 func (f *fleet) leave(c *class) {
@@ -198,8 +202,8 @@ func (f *fleet) leave(c *class) {
 
 // quote returns the different costs that a pod could come to, cheapest first. There is always one.
 func (f *fleet) quote(pod *ledger.Pod) []price {
-	key, _ := (&abi.Pod{Requests: pod.Shape().Requests}).MarshalVT() // It has no field that can fail to encode.
-	prices := f.prices[string(key)]
+	key := pod.RequestsKey()
+	prices := f.prices[key]
 	if prices != nil {
 		return prices
 	}
@@ -223,7 +227,7 @@ func (f *fleet) quote(pod *ledger.Pod) []price {
 	if len(f.prices) == mostShapes {
 		clear(f.prices)
 	}
-	f.prices[string(key)] = prices
+	f.prices[key] = prices
 	return prices
 }
 

@@ -68,6 +68,16 @@ func (m *Manager) Follow(uid types.UID) {
 	}
 }
 
+// Restate prices a waiting pod again, after a change to its claims or to the devices that could serve it.
+func (m *Manager) Restate(uid types.UID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if e := m.pods[uid]; e != nil && e.placedPod == nil {
+		e.pod, _ = m.options.Ledger.Describe(e.object) // A malformed pod never gets as far as its quota.
+		m.price(e)
+	}
+}
+
 func (m *Manager) removePod(uid types.UID) {
 	if e := m.pods[uid]; e != nil {
 		m.recharge(e, nil, e.charge)
@@ -105,7 +115,7 @@ func (m *Manager) setPod(object *corev1.Pod) {
 		e.requests = m.requestsOf(object)
 		e.placedPod = holding
 		if holding == nil {
-			e.pod, _ = ledger.Describe(m.options.Vendors, object) // A malformed pod never gets as far as its quota.
+			e.pod, _ = m.options.Ledger.Describe(object) // A malformed pod never gets as far as its quota.
 		}
 		m.price(e)
 	} else {
@@ -118,6 +128,8 @@ func (m *Manager) follow(e *entry) {
 		e.placedPod = holding
 		if holding != nil {
 			e.requests = m.requestsOf(holding.Pod.Object)
+		} else if len(e.pod.Claims) > 0 {
+			e.pod, _ = m.options.Ledger.Describe(e.object) // It has been placed once.
 		}
 		m.price(e)
 	}

@@ -1,6 +1,7 @@
 package quota
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -27,10 +28,8 @@ func (m *Manager) usable(pod *ledger.Pod, prices []price) []price {
 	if affinity := pod.Object.Spec.Affinity; affinity != nil {
 		spec.Affinity = &corev1.Affinity{NodeAffinity: affinity.NodeAffinity}
 	}
-	// Neither has a field that can fail to encode.
-	where, _ := spec.Marshal()
-	shape, _ := pod.Shape().MarshalVT()
-	key := [2]string{string(where), string(shape)}
+	where, _ := spec.Marshal() // It has no field that can fail to encode.
+	key := [2]string{string(where), fmt.Sprint(pod.CPUMilli, pod.MemoryBytes, " ", pod.RequestsKey())}
 	r, known := f.reaches[key]
 	if !known {
 		if len(f.reaches) == mostShapes {

@@ -16,7 +16,7 @@ const warmPods = 4
 type Member struct {
 	*guest.Plugin
 	Weight float64
-	// Ignore has a pod go on without the plugin if it fails. A device plugin then needs a StandIn.
+	// Ignore has a pod go on without the plugin if it fails. A device plugin then needs a StandIn, as does one that knows no claims.
 	Ignore  bool
 	StandIn *guest.Plugin
 	// Feed is set if the plugin follows placed pods.
@@ -67,6 +67,9 @@ func (r *Ranker) Warm(member Member) (seat func(), err error) {
 		return nil, err
 	}
 	for _, pod := range recent {
+		if !s.places(pod) {
+			continue
+		}
 		// A plugin that may be ignored is not held to answering every pod.
 		if err := s.scoreAll(s.question(pod, nil)); err != nil && !s.Ignore {
 			return nil, err

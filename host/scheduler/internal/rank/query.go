@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
@@ -54,8 +55,16 @@ func (r *Ranker) refresh(q *Query) error {
 		for k, s := range r.scorers {
 			q.parts[k] = part{scorer: s, question: s.question(q.Pod, q.budgets), out: s.standIn}
 		}
+		if !r.scorers[0].places(q.Pod) {
+			q.parts[0].out, q.parts[1].out = true, false
+		}
 	}
 	return nil
+}
+
+// places reports whether the plugin is fit to answer for a pod. A device plugin must know claims for one that may get DRA cards.
+func (s *scorer) places(pod *ledger.Pod) bool {
+	return s.Manifest.Claims || !s.IsDevice() || !slices.ContainsFunc(pod.Requests, func(r hami.Request) bool { return len(r.Grants) > 0 })
 }
 
 // drop applies a plugin's failure policy, and returns the error unless the pod is to go on without it.

@@ -64,6 +64,12 @@ func (r *Ranker) Distinguishes(a, b *corev1.Node) bool {
 	})
 }
 
+// KnowsClaims reports whether the device plugin places the pods that may get DRA cards.
+func (r *Ranker) KnowsClaims() bool {
+	manifests := *r.manifests.Load()
+	return len(manifests) == 0 || manifests[0].Claims
+}
+
 func differ(a, b map[string]string, keys []string) bool {
 	return slices.ContainsFunc(keys, func(key string) bool {
 		x, inA := a[key]

@@ -30,7 +30,7 @@ const unasked = 1
 // A scorer is one plugin with what the host remembers for it.
 type scorer struct {
 	Member
-	// standIn is set for the plugin that answers only for pods on which the device plugin has failed.
+	// standIn is set for the plugin that answers only for pods on which the device plugin has failed, or that it cannot place.
 	standIn bool
 	// nodes is what slotOf stands for, until the scorer is seated and follows the ranker's.
 	nodes []*ledger.Node

@@ -51,6 +51,9 @@ func (k Ranking) Decided(node string, cards []uint32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, u := range r.shadows {
+		if !u.places(k.q.Pod) {
+			continue
+		}
 		u.trial.Offer(k.q.Pod.Object, func(whole bool) shadow.Question {
 			d := &decision{
 				q: NewQuery(k.q.Pod, k.q.budgets), nodes: slices.Clone(r.nodes), mix: r.mix, node: node, cards: cards,

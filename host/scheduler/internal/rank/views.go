@@ -86,13 +86,14 @@ func (v *views) project(node *ledger.Node, ids []string) *abi.Node {
 		Annotations: guest.Pairs(node.Object.Annotations, v.manifest.NodeAnnotations),
 	}
 	if v.manifest.NodeIdentity {
-		seen.Name, seen.Cards = node.Object.Name, node.Cards
-		return seen
+		seen.Name = node.Object.Name
 	}
 	cards := make([]abi.Card, len(node.Cards))
 	seen.Cards = make([]*abi.Card, len(cards))
 	for i, card := range node.Cards {
-		if cards[i] = *card; !slices.Contains(ids, card.Id) {
+		cards[i] = *card
+		cards[i].Unavailable = v.manifest.Unavailable(card)
+		if !v.manifest.NodeIdentity && !slices.Contains(ids, card.Id) {
 			cards[i].Id = ""
 		}
 		seen.Cards[i] = &cards[i]

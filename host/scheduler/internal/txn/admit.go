@@ -1,10 +1,12 @@
 package txn
 
 import (
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/claims"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
@@ -59,25 +61,43 @@ func (t *Txn) needs() string {
 // Read makes the members, and returns what rules out a node for any of them whatever the cluster's state.
 func (t *Txn) Read() (refusal *Refusal) {
 	for _, object := range t.Pods {
-		pod, err := ledger.Describe(t.Vendors, object)
-		if err != nil {
+		pod, err := t.Ledger.Describe(object)
+		if errors.As(err, &claims.NoDevice{}) {
+			return t.refusal(Unplaceable, err.Error())
+		} else if err != nil {
 			return t.refusal(Malformed, err.Error())
 		}
-		budgets, exceeded := t.ResourceQuotas.Check(pod)
+		m, exceeded := t.member(t.join(pod))
 		if exceeded != "" && refusal == nil {
 			refusal = t.refusal(ResourceQuota, exceeded)
 		}
-		t.Budgeted = t.Budgeted || len(budgets) > 0
-		t.Members = append(t.Members, &Member{pod, rank.NewQuery(pod, budgets)})
+		t.Members = append(t.Members, m)
 	}
 	return refusal
+}
+
+// member leaves out the sets of requests that a ResourceQuota refuses, unless it refuses all.
+func (t *Txn) member(pod *ledger.Pod) (m *Member, exceeded string) {
+	budgets, exceeded := t.ResourceQuotas.Check(pod)
+	t.Budgeted = t.Budgeted || len(budgets) > 0 || exceeded != ""
+	m = &Member{Pod: pod, Query: rank.NewQuery(pod, budgets)}
+	if pod.Else == nil {
+		return m, exceeded
+	}
+	other, also := t.member(pod.Else)
+	if exceeded != "" {
+		return other, also
+	} else if also == "" {
+		m.other = other
+	}
+	return m, ""
 }
 
 // Request returns the question for the workload's quota.
 func (t *Txn) Request() quota.Request {
 	// The admission outlives the transaction.
 	table, owner := t.Reservations, t.Owner
-	return quota.Request{Pods: t.Pods, Reserved: func() []reservation.Room { return table.InQuota(owner) }}
+	return quota.Request{Pods: t.Pods, Sharers: t.sharers, Reserved: func() []reservation.Room { return table.InQuota(owner) }}
 }
 
 // Admit asks the workload's quota.
@@ -107,7 +127,10 @@ func (t *Txn) byQuota(admission *quota.Admission) *Refusal {
 func (t *Txn) confirm(without []*corev1.Pod) *Refusal { return t.confirmFor(t.Placements, without) }
 
 func (t *Txn) confirmFor(placements []*Placement, without []*corev1.Pod) *Refusal {
-	if p := placements[0]; len(placements) == 1 && t.Quotas.Covers(t.Admission, p.Node, p.Cost) {
+	first := placements[0]
+	covered := len(placements) == 1 && t.Quotas.Covers(t.Admission, first.Node, first.Cost)
+	// A claim can take more of a card than its request says.
+	if covered && len(first.Pod.Claims) == 0 {
 		return t.byQuota(nil)
 	}
 	request := t.Request()
@@ -117,6 +140,8 @@ func (t *Txn) confirmFor(placements []*Placement, without []*corev1.Pod) *Refusa
 	}
 	if exceeded := t.ResourceQuotas.CheckAll(request.Pods, request.Costs); exceeded != "" {
 		return t.refusal(ResourceQuota, exceeded)
+	} else if covered {
+		return t.byQuota(nil)
 	}
 	admission, err := t.Quotas.Admit(request)
 	t.ok(err)

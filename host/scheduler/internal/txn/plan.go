@@ -102,7 +102,7 @@ func (t *Txn) planWithin(nodes sets.Set[string], quiet, searches bool) (refusal 
 	}
 	shapes := t.shapes()
 	// Members that are alike, and want nothing of each other but room, fit in any order if they fit in one.
-	alike := len(shapes) == 1 && refusal.Cause == NoNode && !framework.Interacts(shapes[0].Object) && !refusal.Nodes.Vetoed
+	alike := len(shapes) == 1 && refusal.Cause == NoNode && !t.interacts() && !refusal.Nodes.Vetoed
 	if len(t.Members) == 1 || !searches || alike || !t.mayHold(shapes, nodes, nil) {
 		return refusal
 	}

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/claims"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
@@ -29,13 +30,12 @@ func (h *hunt) standInFor(mover *corev1.Pod) *standIn {
 	if s, known := h.moving.standIns[mover.UID]; known {
 		return s
 	}
-	object := *mover
-	object.UID, object.Spec.NodeName, object.Status = "moved-"+mover.UID, "", corev1.PodStatus{}
-	pod, malformed := ledger.Describe(h.Vendors, &object)
+	object := claims.Successor(mover)
+	pod, malformed := h.Ledger.Describe(object)
 	s := &standIn{Member: &Member{Pod: pod, Query: rank.NewQuery(pod, nil)}, Owner: reservation.Owner{ID: h.ID, Quota: h.Quotas.QuotaOf(mover), Priority: math.MinInt32}}
 	var err error
 	s.admission, err = h.Quotas.Suppose(quota.Request{
-		Pods: []*corev1.Pod{&object}, Without: []*corev1.Pod{mover}, Reserved: func() []reservation.Room { return h.Reservations.InQuota(s.Owner) },
+		Pods: []*corev1.Pod{object}, Without: []*corev1.Pod{mover}, Reserved: func() []reservation.Room { return h.Reservations.InQuota(s.Owner) },
 	})
 	if malformed != nil || err != nil || s.admission.Refused() {
 		s = nil

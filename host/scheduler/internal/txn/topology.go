@@ -39,10 +39,9 @@ func (t *Txn) shapeOf(m *Member) string {
 	if len(t.Members) == 1 {
 		return ""
 	}
-	cards, _ := m.Shape().MarshalVT() // It has no field that can fail to encode.
-	seen := *m.Object
+	seen := *m.Rest()
 	seen.UID, seen.Labels, seen.Spec.Volumes = "", nil, nil
-	return string(cards) + t.Framework.Fingerprint(&seen, true)
+	return m.RequestsKey() + t.Framework.Fingerprint(&seen, true)
 }
 
 // MayUse returns a quick test that a node has room for one of the members, once the pods for which gone is true have gone.
@@ -64,7 +63,12 @@ func (t *Txn) Uniform() bool {
 	if t.Group != nil && (t.Group.Topology() != "" || t.Group.AnyPlaced() != nil) {
 		return false
 	}
-	return len(t.shapes()) == 1 && !slices.ContainsFunc(t.Pods, framework.Interacts)
+	return len(t.shapes()) == 1 && !t.interacts()
+}
+
+// interacts reports whether a member's place may depend on others' by more than the room that they take.
+func (t *Txn) interacts() bool {
+	return len(t.sharers) > 0 || slices.ContainsFunc(t.Members, func(m *Member) bool { return framework.Interacts(m.Rest()) })
 }
 
 // RoomFor returns how many members of a uniform workload a node could hold at most, once the pods for which gone is true have

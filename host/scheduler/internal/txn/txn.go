@@ -12,9 +12,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	policylisters "k8s.io/client-go/listers/policy/v1"
 	"k8s.io/utils/clock"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/bind"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/claims"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/evict"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
@@ -32,6 +35,7 @@ type Cluster struct {
 	Clock          clock.PassiveClock
 	Vendors        hami.Vendors
 	Ledger         *ledger.Ledger
+	Claims         *claims.Store
 	Ranker         *rank.Ranker
 	Framework      *framework.Framework
 	ResourceQuotas *resquota.Checker
@@ -56,13 +60,17 @@ type Workload struct {
 type Member struct {
 	*ledger.Pod
 	Query *rank.Query
+	// other is the member with its next set of requests.
+	other *Member
 }
 
 // A Placement is a member on its node.
 type Placement struct {
 	reservation.Room
-	Attempt   *framework.Attempt
-	Decision  *explanation.Decision
+	Attempt  *framework.Attempt
+	Decision *explanation.Decision
+	// Writes is filled in by Commit.
+	Writes    []bind.Claim
 	member    *Member
 	shown     *ledger.Node
 	positions []uint32
@@ -76,6 +84,8 @@ type Txn struct {
 	Workload
 	ctx     context.Context
 	Members []*Member
+	// sharers are the members with a claim that an earlier one asks for too.
+	sharers sets.Set[types.UID]
 	// Admission is the quota's answer on the members' cheapest cards, with nobody gone.
 	Admission *quota.Admission
 	// limits is the admission whose refusals of some nodes apply.
@@ -131,7 +141,7 @@ func (t *Txn) sync() {
 func (t *Txn) Attempt(m *Member, where framework.Where) *framework.Attempt {
 	limits := t.limitsFor(m)
 	return &framework.Attempt{
-		Where: where, Pod: m.Pod, Query: m.Query,
+		Where: where, Pod: m.Pod, Query: m.Query, Pinned: t.pinned(m),
 		Refuse: func(node string) string { return t.Quotas.RefusalOn(limits, node) },
 		Open:   func(node *ledger.Node) *ledger.Node { return t.Quotas.View(limits, node) },
 		Kept: func(node string) ([]*ledger.Pod, string) {
@@ -150,8 +160,8 @@ func (t *Txn) Attempt(m *Member, where framework.Where) *framework.Attempt {
 	}
 }
 
-// Place puts a member where it would go alone, beside those before it. It returns nil, or else why there is no such node.
-func (t *Txn) Place(m *Member, where framework.Where) *framework.Refusal {
+// place is Place for one set of requests.
+func (t *Txn) place(m *Member, where framework.Where) *framework.Refusal {
 	t.sync()
 	t.places++
 	a := t.Attempt(m, where)
@@ -170,6 +180,7 @@ func (t *Txn) Place(m *Member, where framework.Where) *framework.Refusal {
 		return a.Refusal(err.Error())
 	}
 	if refusal == nil {
+		t.notePending(p)
 		t.add(p, func() { t.Framework.Forget(t.ctx, a) })
 	}
 	return refusal
@@ -264,9 +275,12 @@ func (t *Txn) Commit() error {
 	if len(t.victims) > 0 {
 		t.ok(errors.New("a start cannot take room that is still in use"))
 	}
+	if t.err == nil {
+		t.ok(t.allocate())
+	}
 	for i := 0; i < len(t.Placements) && t.err == nil; i++ {
 		p := t.Placements[i]
-		if _, err := t.Ledger.Reserve(p.member.Pod, p.shown, p.positions); !t.ok(err) {
+		if _, err := t.Ledger.Reserve(p.Pod, p.shown, p.positions); !t.ok(err) {
 			for _, reserved := range t.Placements[:i] {
 				t.Ledger.Withdraw(reserved.Pod.Object.UID)
 			}
@@ -311,6 +325,7 @@ func (t *Txn) Hold(a *framework.Attempt, node string) (p *Placement, refusal str
 	if a.Only {
 		p.Decision = earlier[0].Decision
 	}
+	t.notePending(p)
 	t.add(p, func() {})
 	if refused := t.confirm(nil); refused != nil {
 		return nil, refused.Reason, t.Abort()

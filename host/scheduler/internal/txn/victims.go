@@ -105,7 +105,7 @@ func (c *Cluster) victimsAmong(pods []*corev1.Pod, rules *Rules, gone map[types.
 			rest[g] = nil
 		}
 	}
-	return victims
+	return c.bySharedClaims(victims, gone)
 }
 
 // A cost is compared item by item: broken disruption budgets, the highest rank, the number of pods, the sum of their ranks,

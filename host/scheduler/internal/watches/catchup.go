@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
 	"k8s.io/klog/v2"
 )
@@ -57,39 +58,69 @@ func (w *Watches) AwaitBoundPods(ctx context.Context, handled func(pod types.UID
 	})
 }
 
-// HandledNode is told of each change that the scheduler has applied. Old is nil for an addition, and node for a deletion.
-func (w *Watches) HandledNode(old, node *corev1.Node) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if old != nil {
-		delete(w.nodes, old.UID)
+// Handled returns a handler that notes each change once the handlers before it have applied it.
+func (w *Watches) Handled(r Resource) cache.ResourceEventHandler {
+	note := func(old, updated any) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.versions[r] == nil {
+			w.versions[r] = map[types.UID]string{}
+		}
+		if missed, ok := old.(cache.DeletedFinalStateUnknown); ok {
+			old = missed.Obj
+		}
+		if object, ok := old.(metav1.Object); ok {
+			delete(w.versions[r], object.GetUID())
+		}
+		if object, ok := updated.(metav1.Object); ok {
+			w.versions[r][object.GetUID()] = object.GetResourceVersion()
+		}
 	}
-	if node != nil {
-		w.nodes[node.UID] = node.ResourceVersion
-	}
+	return cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { note(nil, object) }, UpdateFunc: note, DeleteFunc: func(object any) { note(object, nil) }}
 }
 
-func (w *Watches) handledVersion(node types.UID) string {
+func (w *Watches) handledVersion(r Resource, uid types.UID) string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.nodes[node]
+	return w.versions[r][uid]
 }
 
-func (w *Watches) nodesBehind(ctx context.Context) (lag, error) {
-	// A node that was known before the list, and is not in it, has been deleted.
+// AwaitAll returns once every object of some resources has been handled as it is now, or ctx ends.
+func (w *Watches) AwaitAll(ctx context.Context, all ...Resource) error {
+	for _, r := range all {
+		if err := catchUp(ctx, func(ctx context.Context) (lag, error) { return w.behind(ctx, r) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *Watches) behind(ctx context.Context, r Resource) (lag, error) {
+	// An object that was known before the list, and is not in it, has been deleted.
 	behind := lag{}
 	w.mu.Lock()
-	for uid := range w.nodes {
-		behind[uid] = func() bool { return w.handledVersion(uid) == "" }
+	watched := w.versions[r] != nil
+	for uid := range w.versions[r] {
+		behind[uid] = func() bool { return w.handledVersion(r, uid) == "" }
 	}
 	w.mu.Unlock()
+	if !watched {
+		return behind, nil
+	}
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return w.client.CoreV1().Nodes().List(ctx, options)
+		switch r {
+		case Claims:
+			return w.client.ResourceV1().ResourceClaims(metav1.NamespaceAll).List(ctx, options)
+		case Slices:
+			return w.client.ResourceV1().ResourceSlices().List(ctx, options)
+		default:
+			return w.client.CoreV1().Nodes().List(ctx, options)
+		}
 	})
 	return behind, pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
-		uid, listed := object.(*corev1.Node).UID, object.(*corev1.Node).ResourceVersion
+		uid, listed := object.(metav1.Object).GetUID(), object.(metav1.Object).GetResourceVersion()
 		behind[uid] = func() bool {
-			handled := w.handledVersion(uid)
+			handled := w.handledVersion(r, uid)
 			order, unordered := resourceversion.CompareResourceVersion(handled, listed)
 			return handled == listed || unordered == nil && order > 0
 		}

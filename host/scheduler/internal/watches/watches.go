@@ -1,4 +1,4 @@
-// Package watches knows whether the scheduler still hears of changes to nodes and pods.
+// Package watches knows whether the scheduler still hears of changes to nodes, pods, claims and slices.
 //
 // An informer whose watch has failed waits up to a minute before it tries again, and says nothing meanwhile. A
 // scheduler that went on would bind pods to nodes that are gone, and evict for room that is already free.
@@ -21,13 +21,17 @@ const (
 	poll  = 20 * time.Millisecond
 )
 
-var errBehind = errors.New("this scheduler has lost its watch of nodes or pods, and has yet to catch up")
+var errBehind = errors.New("this scheduler has lost a watch of nodes, pods or devices, and has yet to catch up")
 
-type resource int
+// A Resource is a kind of object whose watch matters.
+type Resource int
 
+// The resources.
 const (
-	nodeWatch resource = iota
-	podWatch
+	Nodes Resource = iota
+	Pods
+	Claims
+	Slices
 	resources
 )
 
@@ -40,21 +44,24 @@ type Watches struct {
 	lost [resources]time.Time
 	// gaps counts the watches that came back late, and mended how many of those have been caught up with.
 	gaps, mended int
-	// nodes has the resource version of each node that has been handled.
-	nodes map[types.UID]string
+	// versions has that of each object that has been handled, but for pods. It is nil for a resource that is not watched.
+	versions [resources]map[types.UID]string
 }
 
 // New returns watches that are those opened through Client.
 func New(client kubernetes.Interface) *Watches {
-	return &Watches{client: client, nodes: map[types.UID]string{}}
+	return &Watches{client: client}
 }
 
 // opened returns what to call when that watch ends.
-func (w *Watches) opened(r resource) (ended func()) {
+func (w *Watches) opened(r Resource) (ended func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.late(r) {
 		w.gaps++
+	}
+	if w.versions[r] == nil {
+		w.versions[r] = map[types.UID]string{}
 	}
 	lost, opened := w.lost[r], time.Now()
 	w.lost[r] = time.Time{}
@@ -69,13 +76,13 @@ func (w *Watches) opened(r resource) (ended func()) {
 	}
 }
 
-func (w *Watches) late(r resource) bool { return !w.lost[r].IsZero() && time.Since(w.lost[r]) > grace }
+func (w *Watches) late(r Resource) bool { return !w.lost[r].IsZero() && time.Since(w.lost[r]) > grace }
 
 // Check returns an error from when a watch has been away for too long until Run has caught up.
 func (w *Watches) Check() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.late(nodeWatch) || w.late(podWatch) || w.mended < w.gaps {
+	if w.late(Nodes) || w.late(Pods) || w.late(Claims) || w.late(Slices) || w.mended < w.gaps {
 		return errBehind
 	}
 	return nil
@@ -86,7 +93,7 @@ func (w *Watches) Await(ctx context.Context) {
 	if w.Check() == nil {
 		return
 	}
-	klog.FromContext(ctx).Info("Placing no pod until the watches of nodes and pods are back and have caught up")
+	klog.FromContext(ctx).Info("Placing no pod until its watches are back and have caught up")
 	for w.Check() != nil && ctx.Err() == nil {
 		time.Sleep(poll)
 	}
@@ -99,7 +106,7 @@ func (w *Watches) Run(ctx context.Context, handled func(pod types.UID) bool) {
 		w.mu.Lock()
 		gaps, due := w.gaps, w.mended < w.gaps && w.lost == [resources]time.Time{}
 		w.mu.Unlock()
-		if due && catchUp(ctx, w.nodesBehind) == nil && w.AwaitBoundPods(ctx, handled) == nil {
+		if due && w.AwaitAll(ctx, Nodes, Slices, Claims) == nil && w.AwaitBoundPods(ctx, handled) == nil {
 			w.mu.Lock()
 			w.mended = gaps
 			w.mu.Unlock()

@@ -17,7 +17,7 @@ import (
 )
 
 func TestTwoReplicasAreMovedForEightCards(t *testing.T) {
-	s := startSim(t, "--profile", write(t, "p.yaml", "nodes: {name: gpu, count: 4, card: H100, cards: 8}"))
+	s := startSim(t, "--profile", write(t, "p.yaml", "events: true\nnodes: {name: gpu, count: 4, card: H100, cards: 8}"))
 	ctx, create, pods := t.Context(), metav1.CreateOptions{}, s.CoreV1().Pods(metav1.NamespaceDefault)
 	serving := func() (uids sets.Set[types.UID], nodes map[string]int) {
 		uids, nodes = sets.New[types.UID](), map[string]int{}

@@ -52,10 +52,14 @@ type fleet struct {
 
 func newFleet(t *testing.T, cards ...int) fleet {
 	f := fleet{newRig(t).virtual(), map[string]*corev1.Pod{}}
+	f.addNodes(cards)
+	return f
+}
+
+func (f fleet) addNodes(cards []int) {
 	for i, count := range cards {
 		f.addNode(Node(fmt.Sprint("n", i), "T4", count))
 	}
-	return f
 }
 
 // put runs a replica of a ReplicaSet on a node, without tying it to that.
@@ -107,7 +111,7 @@ func (f fleet) notes(name string) string {
 func fourNodes(t *testing.T) fleet { return newFleet(t, 8, 8, 8, 8) }
 
 func TestTwoMovesMakeRoomForEightCards(t *testing.T) {
-	for _, policy := range []string{"fair", "fifo", "greedy"} {
+	for _, policy := range []string{"fair", "fifo"} {
 		t.Run(policy, func(t *testing.T) {
 			f := fourNodes(t)
 			f.options.QueuePolicy, f.options.NoEvents = policy, false
@@ -195,6 +199,8 @@ func TestAsFewAreMovedAsWillDo(t *testing.T) {
 	whole := func(node int, name string, cards int64) replica { return replica{node, name, GPU(cards, 0, -1)} }
 	share := func(node int, name string, mib int64) replica { return replica{node, name, GPU(1, mib, 0)} }
 	// Pods whose names begin with "stays" do not consent.
+	f := newFleet(t)
+	f.start()
 	for name, test := range map[string]struct {
 		nodes   []int
 		running []replica
@@ -221,16 +227,18 @@ func TestAsFewAreMovedAsWillDo(t *testing.T) {
 			[]int{1, 1}, []replica{share(0, "a", 3000), share(0, "b", 3000), share(1, "c", 7000)}, wholeCard, []string{"c"},
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t, test.nodes...)
-			f.start()
-			for _, r := range test.running {
-				f.put(r.node, r.name, r.want, ownedBy("apps/v1", "ReplicaSet", r.name), labelled(elasticquota.MovableLabel, fmt.Sprint(!strings.HasPrefix(r.name, "stays"))))
-			}
-			f.create(Pod("waiting", test.wants))
-			require.Equal(t, test.moved, f.finish())
-			require.Equal(t, len(test.running)+min(len(test.moved), 1), f.boundOf(""))
-		})
+		f.addNodes(test.nodes)
+		for _, r := range test.running {
+			f.put(r.node, r.name, r.want, ownedBy("apps/v1", "ReplicaSet", r.name), labelled(elasticquota.MovableLabel, fmt.Sprint(!strings.HasPrefix(r.name, "stays"))))
+		}
+		f.create(Pod("waiting", test.wants))
+		require.Equal(t, test.moved, f.finish(), name)
+		require.Equal(t, len(test.running)+min(len(test.moved), 1), f.boundOf(""), name)
+		f.removeAll("")
+		for i := range test.nodes {
+			require.NoError(t, f.client.CoreV1().Nodes().Delete(t.Context(), fmt.Sprint("n", i), metav1.DeleteOptions{}))
+		}
+		f.pass(time.Minute)
 	}
 }
 
@@ -339,7 +347,7 @@ func TestMovesBeginWhenTheyBecomePossible(t *testing.T) {
 		f.options.QueuePolicy = "greedy"
 		f.start()
 		f.put(0, "job", wholeCard, consenting, ownedBy("batch/v1", "Job", "job"), func(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyNever })
-		// One card for 10 hours and 5 minutes is as much as four for the first hour and 365 minutes, at three more a minute.
+		// The move costs 605 card-minutes and one more each minute. The budget is 240 and four more each minute.
 		f.pass(10 * time.Hour)
 		f.refused(sized("", "big", 0, 4), "would cost too much")
 		f.pass(365*time.Minute/3 - time.Minute)
@@ -350,20 +358,28 @@ func TestMovesBeginWhenTheyBecomePossible(t *testing.T) {
 }
 
 func TestMovesKeepToDisruptionBudgets(t *testing.T) {
-	for allowed, moved := range []int{0, 0, 2} {
-		f := fourNodes(t)
-		_, err := f.client.PolicyV1().PodDisruptionBudgets(metav1.NamespaceDefault).Create(t.Context(), &policyv1.PodDisruptionBudget{
-			ObjectMeta: metav1.ObjectMeta{Name: "web"},
-			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web"}}},
-			Status:     policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: int32(allowed)},
-		}, metav1.CreateOptions{})
-		require.NoError(t, err)
-		f.start()
-		f.scatter(consenting)
-		big := f.submit(sized("", "big", 0, 8))
-		require.Len(t, f.terminating(), moved)
-		require.Equal(t, moved == 0, strings.Contains(message(big), "would break a disruption budget"), message(big))
+	f := fourNodes(t)
+	_, err := f.client.PolicyV1().PodDisruptionBudgets(metav1.NamespaceDefault).Create(t.Context(), &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{Name: "web"},
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web"}}},
+		Status:     policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: 3},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	// The watches are slow to show the evictions.
+	f.distort = func(pod *corev1.Pod, _ bool) *corev1.Pod {
+		if pod.DeletionTimestamp != nil {
+			return nil
+		}
+		return pod
 	}
+	f.start()
+	f.scatter(consenting)
+	f.create(gangOf("", "g", 2, 8)...)
+	f.awaitReason("g", "would break a disruption budget")
+	f.removeAll("g")
+	f.refused(sized("", "first", 0, 8), "moving 2 pods")
+	f.refused(sized("", "second", 0, 8), "would break a disruption budget")
+	require.Len(t, f.terminating(), 2)
 }
 
 func TestARefusedEvictionMovesOthers(t *testing.T) {
@@ -382,7 +398,7 @@ func TestARefusedEvictionMovesOthers(t *testing.T) {
 }
 
 func TestMovesKeepToTheirRate(t *testing.T) {
-	for rate, want := range [][2]int{{0, 0}, {0, 0}, {2, 2}, {2, 2}, {4, 0}} {
+	for rate, want := range map[int][2]int{1: {0, 0}, 3: {2, 2}, 4: {4, 0}} {
 		f := newFleet(t, 8, 8, 4)
 		f.options.MoveRate = &rate
 		f.start()

@@ -121,6 +121,18 @@ func (c *Core) keepPlace(move txn.Move, cause *reservation.Reservation) {
 	c.Reservations.Put(kept)
 }
 
+// underway returns the movers that are not yet seen to be terminating.
+func (c *Core) underway() (movers []*corev1.Pod) {
+	for _, places := range c.places {
+		for _, p := range places {
+			if pod := c.Latest[p.mover.UID]; pod != nil && pod.DeletionTimestamp == nil {
+				movers = append(movers, pod)
+			}
+		}
+	}
+	return movers
+}
+
 // dropPlace gives up the place that is kept for a controller's pod and passes a test, if there is one.
 func (c *Core) dropPlace(controller types.UID, which func(*place) bool) {
 	places := c.places[controller]

@@ -96,7 +96,7 @@ func (c *Core) moveTerms(t *txn.Txn, w *workload, r *refusal) (*txn.Rules, *txn.
 	rules.Rank = func(pod *corev1.Pod) int64 { return int64(min(1000*c.priceOf(pod).Now, highestRank)) }
 	d, waited := c.decision(w.ID), c.Loop.Now().Unix()-c.records[w.ID].Facts().GetArrival()
 	return rules, &txn.Moving{
-		Most: c.MoveRate, Budget: txn.Price{Now: d.MoveBudgetAfter(waited), PerSecond: d.GetMoveBudgetPerSecond()},
+		Most: c.MoveRate, Budget: txn.Price{Now: d.MoveBudgetAfter(waited), PerSecond: d.GetMoveBudgetPerSecond()}, Underway: c.underway(),
 		Charge: func(pod *corev1.Pod) txn.Price {
 			if preemptible(pod) {
 				return txn.Price{}

@@ -47,6 +47,8 @@ type Moving struct {
 	Most   int
 	Budget Price
 	Charge func(*corev1.Pod) Price
+	// Underway are earlier movers whose eviction the disruption budgets may not show yet.
+	Underway []*corev1.Pod
 
 	// Moves is set if the search succeeds.
 	Moves []Move
@@ -230,7 +232,7 @@ func (m *Moving) permits(movers []*corev1.Pod) bool {
 	switch {
 	case len(movers) > m.Most:
 		m.hindered(TooMany)
-	case framework.Violations([][]*corev1.Pod{movers}, m.budgets)[0] > 0:
+	case framework.Violations([][]*corev1.Pod{m.Underway, movers}, m.budgets)[1] > 0:
 		m.hindered(Disruptive)
 	case over.Now > 0:
 		m.hindered(TooDear)

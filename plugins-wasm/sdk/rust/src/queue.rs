@@ -57,6 +57,18 @@ impl Workload {
     }
 }
 
+impl Decision {
+    /// What may be spent on moves for a workload that has waited for so long.
+    pub fn move_budget_after(&self, seconds: i64) -> f64 {
+        self.move_budget + self.move_budget_per_second * seconds.max(0) as f64
+    }
+
+    /// What it costs to move a workload that has run for so long, or 0 if it is not to be moved.
+    pub fn move_cost_after(&self, seconds: i64) -> f64 {
+        self.move_cost + self.move_cost_per_second * seconds.max(0) as f64
+    }
+}
+
 impl Queue {
     /// The workloads that are new or have changed. Earlier edits of their decisions are undone.
     pub fn changed(&self) -> Vec<Rc<Workload>> {

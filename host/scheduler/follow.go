@@ -10,9 +10,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 	"github.com/inlay-scheduler/inlay/internal/notify"
 )
 
@@ -60,14 +60,14 @@ func (s *scheduler) follow(ctx context.Context, c cluster, nodeAdded notify.Bell
 			return nil, err
 		}
 	}
-	for _, resource := range group.Resources() {
-		set := func(namespace, name string, object *group.PodGroup, malformed error) {
-			post(func() {
-				core.SetPodGroup(group.Key{APIGroup: resource.Group, Namespace: namespace, Name: name}, object, malformed)
-			})
+	for _, api := range podgroup.APIs {
+		set := func(namespace, name string, object *podgroup.PodGroup, malformed error) {
+			post(func() { core.SetPodGroup(api.Key(namespace, name), object, malformed) })
 		}
-		synced = append(synced, custom.Follow(ctx, c.custom, resource, custom.Handler[group.PodGroup]{
-			Set:    func(object *group.PodGroup, malformed error) { set(object.Namespace, object.Name, object, malformed) },
+		synced = append(synced, custom.Follow(ctx, c.custom, api.GroupVersionResource, custom.Handler[podgroup.PodGroup]{
+			Set: func(object *podgroup.PodGroup, malformed error) {
+				set(object.Namespace, object.Name, object, malformed)
+			},
 			Remove: func(namespace, name string) { set(namespace, name, nil, nil) },
 		}))
 	}

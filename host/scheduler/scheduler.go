@@ -247,6 +247,8 @@ func (s *scheduler) lead(ctx context.Context, c cluster, nodeAdded notify.Bell) 
 		return false
 	}
 	s.usage.Load(ctx)
+	// Until their workloads are read, running groups look like single pods, and waiting ones cannot claim the room that they had.
+	_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, 10*time.Second, true, func(context.Context) (bool, error) { return s.core.Owners.Idle(), nil })
 	led := make(chan struct{})
 	s.loop.Post(func() { s.core.Lead(); close(led) })
 	select {
@@ -298,7 +300,7 @@ func (s *scheduler) assemble(ctx context.Context, c cluster, recorder events.Eve
 		Loop: s.loop, Ranker: parts.Ranker, Config: s.config, Served: s.profiles.served, ShortCut: s.profiles.shortCut, Events: hamiEvents,
 	})
 	s.core = core.New(ctx, core.Options{
-		Loop: s.loop, Client: c.client, Recorder: recorder, MayAct: c.mayAct, Meter: usage.New(s.loop),
+		Loop: s.loop, Client: c.client, Custom: c.custom.Interface, Recorder: recorder, MayAct: c.mayAct, Meter: usage.New(s.loop),
 		WatchedClaims: c.informers.Resource().V1().ResourceClaims().Lister(),
 		HandOver: &bind.HandOver{
 			Writer: bind.NewWriter(c.client, s.loop, o.MaxWrites, c.mayAct), Ledger: parts.Ledger,

@@ -31,7 +31,7 @@ func newAllowList(extra []string) allowList {
 	a.ofNodes = append([]string{hami.CordonKey, hami.TopologyKey, "node.koordinator.sh/reservation"}, extra...)
 	a.ofPods = append([]string{
 		"hami.io/node-scheduler-policy", "hami.io/gpu-scheduler-policy", "hami.io/device-scoring-weights",
-		podgroup.NameKey, podgroup.MinKey, podgroup.TopologyKey, podgroup.RunTimeKey,
+		podgroup.NameKey, podgroup.MinKey, podgroup.TopologyKey, podgroup.PreferredKey, podgroup.RunTimeKey,
 	}, extra...)
 	a.ofQuotas = append([]string{
 		elasticquota.WeightKey, elasticquota.NamespacesKey, elasticquota.StrictKeysKey, elasticquota.AdmissionKey,

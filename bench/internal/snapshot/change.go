@@ -47,7 +47,7 @@ func (s *Snapshot) With(ctx context.Context, profile *workload.Workload, schedul
 		typed.ObjectMeta, typed.Spec = q.ObjectMeta, q.Spec
 		next.Quotas = append(next.Quotas, typed)
 	}
-	vendors, addGroupTerms := hami.DefaultVendors(), s.groupTerms()
+	vendors, addGroupTerms, quotas := hami.DefaultVendors(), s.groupTerms(), elasticquota.NewIndex(next.Quotas, elasticquota.Gates{})
 	for _, pod := range slices.Concat(s.Pods, pods) {
 		pod = admissible(pod)
 		pod.Spec.SchedulerName = schedulerName
@@ -59,6 +59,7 @@ func (s *Snapshot) With(ctx context.Context, profile *workload.Workload, schedul
 			}
 		}
 		addGroupTerms(pod)
+		chooseQuota(pod, quotas)
 		next.classify(pod)
 		next.Pods = append(next.Pods, pod)
 	}

@@ -36,6 +36,8 @@ var groupKinds = []groupKind{
 	{podgroup.LegacyLabel, schema.GroupVersion{Group: "scheduling.sigs.k8s.io", Version: "v1alpha1"}},
 }
 
+var topologyKeys = []string{podgroup.TopologyKey, podgroup.PreferredKey}
+
 // takePodGroups lists only the kinds that pods name. If it may not, the pods lose the label, since they would wait for ever.
 func (s *Snapshot) takePodGroups(ctx context.Context, custom dynamic.Interface, gaps map[string]int) (err error) {
 	for _, kind := range groupKinds {
@@ -44,7 +46,7 @@ func (s *Snapshot) takePodGroups(ctx context.Context, custom dynamic.Interface, 
 			continue
 		}
 		each(ctx, &err, "PodGroups", custom.Resource(kind.api.WithResource("podgroups")).List, func(live *unstructured.Unstructured) error {
-			group := &PodGroup{ObjectMeta: meta(live, []string{podgroup.TopologyKey}), APIVersion: kind.api.String()}
+			group := &PodGroup{ObjectMeta: meta(live, topologyKeys), APIVersion: kind.api.String()}
 			group.Spec.MinMember, _, _ = unstructured.NestedInt64(live.Object, "spec", "minMember") // The scheduler refuses the 0 too.
 			s.PodGroups = append(s.PodGroups, group)
 			return nil
@@ -96,8 +98,10 @@ func (s *Snapshot) groupTerms() func(*corev1.Pod) {
 			return
 		}
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, podgroup.MinKey, fmt.Sprint(group.Spec.MinMember))
-		if topology := group.Annotations[podgroup.TopologyKey]; topology != "" {
-			pod.Annotations[podgroup.TopologyKey] = topology
+		for _, key := range topologyKeys {
+			if topology := group.Annotations[key]; topology != "" {
+				pod.Annotations[key] = topology
+			}
 		}
 	}
 }

@@ -33,6 +33,7 @@ func Take(ctx context.Context, client kubernetes.Interface, custom dynamic.Inter
 		nodes.Insert(node.Name)
 		return s.checkSize()
 	})
+	declarations := newDeclarer(ctx, custom, gaps)
 	each(ctx, &err, "pods", core.Pods("").List, func(live *corev1.Pod) error {
 		switch {
 		case podutil.IsPodTerminal(live):
@@ -42,6 +43,9 @@ func Take(ctx context.Context, client kubernetes.Interface, custom dynamic.Inter
 			gaps["are on nodes that do not exist, and are left out"]++
 		default:
 			pod := allow.pod(live)
+			if err := declarations.write(live, pod); err != nil {
+				return err
+			}
 			if s.Pods = append(s.Pods, pod); hasClaims(live) {
 				gaps["have volume or resource claims, which are left out and so do not limit where they go"]++
 			}

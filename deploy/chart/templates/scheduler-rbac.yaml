@@ -34,9 +34,18 @@ rules:
   - {apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas], verbs: [create, patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [create]}
   {{- end }}
-  # Groups of pods. A Job says how many of its pods have succeeded.
-  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
-  - {apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io], resources: [podgroups], verbs: [list, watch]}
+  # Groups of pods. Volcano's and Kubeflow's controllers wait for the phase of a PodGroup, which has no subresource for it.
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.run.ai], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
+  # A pod's workload says how many pods start together, and in which queue.
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+  - {apiGroups: [kubeflow.org], resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [get]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get]}
   # Plugins, and the questions of inlayctl.
   - {apiGroups: [inlay.dev], resources: [plugins], verbs: [list, watch]}
   - {apiGroups: [inlay.dev], resources: [explanations], verbs: [list, watch, delete]}

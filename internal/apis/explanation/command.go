@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,8 +25,8 @@ func NewCommand() *cobra.Command {
 		asJSON bool
 	)
 	command := &cobra.Command{
-		Use:   "explain (POD | -f MANIFEST)",
-		Short: "Say why a pod waits or landed where it did, or where a manifest's pods would go",
+		Use:   "explain (POD | job/NAME | KIND/NAME | -f MANIFEST)",
+		Short: "Say why a pod or a job waits or landed where it did, or where a manifest's pods would go",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			if (file == "") == (len(args) == 0) {
@@ -72,7 +71,7 @@ func (a *Asker) run(ctx context.Context, file string, args []string) (reports []
 		return nil, err
 	}
 	if file == "" {
-		report, err := a.explain(ctx, strings.TrimPrefix(args[0], "pod/"))
+		report, err := a.explainNamed(ctx, args[0])
 		return []*Report{report}, err
 	}
 	for _, pod := range pods {

@@ -108,6 +108,7 @@ func (m *manifest) add(tree any) error {
 		return fmt.Errorf("%s %.80q: %w", kind, name, err)
 	}
 	t.Name, t.Namespace = name, meta.GetNamespace()
+	inheritQueue(t.Pod, &meta)
 	m.trials = append(m.trials, t)
 	return nil
 }

@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queue"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
@@ -50,6 +49,7 @@ func (c *Core) describe(w *workload) (described txn.Workload, ready bool) {
 	if w.group == nil {
 		described = c.ofPod(c.Latest[w.pod])
 	} else if readiness := w.group.Readiness(c.Loop.Now()); len(readiness.Needed) > 0 {
+		c.Owners.Refresh(readiness.Needed[0].UID, ownerLife)
 		described = c.ofGroup(w.group, readiness.Needed)
 	} else {
 		r := &refusal{reason: readiness.Reason, kind: readiness.Reason, unusable: true}
@@ -79,7 +79,7 @@ func (c *Core) describe(w *workload) (described txn.Workload, ready bool) {
 
 // plan leaves all of a workload placed in a transaction, or returns why it cannot.
 func (c *Core) plan(t *txn.Txn, w *workload) *txn.Refusal {
-	if err := group.Malformed(t.Pods[0]); err != nil {
+	if err := c.declaration(t.Pods[0]).Problem; err != nil {
 		return &txn.Refusal{Cause: txn.Malformed, Reason: err.Error()}
 	}
 	refused := t.Read()

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	resourcelisters "k8s.io/client-go/listers/resource/v1"
 	"k8s.io/client-go/tools/events"
@@ -22,6 +23,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/bind"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/claims"
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/declared"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/evict"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
@@ -47,8 +49,10 @@ const (
 
 // Options configures a Core.
 type Options struct {
-	Loop     *loop.Loop
-	Client   kubernetes.Interface
+	Loop   *loop.Loop
+	Client kubernetes.Interface
+	// Custom may be nil.
+	Custom   dynamic.Interface
 	Recorder events.EventRecorder
 	HandOver *bind.HandOver
 	Meter    *usage.Meter
@@ -76,6 +80,8 @@ type Core struct {
 	Options
 	txn.Cluster
 	Policy *queuepolicy.Policy
+	Owners *declared.Owners
+	Phases *declared.Phases
 	// ctx is the scheduler's lifetime, which the work that an attempt begins must have too.
 	ctx     context.Context
 	leading bool
@@ -85,9 +91,10 @@ type Core struct {
 	workloads map[string]*workload
 	records   map[string]*record
 	charges   map[types.UID]charge
+	notices   map[types.UID]*notice
 	// syncDue and teamsDue are for telling the policy what can wait.
 	syncDue, teamsDue timer.Timer
-	// counted holds the waiting pods that are part of the plugins' mix, and gated those with a scheduling gate.
+	// counted holds the waiting pods that are part of the plugins' mix, and gated those that may not be tried yet.
 	counted, gated sets.Set[types.UID]
 	published      framework.Pending
 
@@ -114,10 +121,12 @@ func New(ctx context.Context, options Options, cluster txn.Cluster) *Core {
 	c := &Core{
 		Options: options, Cluster: cluster, ctx: ctx, queue: queue.New[*refusal](&options.Loop.Timers),
 		workloads: map[string]*workload{}, records: map[string]*record{}, charges: map[types.UID]charge{}, standIns: map[claims.Key]*corev1.Pod{},
-		counted: sets.New[types.UID](), gated: sets.New[types.UID](),
+		counted: sets.New[types.UID](), gated: sets.New[types.UID](), notices: map[types.UID]*notice{},
 	}
 	c.Clock, c.Groups, c.Latest = c.Loop, group.New(c.Loop), map[types.UID]*corev1.Pod{}
 	c.Reservations = reservation.NewTable(&c.Loop.Timers, c.roomReleased, c.reservationExpired)
+	c.Owners = declared.NewOwners(ctx, c.Loop, c.Custom, c.Vendors, func(pods []types.UID) { c.refile(pods...) })
+	c.Phases = declared.NewPhases(c.Owners, c.Framework.Served.Has, c.MayAct)
 	c.Policy = queuepolicy.New(c, &c.Loop.Timers, c.Meter)
 	c.Evictor = evict.New(evict.Options{
 		Loop: c.Loop, Client: c.Client, Recorder: c.Recorder, MayAct: c.MayAct, ReclaimRate: c.ReclaimRate, MoveRate: c.MoveRate,
@@ -130,6 +139,7 @@ func New(ctx context.Context, options Options, cluster txn.Cluster) *Core {
 // owners go first, find their victims terminating, and keep the same room again.
 func (c *Core) Lead() {
 	c.leading = true
+	c.Phases.Lead()
 	c.regroupTeams()
 	for _, id := range slices.Sorted(maps.Keys(c.workloads)) {
 		w := c.workloads[id]

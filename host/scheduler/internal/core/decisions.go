@@ -158,7 +158,7 @@ func (c *Core) Line() (line []explanation.Waiter) {
 			Pods: int(facts.Pods), GPUMilli: facts.GpuMilli, Quota: c.Quotas.QuotaOf(pod), RoomKept: c.Reservations.Of(w.ID) != nil,
 		}
 		if w.group != nil {
-			waiter.Name = w.group.Key.Name
+			waiter.Name = w.group.Name
 		}
 		if w.expectedStart != 0 {
 			waiter.ExpectedStart = new(metav1.Unix(max(w.expectedStart, c.Loop.Now().Unix()), 0))

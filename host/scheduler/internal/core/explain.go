@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
@@ -36,6 +35,8 @@ func (c *Core) suppose(ctx context.Context, pod *corev1.Pod) (t *txn.Txn, refuse
 
 // Explain fills a report by trying a pod on every node, and its group as a whole.
 func (c *Core) Explain(ctx context.Context, pod *corev1.Pod, report *explanation.Report) error {
+	pod, ignored := c.asDeclared(pod)
+	report.Notes = append(report.Notes, ignored...)
 	t, refused, summary, err := c.suppose(ctx, pod)
 	if err != nil {
 		return err
@@ -77,13 +78,13 @@ func (c *Core) explainGroup(ctx context.Context, pod *corev1.Pod, report *explan
 		note(format, args...)
 		report.State, report.Node, report.Decision = explanation.Waiting, "", nil
 	}
-	key, grouped := group.KeyOf(pod)
-	g := c.Groups.Of(pod.UID)
-	switch malformed := group.Malformed(pod); {
-	case !grouped || !c.Framework.Owns(pod):
+	d, g := c.declaration(pod), c.Groups.Of(pod.UID)
+	key := pod.Namespace + "/" + d.Title(pod)
+	switch {
+	case d.Name == "" || !c.Framework.Owns(pod):
 		return nil
-	case malformed != nil:
-		waits("%v", malformed)
+	case d.Problem != nil:
+		waits("%v", d.Problem)
 		return nil
 	case g == nil || g.IsPlaced(pod.UID):
 		note("it is tried alone here, but is bound only with the rest of group %s", key)

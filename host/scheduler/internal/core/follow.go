@@ -9,7 +9,6 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/claims"
-	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queue"
 )
@@ -93,6 +92,8 @@ func (c *Core) removePod(pod *corev1.Pod) {
 	delete(c.Latest, uid)
 	c.counted.Delete(uid)
 	c.gated.Delete(uid)
+	c.Owners.Forget(uid)
+	c.forgetNotice(uid)
 	c.movable.remove(uid)
 	c.drop(c.workloads[string(uid)])
 	c.track(string(uid), false, nil, false)
@@ -125,13 +126,6 @@ func (c *Core) evictionChanged(uid types.UID) {
 			c.dropPlace(controllerOf(pod), func(p *place) bool { return p.mover.UID == uid })
 		}
 		c.queue.Changed()
-	}
-}
-
-// SetPodGroup takes nil for one that is gone.
-func (c *Core) SetPodGroup(key group.Key, object *group.PodGroup, malformed error) {
-	if g := c.Groups.SetPodGroup(key, object, malformed); g != nil {
-		c.groupChanged(g)
 	}
 }
 

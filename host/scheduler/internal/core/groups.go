@@ -13,6 +13,7 @@ import (
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/group"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/reservation"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/timer"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
@@ -38,14 +39,12 @@ type groupState struct {
 	letGo  timer.Timer
 }
 
-func groupID(g *group.Group) string {
-	return "group/" + g.Key.APIGroup + "/" + g.Key.Namespace + "/" + g.Key.Name
-}
+func groupID(g *group.Group) string { return "group/" + g.Key.ID() }
 
 // join records a member. changed says that this is more than a newer version of it.
-func (c *Core) join(key group.Key, pod *corev1.Pod, node string, changed bool) *group.Group {
-	g := c.Groups.Set(key, pod, node)
-	if !changed {
+func (c *Core) join(d *podgroup.Declaration, pod *corev1.Pod, node string, changed bool) *group.Group {
+	g, restated := c.Groups.Set(d, pod, node)
+	if !changed && !restated {
 		return g
 	}
 	w := c.workloads[groupID(g)]
@@ -93,6 +92,7 @@ func (c *Core) leave(g *group.Group, pod *corev1.Pod, deleted bool) {
 func (c *Core) groupChanged(g *group.Group) {
 	w := c.workloads[groupID(g)]
 	c.track(w.ID, !g.Empty(), g.AnyPlaced(), w.evicted)
+	c.reportPhase(w)
 	if g.Empty() {
 		c.drop(w)
 		return
@@ -169,7 +169,7 @@ func (c *Core) letGo(w *workload) {
 		case !known || w.abort != nil:
 			again(c.Loop.Now().Add(group.SettleTime))
 		default:
-			why := fmt.Sprintf("Deleted because the rest of group %s was not bound within %v", g.Key, c.GroupTimeout)
+			why := fmt.Sprintf("Deleted because the rest of group %s was not bound within %v", g, c.GroupTimeout)
 			pods := g.Placed()
 			c.Evictor.Evict(c.ctx, evict.Dissolve, pods, why, func() { c.noteLoss(pods) })
 		}
@@ -210,16 +210,20 @@ func (c *Core) countFinished(w *workload, then func(known bool)) {
 		return
 	}
 	member := append(g.Placed(), g.Waiting()...)[0]
+	// It may also lack members because its workload has been scaled down.
+	c.Owners.Refresh(member.UID, group.SettleTime)
+	owner, _, _ := c.Owners.Of(member.UID)
+	keyOf := func(pod *corev1.Pod) podgroup.Key { return podgroup.Declare(pod, owner, c.Framework.Served.Has).Key }
 	c.Loop.Go(func() {
 		ctx, cancel := context.WithTimeout(c.ctx, timeout)
 		defer cancel()
-		finished, err := group.CountFinished(ctx, c.Client, member)
+		finished, err := group.CountFinished(ctx, c.Client, member, keyOf)
 		c.Loop.Post(func() {
 			if c.workloads[w.ID] != w {
 				return
 			}
 			if err != nil {
-				klog.FromContext(c.ctx).V(1).Info("Cannot count a group's finished pods", "group", g.Key.String(), "cause", err)
+				klog.FromContext(c.ctx).V(1).Info("Cannot count a group's finished pods", "group", g.String(), "cause", err)
 			}
 			// Pods without a controller may be left from an earlier group of the same name.
 			if finished > 0 && (g.Incomplete() || group.HasController(member) && w.changes == changes) {

@@ -197,6 +197,7 @@ func (c *Core) QuotasChanged() {
 func (c *Core) regroupTeams() {
 	c.Loop.Stop(&c.teamsDue)
 	c.Policy.SetQuotas(c.Quotas.Names())
+	c.refileNoticed()
 	for _, uid := range slices.Sorted(maps.Keys(c.Latest)) {
 		pod := c.Latest[uid]
 		c.meter(uid)

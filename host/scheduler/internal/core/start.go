@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,7 +32,7 @@ func (c *Core) start(w *workload, placements []*txn.Placement) {
 		c.holdersChanged(c.Ledger.PlacedPod(p.Pod.Object.UID))
 	}
 	c.placedChanged()
-	history, abort, together := w.history, w.abort, w.group != nil
+	history, abort, together, size := w.history, w.abort, w.group != nil, startedWith(w.group)
 	c.Loop.Go(func() {
 		defer abort(nil)
 		errs := make([]error, len(placements))
@@ -39,11 +40,11 @@ func (c *Core) start(w *workload, placements []*txn.Placement) {
 			errs = slices.Repeat([]error{err}, len(errs))
 		} else {
 			c.Loop.Each(len(errs), len(errs), func(i int) {
-				var next *txn.Placement
+				var marks map[string]string
 				if together {
-					next = placements[(i+1)%len(placements)]
+					marks = groupMarks(placements[(i+1)%len(placements)], size)
 				}
-				errs[i] = c.bind(c.ctx, placements[i], nodes[i], next, history)
+				errs[i] = c.bind(c.ctx, placements[i], nodes[i], marks, history)
 			})
 		}
 		c.Loop.Each(len(errs), len(errs), func(i int) {
@@ -102,14 +103,21 @@ func (c *Core) prepare(ctx context.Context, abort context.CancelCauseFunc, place
 	return err
 }
 
-// bind writes a pod's node and cards at once. A member names the next in a ring, which shows a start that was cut short.
-func (c *Core) bind(ctx context.Context, p *txn.Placement, node *corev1.Node, next *txn.Placement, history framework.History) error {
+// groupMarks returns a member's annotations. It names the next in a ring, which shows a start that was cut short.
+func groupMarks(next *txn.Placement, startedWith string) map[string]string {
+	marks := map[string]string{podgroup.NextKey: podgroup.NextVersion + string(next.Pod.Object.UID)}
+	if startedWith != "" {
+		marks[podgroup.StartedKey] = startedWith
+	}
+	return marks
+}
+
+// bind writes a pod's node and cards at once.
+func (c *Core) bind(ctx context.Context, p *txn.Placement, node *corev1.Node, marks map[string]string, history framework.History) error {
 	annotations := p.Decision.Annotation()
-	if next != nil {
-		if annotations == nil {
-			annotations = map[string]string{}
-		}
-		annotations[podgroup.NextKey] = podgroup.NextVersion + string(next.Pod.Object.UID)
+	if marks != nil {
+		maps.Copy(marks, annotations)
+		annotations = marks
 	}
 	err := c.HandOver.Bind(ctx, p.Pod, node, annotations)
 	c.Framework.Bound(p.Pod, p.Node, history, err)

@@ -188,7 +188,7 @@ func (c *Core) failure(w *workload, pod *corev1.Pod, err error) *refusal {
 	r := &refusal{reason: err.Error(), kind: "error", condition: corev1.PodReasonSchedulerError, pod: pod, unusable: true}
 	r.Retry = c.Loop.Now().Add(backOff(c.FirstBackOff, c.LongestBackOff, w.errors))
 	if w.group != nil {
-		r.reason, r.Retry = fmt.Sprintf("group %s could not be bound: %v", w.group.Key, err), c.Loop.Now().Add(backOff(firstPause, longestPause, w.errors))
+		r.reason, r.Retry = fmt.Sprintf("group %s could not be bound: %v", w.group, err), c.Loop.Now().Add(backOff(firstPause, longestPause, w.errors))
 	}
 	return r
 }

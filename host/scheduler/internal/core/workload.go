@@ -63,21 +63,26 @@ func (c *Core) file(pod *corev1.Pod, retry bool) {
 		node = h.Node
 	}
 	waits := node == "" && staying && owned
+	if owned {
+		c.Owners.Follow(pod)
+	}
+	d := c.declaration(pod)
 	c.gated.Delete(pod.UID)
-	if waits && len(pod.Spec.SchedulingGates) > 0 {
+	if !waits {
+		c.forgetNotice(pod.UID)
+	} else if len(pod.Spec.SchedulingGates) > 0 || c.holds(pod, &d) {
 		c.gated.Insert(pod.UID)
 		waits = false
 	}
 
-	key, grouped := group.KeyOf(pod)
-	grouped = grouped && staying && (waits || node != "") && (owned || !c.Framework.Served.Has(pod.Spec.SchedulerName)) && group.Malformed(pod) == nil
+	grouped := d.Name != "" && staying && (waits || node != "") && (owned || !c.Framework.Served.Has(pod.Spec.SchedulerName)) && d.Problem == nil
 	g := c.Groups.Of(pod.UID)
-	if g != nil && (!grouped || g.Key != key) {
+	if g != nil && (!grouped || g.Key != d.Key) {
 		c.leave(g, pod, !staying)
 		g = nil
 	}
 	if grouped {
-		g = c.join(key, pod, node, retry || g == nil || g.IsPlaced(pod.UID) != (node != ""))
+		g = c.join(&d, pod, node, retry || g == nil || g.IsPlaced(pod.UID) != (node != ""))
 	}
 
 	alone, placed := waits && (g == nil || c.workloads[groupID(g)].alone), pod
@@ -142,7 +147,7 @@ func (c *Core) ofPod(pod *corev1.Pod) txn.Workload {
 
 // ofGroup describes some members that are placed together. They have the lowest of their priorities.
 func (c *Core) ofGroup(g *group.Group, pods []*corev1.Pod) txn.Workload {
-	owner := reservation.Owner{ID: groupID(g), Name: "group " + g.Key.String(), Priority: corev1helpers.PodPriority(pods[0]), IsGroup: true}
+	owner := reservation.Owner{ID: groupID(g), Name: "group " + g.String(), Priority: corev1helpers.PodPriority(pods[0]), IsGroup: true}
 	for _, pod := range pods {
 		owner.Priority = min(owner.Priority, corev1helpers.PodPriority(pod))
 	}

@@ -9,15 +9,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
 
-// CountFinished asks how many pods of a member's group and controller have succeeded, which the scheduler's cache leaves
-// out. A Job remembers them even after they have been deleted.
-func CountFinished(ctx context.Context, client kubernetes.Interface, member *corev1.Pod) (finished int, err error) {
-	key, _ := KeyOf(member)
-	owner := controller(member)
+// CountFinished asks how many pods of a member's group and workload have succeeded, which the scheduler's cache leaves
+// out. A Job remembers them even after they have been deleted. keyOf returns the group of a pod of that workload.
+func CountFinished(ctx context.Context, client kubernetes.Interface, member *corev1.Pod, keyOf func(*corev1.Pod) podgroup.Key) (finished int, err error) {
+	key, owner, set := keyOf(member), controller(member), podgroup.OwnerOf(member)
+	shared, inSet := batchv1.ControllerUidLabel, set.Kind != nil && set.Kind.IsSet()
+	if inSet {
+		shared = set.Kind.NameLabel
+	}
 	selector := labels.Set{}
-	for _, label := range []string{sources[0].label, sources[1].label, batchv1.ControllerUidLabel} {
+	for _, label := range []string{podgroup.Label, podgroup.LegacyLabel, shared} {
 		if value := member.Labels[label]; value != "" {
 			selector[label] = value
 		}
@@ -30,7 +35,7 @@ func CountFinished(ctx context.Context, client kubernetes.Interface, member *cor
 	}
 	for i := range list.Items {
 		pod := &list.Items[i]
-		if k, _ := KeyOf(pod); k == key && pod.Status.Phase == corev1.PodSucceeded && controller(pod).UID == owner.UID {
+		if pod.Status.Phase == corev1.PodSucceeded && podgroup.OwnerOf(pod) == set && (inSet || controller(pod).UID == owner.UID) && keyOf(pod) == key {
 			finished++
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,16 +19,24 @@ import (
 // Groups belongs to one goroutine.
 type Groups struct {
 	clock     clock.PassiveClock
-	groups    map[Key]*Group
+	groups    map[podgroup.Key]*Group
 	byPod     map[types.UID]*Group
-	podGroups map[Key]podGroup
+	podGroups map[podgroup.Key]*podgroup.Spec
 	arrivals  uint64
 }
 
 // A Group has at least one member, until Groups has forgotten it.
 type Group struct {
-	Key Key
-	terms
+	Key podgroup.Key
+	// Name is that by which people know it, which need not be unique.
+	Name  string
+	terms podgroup.Terms
+	// roles holds how many members of each task or subgroup are part of the minimum.
+	roles map[string]int
+	// follows is set if the minimum is its workload's size. While it runs, startedWith then keeps that from rising.
+	follows     bool
+	startedWith int
+
 	problem         error
 	waiting, placed map[types.UID]*member
 
@@ -44,45 +53,48 @@ type member struct {
 	// node is set as soon as the pod is reserved, which pod may not show yet.
 	node    string
 	arrival uint64
+	stated  podgroup.Terms
+	role    string
 }
 
 // New returns no groups.
 func New(clock clock.PassiveClock) *Groups {
-	return &Groups{clock: clock, groups: map[Key]*Group{}, byPod: map[types.UID]*Group{}, podGroups: map[Key]podGroup{}}
+	return &Groups{clock: clock, groups: map[podgroup.Key]*Group{}, byPod: map[types.UID]*Group{}, podGroups: map[podgroup.Key]*podgroup.Spec{}}
 }
 
 // Of returns the group that a pod is a member of, or nil.
 func (s *Groups) Of(uid types.UID) *Group { return s.byPod[uid] }
 
-// Set makes a pod a member of the group with that key, placed on a node or with "" waiting. It must be in no other.
-func (s *Groups) Set(k Key, pod *corev1.Pod, node string) *Group {
-	g := s.groups[k]
-	if g == nil {
-		g = &Group{Key: k, waiting: map[types.UID]*member{}, placed: map[types.UID]*member{}}
-		s.groups[k] = g
+// Set makes a pod a member of the group that it declares, placed on a node or with "" waiting. It must be in no other.
+// restated is set if that has changed what the group asks for.
+func (s *Groups) Set(d *podgroup.Declaration, pod *corev1.Pod, node string) (g *Group, restated bool) {
+	if g = s.groups[d.Key]; g == nil {
+		g = &Group{Key: d.Key, Name: d.Title(pod), follows: d.Follows, waiting: map[types.UID]*member{}, placed: map[types.UID]*member{}}
+		s.groups[d.Key] = g
 	}
-	m := cmp.Or(g.waiting[pod.UID], g.placed[pod.UID])
-	restated := m != nil && slices.ContainsFunc([]string{podgroup.MinKey, podgroup.TopologyKey}, func(key string) bool {
-		return m.pod.Annotations[key] != pod.Annotations[key]
-	})
+	m, terms, size := cmp.Or(g.waiting[pod.UID], g.placed[pod.UID]), g.terms, g.Size()
 	if m == nil {
 		s.arrivals++
-		m, s.byPod[pod.UID], g.arrived, g.finished = &member{arrival: s.arrivals}, g, s.clock.Now(), 0
-		s.addTerms(g, pod)
+		m, s.byPod[pod.UID], g.arrived, g.finished = &member{arrival: s.arrivals, stated: d.Terms}, g, s.clock.Now(), 0
 	}
-	m.pod, m.node = pod, node
+	old := m.stated
+	m.pod, m.node, m.stated, m.role = pod, node, d.Terms, d.Role
 	delete(g.waiting, pod.UID)
 	delete(g.placed, pod.UID)
 	if node == "" {
 		g.waiting[pod.UID] = m
 	} else {
 		g.placed[pod.UID] = m
+		if started, err := strconv.Atoi(pod.Annotations[podgroup.StartedKey]); err == nil && g.follows {
+			g.startedWith = max(g.startedWith, started)
+		}
 	}
-	if restated {
-		s.readTerms(g)
+	s.addTerms(g, d.Terms)
+	if old != d.Terms {
+		s.dropTerms(g, old)
 	}
-	g.lost = g.lost && g.Incomplete()
-	return g
+	g.settle()
+	return g, g.terms != terms || g.Size() != size
 }
 
 // Remove takes a pod out of its group. deleted says that it did not end by itself.
@@ -97,22 +109,21 @@ func (s *Groups) Remove(uid types.UID, deleted bool) {
 	}
 	if g.Empty() {
 		delete(s.groups, g.Key)
-	} else if own, err := s.termsOf(g.Key, m.pod); err != nil || !s.anyStates(g, own) {
-		s.readTerms(g)
+	} else {
+		s.dropTerms(g, m.stated)
+	}
+	g.settle()
+}
+
+// settle ends what lasts only while the group is incomplete, or runs.
+func (g *Group) settle() {
+	if len(g.placed) == 0 {
+		g.startedWith = 0
 	}
 	g.lost = g.lost && g.Incomplete()
 }
 
-func (s *Groups) anyStates(g *Group, t terms) bool {
-	for _, members := range []map[types.UID]*member{g.waiting, g.placed} {
-		for _, m := range members {
-			if other, _ := s.termsOf(g.Key, m.pod); other == t { // A malformed member states nothing.
-				return true
-			}
-		}
-	}
-	return false
-}
+func (g *Group) String() string { return g.Key.Namespace + "/" + g.Name }
 
 // NoteLoss records that the group lacks members because a start or an eviction was cut short.
 func (g *Group) NoteLoss() { g.lost = g.Incomplete() }
@@ -124,10 +135,16 @@ func (g *Group) SetFinished(members int) { g.finished = members }
 func (g *Group) Empty() bool { return len(g.waiting)+len(g.placed) == 0 }
 
 // Size is the least number of members that may run.
-func (g *Group) Size() int { return g.size }
+func (g *Group) Size() int { return min(g.terms.Size, cmp.Or(g.startedWith, g.terms.Size)) }
+
+// Follows reports whether its minimum is the size of its workload.
+func (g *Group) Follows() bool { return g.follows }
 
 // Topology is the node label whose value all members share, or "".
-func (g *Group) Topology() string { return g.topology }
+func (g *Group) Topology() string { return g.terms.Topology }
+
+// Preferred is the node label whose value all members share if there is room, or "".
+func (g *Group) Preferred() string { return g.terms.Preferred }
 
 // Counts returns how many members are placed and how many wait.
 func (g *Group) Counts() (placed, waiting int) { return len(g.placed), len(g.waiting) }
@@ -144,10 +161,10 @@ func (g *Group) AnyPlaced() *corev1.Pod {
 func (g *Group) IsPlaced(uid types.UID) bool { return g.placed[uid] != nil }
 
 // Whole reports whether further members go alone.
-func (g *Group) Whole() bool { return g.problem == nil && len(g.placed) >= g.size }
+func (g *Group) Whole() bool { return g.problem == nil && len(g.placed) >= g.Size() }
 
 // Incomplete reports whether some members are placed, but too few.
-func (g *Group) Incomplete() bool { return 0 < len(g.placed) && len(g.placed) < g.size }
+func (g *Group) Incomplete() bool { return 0 < len(g.placed) && len(g.placed) < g.Size() }
 
 // Broken reports whether the group is incomplete and was meant to be whole. If its members have only ended, and none
 // has come in their place, it is taken to be finishing.
@@ -183,5 +200,20 @@ func (g *Group) Nodes() (nodes []string) {
 	return nodes
 }
 
-// Leads reports whether a member is one that the others are of no use without, as Ray's head is.
-func Leads(pod *corev1.Pod) bool { return pod.Labels["ray.io/node-type"] == "head" }
+// CanSpare reports whether some placed members could go on without one of them.
+func (g *Group) CanSpare(pod *corev1.Pod, members []*corev1.Pod) bool {
+	if len(members) <= g.Size() || podgroup.Leads(pod) {
+		return false
+	}
+	m := g.placed[pod.UID]
+	if m == nil || g.roles[m.role] == 0 {
+		return true
+	}
+	alike := 0
+	for _, other := range members {
+		if g.placed[other.UID].role == m.role {
+			alike++
+		}
+	}
+	return alike > g.roles[m.role]
+}

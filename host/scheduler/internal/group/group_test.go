@@ -28,8 +28,7 @@ func newRig() *rig {
 func (r *rig) set(node string, names ...string) (pod *corev1.Pod) {
 	for _, name := range names {
 		pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), Annotations: map[string]string{podgroup.NameKey: "g", podgroup.MinKey: "3"}}}
-		key, _ := KeyOf(pod)
-		r.group = r.Set(key, pod, node)
+		r.group, _ = r.Set(new(podgroup.Declare(pod, nil, nil)), pod, node)
 	}
 	return pod
 }

@@ -2,6 +2,7 @@ package group
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -28,15 +29,21 @@ type Readiness struct {
 
 // Readiness is for a group with waiting members.
 func (g *Group) Readiness(now time.Time) Readiness {
-	need, settled := g.size-len(g.placed), g.shrunk.Add(SettleTime)
+	need, settled := max(g.Size()-len(g.placed), 0), g.shrunk.Add(SettleTime)
 	switch {
 	case g.problem != nil:
-		return Readiness{Reason: fmt.Sprintf("group %s: %v", g.Key, g.problem)}
+		return Readiness{Reason: fmt.Sprintf("group %s: %v", g, g.problem)}
 	case len(g.placed) > 0 && now.Before(settled):
 		// This may be the first new pod of a group that is being deleted.
-		return Readiness{Reason: fmt.Sprintf("group %s is losing members", g.Key), Settles: settled}
+		return Readiness{Reason: fmt.Sprintf("group %s is losing members", g), Settles: settled}
 	case len(g.waiting)+g.finished < need && (len(g.placed) == 0 || len(g.skipped()) > 0):
-		return Readiness{Reason: fmt.Sprintf("group %s waits until it has %d pods", g.Key, g.size), Settles: g.arrived.Add(SettleTime), Short: true}
+		return Readiness{Reason: fmt.Sprintf("group %s waits until it has %d pods", g, g.Size()), Settles: g.arrived.Add(SettleTime), Short: true}
+	case len(g.placed) == 0 && g.finished == 0:
+		if lacking := g.lacking(g.waiting); len(lacking) > 0 {
+			role := slices.Min(slices.Collect(maps.Keys(lacking)))
+			reason := fmt.Sprintf("group %s waits until it has %d pods of %.80q", g, g.roles[role], role)
+			return Readiness{Reason: reason, Settles: g.arrived.Add(SettleTime), Short: true}
+		}
 	}
 	return Readiness{Needed: g.Waiting()[:min(need, len(g.waiting))]}
 }
@@ -52,15 +59,33 @@ func (g *Group) skipped() sets.Set[types.UID] {
 	return skipped
 }
 
+// lacking returns by how many some members fall short of each role's minimum.
+func (g *Group) lacking(members map[types.UID]*member) map[string]int {
+	if len(g.roles) == 0 {
+		return nil
+	}
+	lacking := maps.Clone(g.roles)
+	for _, m := range members {
+		lacking[m.role]--
+	}
+	maps.DeleteFunc(lacking, func(_ string, count int) bool { return count <= 0 })
+	return lacking
+}
+
 // Waiting returns the members without a node, in the order in which they count towards the minimum.
 func (g *Group) Waiting() []*corev1.Pod {
-	members, skipped := g.members(g.waiting), g.skipped()
-	rank := func(m *member) int {
-		if skipped.Has(m.pod.UID) || Leads(m.pod) {
-			return 0
+	var first, rest []*member
+	skipped, lacking := g.skipped(), g.lacking(g.placed)
+	for _, m := range g.members(g.waiting) {
+		switch {
+		case lacking[m.role] > 0:
+			lacking[m.role]--
+			fallthrough
+		case skipped.Has(m.pod.UID) || podgroup.Leads(m.pod):
+			first = append(first, m)
+		default:
+			rest = append(rest, m)
 		}
-		return 1
 	}
-	slices.SortStableFunc(members, func(a, b *member) int { return rank(a) - rank(b) })
-	return podsOf(members)
+	return podsOf(append(first, rest...))
 }

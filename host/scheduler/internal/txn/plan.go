@@ -32,6 +32,9 @@ func (t *Txn) Plan(resume string) (refusal *Refusal) {
 	if len(domains) == 0 {
 		return &Refusal{Cause: Unplaceable, Reason: fmt.Sprintf("%s must stay within one value of the label %s, which no node has", t.Name, t.Group.Topology())}
 	}
+	if resume == "" && t.planPreferred(domains) {
+		return nil
+	}
 	from, tried := max(0, slices.IndexFunc(domains, func(d domain) bool { return d.value == resume })), 0
 	for i, d := range domains[from:] {
 		if i > 0 && (t.places > planPlaces || t.Clock.Since(started) > planTime) {

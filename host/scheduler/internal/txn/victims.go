@@ -94,7 +94,7 @@ func (c *Cluster) victimsAmong(pods []*corev1.Pod, rules *Rules, gone map[types.
 			if !seen {
 				members = slices.DeleteFunc(g.Placed(), func(member *corev1.Pod) bool { return gone[member.UID] })
 			}
-			if len(members) > g.Size() && !group.Leads(pod) {
+			if g.CanSpare(pod, members) {
 				victims = append(victims, &victim{pods: []*corev1.Pod{pod}, group: g})
 				rest[g] = slices.DeleteFunc(members, func(member *corev1.Pod) bool { return member.UID == pod.UID })
 				continue

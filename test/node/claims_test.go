@@ -43,6 +43,18 @@ func (n *rig) installClasses(t *testing.T) {
 	})
 }
 
+// retrySoon restarts the kubelet so that, until the test ends, it does not wait a minute after finding no driver.
+func (n *rig) retrySoon(t *testing.T) {
+	restartWith := func(args []string) {
+		n.kubelet.kill()
+		n.kubelet.Args = args
+		n.kubelet.restart(t)
+	}
+	usual := n.kubelet.Args
+	restartWith(append(slices.Clone(usual), "--sync-frequency=3s"))
+	t.Cleanup(func() { restartWith(usual) })
+}
+
 // offered returns the vendor's cards in the node's slices, by their devices' names.
 func (f family) offered(t *testing.T, n *rig) map[string]hami.Card {
 	list, err := n.Client.ResourceV1().ResourceSlices().List(t.Context(), metav1.ListOptions{})
@@ -97,8 +109,7 @@ func (c claimants) create(t *testing.T, n *rig, f family, pods []*corev1.Pod, as
 		if asClaims {
 			template, err := n.Client.ResourceV1().ResourceClaimTemplates(pod.Namespace).Create(t.Context(), template, metav1.CreateOptions{})
 			require.NoError(t, err)
-			// The manager is to hand it to Inlay.
-			pod.Spec.SchedulerName, pod.Spec.ResourceClaims = "", []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: &template.Name}}
+			pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: &template.Name}}
 		}
 	}
 	n.create(t, pods...)
@@ -171,6 +182,7 @@ func TestPodsWithClaimsSeeTheirOwnCardsAndLimits(t *testing.T) {
 	n := theNode(t)
 	install(t, library, "")
 	n.installClasses(t)
+	n.retrySoon(t)
 	for _, f := range families[1:] {
 		t.Run(f.card, func(t *testing.T) {
 			agent, c := n.startAgent(t, f.flags("dra")...), claimants{}

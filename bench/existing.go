@@ -27,6 +27,8 @@ func (b *benchmark) checkCluster(ctx context.Context) error {
 		return nil
 	case b.Engine != compare.KWOK:
 		return errors.New("give either --kubeconfig or --engine memory")
+	case b.Workload.UsesDRA():
+		return fmt.Errorf("%s uses DRA, whose classes would act on the whole cluster; run it without --kubeconfig", b.Workload.Name)
 	case len(b.Workload.QoS.Objects) > 0:
 		return fmt.Errorf("%s has QoS rules, which would act on the whole cluster; run it without --kubeconfig", b.Workload.Name)
 	}

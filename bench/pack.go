@@ -23,7 +23,7 @@ type packer struct {
 	nodes, pods, placements string
 	policies                []string
 	seeds                   int
-	json                    bool
+	json, claims            bool
 	inlay                   scheduler.Options
 	display                 *progress.Display
 	page                    pageMaker
@@ -54,6 +54,7 @@ func packCommand() *cobra.Command {
 	flags.StringSliceVar(&p.policies, "policy", nil, "the policies to compare: "+policyNames+" (default pack)")
 	flags.IntVar(&p.seeds, "seeds", 1, "how many orders of arrival to average over")
 	flags.StringVar(&p.placements, "placements", "", "a CSV file for every pod's node and cards")
+	flags.BoolVar(&p.claims, "claims", false, "ask for the cards as DRA claims, on nodes that publish them in slices")
 	flags.BoolVar(&p.json, "json", false, "print one JSON document")
 	addPluginFlag(flags, &p.inlay)
 	return withReport(command, &p.page)
@@ -71,6 +72,7 @@ func (p *packer) run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	trace.Claims = p.claims
 	if err := packing.Check(trace); err != nil {
 		return fmt.Errorf("%s and %s: %w", p.nodes, p.pods, err)
 	}

@@ -153,7 +153,7 @@ func (r *replayer) takeNodes(ctx context.Context, timeline *workload.Timeline, p
 			return err
 		}
 	}
-	cluster, err := (&snapshot.Snapshot{Nodes: saved.Nodes}).With(ctx, &workload.Workload{Nodes: profile.Nodes}, scheduler.DefaultName, false)
+	cluster, err := (&snapshot.Snapshot{Nodes: saved.Nodes, ResourceSlices: saved.ResourceSlices}).With(ctx, &workload.Workload{Nodes: profile.Nodes}, scheduler.DefaultName, false)
 	if err != nil {
 		return err
 	}

@@ -177,6 +177,9 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 
 	display.Begin("creating nodes and pods", len(w.Nodes)+len(w.Pods)+len(w.Quotas)+start.Objects())
 	if _, err = w.CreateNodes(ctx, cluster.Client, display.Step); err == nil {
+		_, err = w.CreateDRA(ctx, cluster.Client)
+	}
+	if err == nil {
 		err = w.CreatePods(ctx, cluster.Client, scheduler.DefaultName, display.Step)
 	}
 	if err == nil {

@@ -42,7 +42,7 @@ func (o *origin) load(ctx context.Context, display *progress.Display, profile *w
 		return nil, nil, err
 	}
 	if saved, err = snapshot.Load(o.file); err == nil {
-		err = showMisfits(ctx, display, profile, saved.Nodes...)
+		err = showMisfits(ctx, display, profile, saved.RegisteredNodes()...)
 	}
 	if err == nil {
 		start, err = saved.With(ctx, profile, scheduler.DefaultName, o.again)
@@ -86,13 +86,13 @@ func (b *benchmark) whatIf(ctx context.Context, out io.Writer) (err error) {
 	if err := compare.Preflight(ctx, b.Inlay); err != nil {
 		return err
 	}
-	run, pods, err := b.Settle(ctx, start)
+	run, settled, err := b.Settle(ctx, start)
 	if err != nil {
 		return err
 	}
 	report := whatIfReport{
 		Version: 1, Snapshot: b.origin.file, Profile: b.profile, PlacedAgain: b.origin.again, Engine: b.Engine, Notes: saved.Notes,
-		Comparison: saved.Compare(start, pods), Runs: []compare.Run{run},
+		Comparison: saved.Compare(start, settled), Runs: []compare.Run{run},
 	}
 	b.page = report.page
 	b.Display.Clear()

@@ -132,7 +132,7 @@ func TestTheLabOnALiveCluster(t *testing.T) {
 		require.NoError(t, err, stderr)
 		require.Contains(t, stdout, "2 nodes with 2 cards, 2 running and 1 waiting pods, 1 quotas")
 		require.NotContains(t, contentOf(t, file), "hunter2")
-		require.Equal(t, []string{"GET nodes", "GET pods", "GET elasticquotas", "GET poddisruptionbudgets", "GET resourcequotas", "GET priorityclasses", "GET namespaces"}, requests())
+		require.Equal(t, []string{"GET nodes", "GET pods", "GET elasticquotas", "GET deviceclasses", "GET resourceslices", "GET resourceclaims", "GET poddisruptionbudgets", "GET resourcequotas", "GET priorityclasses", "GET namespaces"}, requests())
 		_, stderr, err = inlayctl(t, "snapshot", "--kubeconfig", s.kubeconfig, "-o", s.kubeconfig)
 		require.Error(t, err)
 		require.Contains(t, stderr, "exists and is not a snapshot")
@@ -218,7 +218,7 @@ pods: {count: 20, vendor: nvidia, quota: sub, runFor: 500ms}`))
 
 func TestTheLabRefusesBadInputBeforeAnyWork(t *testing.T) {
 	const saved = "../bench/internal/snapshot/testdata/version1.json"
-	newer, nowhere := write(t, "s.json", `{"kind":"InlaySnapshot","version":3}`), filepath.Join(t.TempDir(), "kubeconfig")
+	newer, nowhere := write(t, "s.json", `{"kind":"InlaySnapshot","version":4}`), filepath.Join(t.TempDir(), "kubeconfig")
 	nodes, pods := write(t, "nodes.csv", nodesCSV), write(t, "pods.csv", podsCSV)
 	for want, args := range map[string][]string{
 		"chaos, which needs a cluster of its own; leave out --kubeconfig":     {"bench", "--kubeconfig", nowhere, "--profile", "chaos"},
@@ -231,7 +231,7 @@ func TestTheLabRefusesBadInputBeforeAnyWork(t *testing.T) {
 		"--snapshot is one run of Inlay":                         {"bench", "--snapshot", saved, "--against", "bind-only"},
 		"leave out --duration":                                   {"bench", "--snapshot", saved, "--duration", "1s"},
 		"--place-again needs --snapshot":                         {"sim", "--place-again"},
-		"has version 3, but this inlayctl reads up to version 2": {"sim", "--snapshot", newer},
+		"has version 4, but this inlayctl reads up to version 3": {"sim", "--snapshot", newer},
 		"the file of --snapshot":                                 {"bench", "--snapshot", newer, "--report", newer},
 		"the header has no column creation_time":                 {"replay", "--nodes", nodes, "--pods", pods},
 		"a replay takes those from the trace":                    {"replay", "--nodes", nodes, "--pods", pods, "--profile", "demo"},

@@ -13,9 +13,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
+	"github.com/inlay-scheduler/inlay/internal/sim/simnode"
 	"github.com/inlay-scheduler/inlay/internal/testing/testkit"
 	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
 	"github.com/inlay-scheduler/inlay/internal/wasm/builtin"
@@ -101,4 +104,42 @@ func TestAFleetNoticesPodsOnWhatFailedAndMendsIt(t *testing.T) {
 	require.NotEqual(t, node.Annotations, annotations())
 	require.NoError(t, fleet.Mend(ctx))
 	require.Equal(t, node.Annotations, annotations())
+}
+
+func TestAFleetFailsTheCardsOfASlice(t *testing.T) {
+	client, ctx, create := memapi.New(), t.Context(), metav1.CreateOptions{}
+	api, node := client.ResourceV1(), testkit.Node("n", "", 0)
+	slice, err := simnode.Spec{Name: "n", Card: hal.Card{Vendor: hal.NVIDIA, Memory: 1000}, Cards: 2, DRA: true}.Slice(ctx)
+	require.NoError(t, err)
+	_, err = client.CoreV1().Nodes().Create(ctx, node, create)
+	require.NoError(t, err)
+	_, err = api.ResourceSlices().Create(ctx, slice, create)
+	require.NoError(t, err)
+	fleet := NewFleet(client, []*corev1.Node{node})
+	fleet.AddSlices([]*resourcev1.ResourceSlice{slice})
+	published := func() (cards int) {
+		list, err := api.ResourceSlices().List(ctx, metav1.ListOptions{})
+		require.NoError(t, err)
+		for _, slice := range list.Items {
+			cards += len(slice.Spec.Devices)
+		}
+		return cards
+	}
+	for _, want := range []int{0, 1} {
+		_, err = fleet.Fail(ctx)
+		require.NoError(t, err)
+		require.Equal(t, want, published())
+	}
+
+	claim, err := api.ResourceClaims("").Create(ctx, &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Name: "c"}}, create)
+	require.NoError(t, err)
+	claim.Status.Allocation = &resourcev1.AllocationResult{}
+	claim.Status.Allocation.Devices.Results = []resourcev1.DeviceRequestAllocationResult{{Device: fleet.down[0].id}}
+	_, err = api.ResourceClaims("").UpdateStatus(ctx, claim, metav1.UpdateOptions{})
+	require.NoError(t, err)
+	pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "n", ResourceClaims: []corev1.PodResourceClaim{{ResourceClaimName: &claim.Name}}}}
+	require.Contains(t, fleet.ClaimViolation(ctx, pod, time.Now().Add(time.Hour)), "which had failed")
+	require.Empty(t, fleet.ClaimViolation(ctx, pod, time.Time{}))
+	require.NoError(t, fleet.Mend(ctx))
+	require.Equal(t, 2, published())
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -32,6 +33,8 @@ type Fleet struct {
 	client kubernetes.Interface
 	nodes  []*corev1.Node
 	down   []outage
+	// slices is by node.
+	slices map[string]*resourcev1.ResourceSlice
 }
 
 // An outage is of a whole node, which is deleted, unless it names a card.
@@ -43,7 +46,7 @@ type outage struct {
 
 // NewFleet takes the nodes as they were created.
 func NewFleet(client kubernetes.Interface, nodes []*corev1.Node) *Fleet {
-	return &Fleet{client: client, nodes: nodes}
+	return &Fleet{client: client, nodes: nodes, slices: map[string]*resourcev1.ResourceSlice{}}
 }
 
 // Fail begins an outage. It returns the name of the node if that is gone, whose pods the caller then deletes.
@@ -66,10 +69,18 @@ func (f *Fleet) Fail(ctx context.Context) (gone string, err error) {
 			}
 		}
 	}
-	if len(cards) == 0 || f.Nodes <= f.Cards {
+	switch slice := f.slices[o.node.Name]; {
+	case len(cards) == 0 && slice == nil || f.Nodes <= f.Cards:
 		f.Nodes++
 		gone, err = o.node.Name, f.client.CoreV1().Nodes().Delete(ctx, o.node.Name, metav1.DeleteOptions{})
-	} else {
+		if err == nil && slice != nil {
+			err = f.client.ResourceV1().ResourceSlices().Delete(ctx, slice.Name, metav1.DeleteOptions{})
+		}
+	case slice != nil:
+		f.Cards++
+		o.id = slice.Spec.Devices[rand.IntN(len(slice.Spec.Devices))].Name
+		err = f.publish(ctx, slice, o.id)
+	default:
 		f.Cards++
 		card := &cards[rand.IntN(len(cards))]
 		o.id, card.Healthy = card.ID, false
@@ -88,13 +99,19 @@ func (f *Fleet) register(ctx context.Context, o outage, registration string) err
 }
 
 func (f *Fleet) mendOldest(ctx context.Context) error {
-	o := f.down[0]
-	if f.down = f.down[1:]; o.id != "" {
+	o, slice := f.down[0], f.slices[f.down[0].node.Name]
+	f.down = f.down[1:]
+	if o.id != "" && slice != nil {
+		return f.publish(ctx, slice, "")
+	} else if o.id != "" {
 		return f.register(ctx, o, o.node.Annotations[o.register])
 	}
 	node := o.node.DeepCopy()
 	node.ResourceVersion, node.UID, node.ManagedFields = "", "", nil
 	_, err := f.client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{})
+	if err == nil && slice != nil {
+		_, err = f.client.ResourceV1().ResourceSlices().Create(ctx, slice.DeepCopy(), metav1.CreateOptions{})
+	}
 	return err
 }
 

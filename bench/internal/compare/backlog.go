@@ -80,7 +80,7 @@ func refillable(w *workload.Workload, changes []Change) (victims []*corev1.Pod) 
 		}
 	}
 	shape := func(p workload.Pod) string {
-		return fmt.Sprintf("%p %v", p.Vendor, []int64{p.CPUMilli, p.MemoryMiB, p.Cards, p.CardMemoryMiB, p.CardCores}) + fmt.Sprint(p.Models, p.Quota)
+		return fmt.Sprintf("%p %v", p.Vendor, []int64{p.CPUMilli, p.MemoryMiB, p.Cards, p.CardMemoryMiB, p.CardCores}) + fmt.Sprint(p.Models, p.Quota, p.Claim)
 	}
 	waiting := map[string]int{}
 	for _, p := range w.Pods {

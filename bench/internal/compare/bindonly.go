@@ -58,6 +58,9 @@ func planAll(ctx context.Context, client kubernetes.Interface) ([]corev1.Pod, []
 
 // checkFit refuses a workload that bindAll could not plan, before any other contestant has spent minutes on it.
 func checkFit(ctx context.Context, w *workload.Workload) error {
+	if w.UsesDRA() {
+		return errors.New("it sends only Bindings, which allocate no claim; leave it out, or take a profile without DRA")
+	}
 	client := memapi.New()
 	_, err := w.CreateNodes(ctx, client, func() {})
 	if err = cmp.Or(err, w.CreatePods(ctx, client, BindOnly, func() {})); err == nil {

@@ -87,7 +87,10 @@ func (c Contest) underChaos(ctx context.Context, label string) (run Run, err err
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	c.Display.Begin(label+": starting a cluster", 0)
-	cluster, err := controlplane.Start(ctx, cancel, ClusterOptions(w))
+	options := ClusterOptions(w)
+	// Only the garbage collector removes the claims of a pod that is deleted.
+	options.Controllers = options.Claims
+	cluster, err := controlplane.Start(ctx, cancel, options)
 	if err != nil {
 		return run, err
 	}
@@ -106,8 +109,17 @@ func (c Contest) underChaos(ctx context.Context, label string) (run Run, err err
 	if err != nil {
 		return run, err
 	}
+	published, err := w.CreateDRA(ctx, cluster.Client)
+	if err != nil {
+		return run, err
+	}
 	s := &storm{Contest: c, client: cluster.Client, fleet: chaos.NewFleet(cluster.Client, nodes), auditor: audit.New(nodes, true)}
 	s.auditor.AddQuotas(quotas)
+	s.auditor.AddSlices(published)
+	s.fleet.AddSlices(published)
+	if s.claims, err = openClaimLog(ctx, cluster.Client, published); err != nil {
+		return run, err
+	}
 	if s.feed, err = OpenFeed(ctx, cluster.Client); err != nil {
 		return run, err
 	}

@@ -138,7 +138,14 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	if err != nil {
 		return run, err
 	}
+	published, err := w.CreateDRA(ctx, arena.client)
+	if err != nil {
+		return run, err
+	}
 	if err := w.CreatePods(ctx, arena.client, schedulerName, c.Display.Step); err != nil {
+		return run, err
+	}
+	if err := w.AwaitClaims(ctx, arena.client); err != nil {
 		return run, err
 	}
 	quotas, err := w.CreateQuotas(ctx, arena.custom, c.Display.Step)
@@ -146,6 +153,10 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 		return run, err
 	}
 	feed, err := OpenFeed(ctx, arena.client)
+	if err != nil {
+		return run, err
+	}
+	claims, err := openClaimLog(ctx, arena.client, published)
 	if err != nil {
 		return run, err
 	}
@@ -170,6 +181,11 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	if err == nil && len(quotas) > 0 {
 		written, err = quotasWritten(ctx, arena.custom)
 	}
+	auditor := audit.New(nodes, name != KubeScheduler)
+	auditor.AddSlices(published)
+	if err == nil {
+		err = claims.catchUp(ctx, auditor)
+	}
 	if cause := context.Cause(ctx); cause != nil {
 		err = cause
 	}
@@ -183,12 +199,12 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 		return run, err
 	}
 
-	auditor := audit.New(nodes, name != KubeScheduler)
 	auditor.AddQuotas(quotas)
 	for _, change := range seen.changes {
 		auditor.Observe(change.Pod, change.Deleted)
 	}
 	auditor.CheckGroups()
+	auditor.CheckClaims()
 	run = Run{
 		Scheduler: name, Nodes: len(nodes), Pods: len(w.Pods), Bound: seen.bound(), Finished: seen.finished,
 		Quotas: len(quotas), QuotasWritten: written, Groups: w.Groups(),

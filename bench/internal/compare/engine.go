@@ -66,7 +66,7 @@ const LargeNodes = 500
 
 // ClusterOptions returns what a workload needs of a control plane.
 func ClusterOptions(w *workload.Workload) controlplane.Options {
-	return controlplane.Options{RunPods: w.Finishes(), HandOver: w.HandOver != hami.HandOverNone, Large: len(w.Nodes) > LargeNodes}
+	return controlplane.Options{RunPods: w.Finishes(), HandOver: w.HandOver != hami.HandOverNone, Large: len(w.Nodes) > LargeNodes, Claims: w.UsesDRA()}
 }
 
 func (e Engine) start(ctx context.Context, cancel context.CancelCauseFunc, w *workload.Workload) (*arena, error) {
@@ -96,6 +96,7 @@ func (e Engine) start(ctx context.Context, cancel context.CancelCauseFunc, w *wo
 func startMemory(ctx context.Context, cancel context.CancelCauseFunc, w *workload.Workload) *arena {
 	client := memapi.New()
 	client.EnforceBudgets()
+	client.ServeDRA()
 	client.OnCreate = func(pod *corev1.Pod) { pod.Status.StartTime = workload.ApplyBackdating(&pod.ObjectMeta) }
 	var running sync.WaitGroup
 	run := func(f func() error) {

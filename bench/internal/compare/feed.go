@@ -20,9 +20,8 @@ const feedBuffer = 1 << 16
 // A Feed is every change to a cluster's pods from the moment it was opened.
 type Feed struct {
 	changes chan Change
-	// These belong to the goroutine that fills changes, until it closes that.
-	version string
-	err     error
+	// err is set before changes is closed.
+	err error
 }
 
 // A Change is a version of a pod.
@@ -37,40 +36,49 @@ func OpenFeed(ctx context.Context, client kubernetes.Interface) (*Feed, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Feed{changes: make(chan Change, feedBuffer), version: list.ResourceVersion}
-	connect := func() (watch.Interface, error) {
-		return client.CoreV1().Pods("").Watch(ctx, metav1.ListOptions{ResourceVersion: f.version})
-	}
-	watcher, err := connect()
+	f := &Feed{changes: make(chan Change, feedBuffer)}
+	run, err := follow(ctx, client.CoreV1().Pods("").Watch, list.ResourceVersion, func(pod *corev1.Pod, deleted bool) {
+		select {
+		case f.changes <- Change{pod, deleted}:
+		case <-ctx.Done():
+		}
+	})
 	if err != nil {
 		return nil, err
 	}
 	go func() {
 		defer close(f.changes)
-		for f.err == nil {
-			if f.err = f.drain(ctx, watcher); f.err == nil {
-				watcher, f.err = connect()
-			}
-		}
+		f.err = run()
 	}()
 	return f, nil
 }
 
-// drain returns nil if the watch merely ends.
-func (f *Feed) drain(ctx context.Context, watcher watch.Interface) error {
-	defer watcher.Stop()
-	for event := range watcher.ResultChan() {
-		pod, isPod := event.Object.(*corev1.Pod)
-		if !isPod {
-			return apierrors.FromObject(event.Object)
+// follow opens a watch. run passes on each change after a version, until ctx ends or one might be missed.
+func follow[T metav1.Object](ctx context.Context, open func(context.Context, metav1.ListOptions) (watch.Interface, error), version string,
+	take func(object T, deleted bool),
+) (run func() error, err error) {
+	watcher, err := open(ctx, metav1.ListOptions{ResourceVersion: version})
+	// drain returns nil if the watch merely ends.
+	drain := func() error {
+		defer watcher.Stop()
+		for event := range watcher.ResultChan() {
+			object, isObject := event.Object.(T)
+			if !isObject {
+				return apierrors.FromObject(event.Object)
+			}
+			take(object, event.Type == watch.Deleted)
+			version = object.GetResourceVersion()
 		}
-		select {
-		case f.changes <- Change{pod, event.Type == watch.Deleted}:
-			f.version = pod.ResourceVersion
-		case <-ctx.Done():
-		}
+		return ctx.Err()
 	}
-	return ctx.Err()
+	return func() (err error) {
+		for err == nil {
+			if err = drain(); err == nil {
+				watcher, err = open(ctx, metav1.ListOptions{ResourceVersion: version})
+			}
+		}
+		return err
+	}, err
 }
 
 // ErrQuiet is Next's error when nothing changes in time.

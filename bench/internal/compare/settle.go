@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/snapshot"
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
@@ -19,15 +19,16 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/sim/simnode"
 )
 
-// Settle runs Inlay once on a cluster that already has pods, until it has nothing left to do, and returns the pods as
-// they are then. Of the contest's workload it takes only the events and the hand-over.
-func (c Contest) Settle(ctx context.Context, start *snapshot.Snapshot) (run Run, pods []corev1.Pod, err error) {
+// Settle runs Inlay once on a cluster that already has pods, until it has nothing left to do, and returns the pods and
+// claims as they are then. Of the contest's workload it takes only the events and the hand-over.
+func (c Contest) Settle(ctx context.Context, start *snapshot.Snapshot) (run Run, settled *snapshot.Snapshot, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	c.Inlay.NoEvents = !c.Workload.Events
 	c.Display.Begin("starting a cluster", 0)
-	// An engine reads only the number of nodes.
-	arena, err := c.Engine.start(ctx, cancel, &workload.Workload{HandOver: c.Workload.HandOver, Nodes: make([]simnode.Spec, len(start.Nodes))})
+	// An engine reads only the number of nodes, and whether they use DRA.
+	outline := slices.Repeat([]simnode.Spec{{DRA: len(start.ResourceSlices) > 0}}, len(start.Nodes))
+	arena, err := c.Engine.start(ctx, cancel, &workload.Workload{HandOver: c.Workload.HandOver, Nodes: outline})
 	if err != nil {
 		return run, nil, err
 	}
@@ -44,14 +45,21 @@ func (c Contest) Settle(ctx context.Context, start *snapshot.Snapshot) (run Run,
 	if err != nil {
 		return run, nil, err
 	}
-	list, err := arena.client.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
+	claims, err := openClaimLog(ctx, arena.client, start.ResourceSlices)
+	if err != nil {
+		return run, nil, err
+	}
+	restored, err := listPodsAndClaims(ctx, arena.client)
 	if err != nil {
 		return run, nil, err
 	}
 	auditor, unbound := audit.New(start.Nodes, true), sets.New[types.UID]()
 	auditor.AddQuotas(quotas)
-	for i := range list.Items {
-		pod := &list.Items[i]
+	auditor.AddSlices(start.ResourceSlices)
+	for _, claim := range restored.ResourceClaims {
+		auditor.AdoptClaim(claim)
+	}
+	for _, pod := range restored.Pods {
 		if auditor.Adopt(pod); pod.Spec.NodeName == "" && len(pod.Spec.SchedulingGates) == 0 {
 			unbound.Insert(pod.UID)
 		}
@@ -71,7 +79,10 @@ func (c Contest) Settle(ctx context.Context, start *snapshot.Snapshot) (run Run,
 		_, err = meter.stop()
 	}
 	if err == nil {
-		list, err = arena.client.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
+		settled, err = listPodsAndClaims(ctx, arena.client)
+	}
+	if err == nil {
+		err = claims.catchUp(ctx, auditor)
 	}
 	cancel(err)
 	usage := stop()
@@ -81,10 +92,30 @@ func (c Contest) Settle(ctx context.Context, start *snapshot.Snapshot) (run Run,
 	for _, change := range seen.changes {
 		auditor.Observe(change.Pod, change.Deleted)
 	}
+	auditor.CheckClaims()
 	run.Bound, run.Violations, run.Examples = seen.bound(), len(auditor.Violations), auditor.Violations
 	run.CPUSeconds, run.PeakMemoryMiB = usage.CPU.Seconds(), usage.PeakMiB
 	seen.time(&run, started)
-	return combine([]Run{run}), list.Items, nil
+	return combine([]Run{run}), settled, nil
+}
+
+func listPodsAndClaims(ctx context.Context, client kubernetes.Interface) (*snapshot.Snapshot, error) {
+	pods, err := client.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	claims, err := client.ResourceV1().ResourceClaims("").List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	found := &snapshot.Snapshot{}
+	for i := range pods.Items {
+		found.Pods = append(found.Pods, &pods.Items[i])
+	}
+	for i := range claims.Items {
+		found.ResourceClaims = append(found.ResourceClaims, &claims.Items[i])
+	}
+	return found, nil
 }
 
 // settle follows the unbound pods until each is bound, or has been refused and has no pod evicted for it. Room that is

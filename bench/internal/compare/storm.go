@@ -1,10 +1,12 @@
 package compare
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,6 +35,9 @@ type storm struct {
 	fleet   *chaos.Fleet
 	auditor *audit.Auditor
 	meter   *meter
+	// unaudited has the changes to pods that wait for those to claims.
+	claims    *claimLog
+	unaudited []Change
 
 	started time.Time
 	// live holds the pods that exist, by name.
@@ -114,6 +119,10 @@ func (s *storm) run(ctx context.Context, label string) (run Run, err error) {
 		CPUMillisecondsPerPod: s.meter.perPod(max(s.created, 1)), Chaos: &result,
 	}
 	result.LostCards, err = s.fillAndEmpty(ctx)
+	if err == nil {
+		err = s.audit(ctx)
+	}
+	s.auditor.CheckClaims()
 	run.Examples = append(s.violations, s.auditor.Violations...)
 	run.Violations = len(run.Examples)
 	return run, err
@@ -136,23 +145,30 @@ func (s *storm) fillAndEmpty(ctx context.Context) (unused int, err error) {
 	if err := s.empty(ctx); err != nil {
 		return 0, err
 	}
-	want := s.bound
+	var claimants, others []workload.Pod
 	for _, spec := range s.Workload.Nodes {
-		node, err := spec.Node(ctx)
-		if err != nil {
-			return 0, err
-		}
-		for _, vendor := range hami.DefaultVendors() {
-			for i := 0; i < min(spec.Cards, int(spec.MaxPods)) && vendor.Allocatable(node) > 0; i++ {
-				if err := s.create(ctx, workload.Pod{Name: "whole-card", Vendor: vendor, Cards: 1}); err != nil {
-					return 0, err
-				}
-				want++
-			}
+		pod := workload.Pod{Name: "whole-card", Vendor: hami.DefaultVendors().Find(string(spec.Card.Vendor)), Cards: 1, Claim: spec.DRA}
+		if pods := slices.Repeat([]workload.Pod{pod}, min(spec.Cards, int(spec.MaxPods))); spec.DRA {
+			claimants = append(claimants, pods...)
+		} else {
+			others = append(others, pods...)
 		}
 	}
-	if err := s.until(ctx, stallTime, func() bool { return s.bound == want }); err != nil {
+	if err := workload.CreateTemplates(ctx, s.client, claimants); err != nil {
 		return 0, err
+	}
+	want := s.bound
+	// The others could take the cards that claims need.
+	for _, pods := range [][]workload.Pod{claimants, others} {
+		for _, pod := range pods {
+			if err := s.create(ctx, pod); err != nil {
+				return 0, err
+			}
+		}
+		want += len(pods)
+		if err := s.until(ctx, stallTime, func() bool { return s.bound == want }); err != nil {
+			return 0, err
+		}
 	}
 	return want - s.bound, s.empty(ctx)
 }
@@ -204,7 +220,21 @@ func (s *storm) fail(ctx context.Context) error {
 	return err
 }
 
-func (s *storm) sample(context.Context) error {
+func (s *storm) audit(ctx context.Context) error {
+	if err := s.claims.catchUp(ctx, s.auditor); err != nil {
+		return err
+	}
+	for _, change := range s.unaudited {
+		s.auditor.Observe(change.Pod, change.Deleted)
+	}
+	s.unaudited = nil
+	return nil
+}
+
+func (s *storm) sample(ctx context.Context) error {
+	if err := s.audit(ctx); err != nil {
+		return err
+	}
 	r, err := s.meter.subject.Read(true)
 	sample := Sample{
 		Seconds: int(time.Since(s.started).Seconds()), HeapMiB: float64(r.HeapBytes>>10) / 1024, ResidentMiB: r.ResidentBytes >> 20, Goroutines: r.Goroutines,
@@ -226,7 +256,8 @@ func (s *storm) follow(ctx context.Context, patience time.Duration) error {
 		return err
 	}
 	pod, l := change.Pod, s.live[change.Pod.Name]
-	if s.auditor.Observe(pod, change.Deleted); l == nil {
+	s.unaudited = append(s.unaudited, change)
+	if l == nil {
 		return nil
 	}
 	if _, condition := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled); condition != nil && condition.Message != l.message {
@@ -237,7 +268,7 @@ func (s *storm) follow(ctx context.Context, patience time.Duration) error {
 	if l.node == "" && pod.Spec.NodeName != "" {
 		s.bound++
 		l.node, s.result.LongestWaitSeconds = pod.Spec.NodeName, max(s.result.LongestWaitSeconds, time.Since(l.created).Seconds())
-		if violation := s.fleet.Violation(pod, l.created); violation != "" {
+		if violation := cmp.Or(s.fleet.Violation(pod, l.created), s.fleet.ClaimViolation(ctx, pod, l.created)); violation != "" {
 			s.violations = append(s.violations, violation)
 		}
 	}

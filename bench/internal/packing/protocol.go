@@ -79,7 +79,7 @@ func Draw(trace *workload.Trace, seed int64) *workload.Trace {
 	for i, rank := range random.Perm(len(nodes)) {
 		nodes[rank] = byName[i]
 	}
-	return &workload.Trace{Nodes: nodes, Pods: pods}
+	return &workload.Trace{Nodes: nodes, Pods: pods, Claims: trace.Claims}
 }
 
 // A Placement is where a pod went. Node is "" if it was dropped.

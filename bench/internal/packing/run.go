@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/compare"
@@ -21,6 +22,7 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 	"github.com/inlay-scheduler/inlay/internal/sim/audit"
 	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
+	"github.com/inlay-scheduler/inlay/internal/sim/simnode"
 )
 
 // A Result is a policy's mean over the seeds. Allocations are in percent of the cluster's GPU.
@@ -120,6 +122,13 @@ func play(ctx context.Context, original *workload.Trace, seed int64, options sch
 	if err != nil {
 		return run, err
 	}
+	if trace.Claims {
+		client.ServeDRA()
+	}
+	published, err := w.CreateDRA(ctx, client)
+	if err != nil {
+		return run, err
+	}
 	feed, err := compare.OpenFeed(ctx, client)
 	if err != nil {
 		return run, err
@@ -132,6 +141,7 @@ func play(ctx context.Context, original *workload.Trace, seed int64, options sch
 	defer func() { cancel(nil); <-stopped }()
 
 	auditor, pods := audit.New(nodes, true), client.CoreV1().Pods(metav1.NamespaceDefault)
+	auditor.AddSlices(published)
 	for i, spec := range w.Pods {
 		created := time.Now()
 		if _, err := pods.Create(ctx, spec.Object(scheduler.DefaultName), metav1.CreateOptions{}); err != nil {
@@ -146,9 +156,13 @@ func play(ctx context.Context, original *workload.Trace, seed int64, options sch
 		}
 		placement := Placement{Pod: trace.Pods[i]}
 		if at, bound := slices.BinarySearchFunc(nodes, pod.Spec.NodeName, func(n *corev1.Node, name string) int { return strings.Compare(n.Name, name) }); bound {
-			auditor.Observe(pod, false)
 			placement.Node = trace.Nodes[at].Name
-			placement.Cards, err = cardIndices(pod, nodes[at], spec.Vendor)
+			if spec.Claim {
+				placement.Cards, err = claimedIndices(ctx, client, pod, auditor)
+			} else {
+				placement.Cards, err = cardIndices(pod, nodes[at], spec.Vendor)
+			}
+			auditor.Observe(pod, false)
 		} else {
 			err = pods.Delete(ctx, pod.Name, metav1.DeleteOptions{})
 		}
@@ -190,4 +204,21 @@ func cardIndices(pod *corev1.Pod, node *corev1.Node, vendor *hami.Vendor) ([]int
 		indices = append(indices, slices.IndexFunc(cards, func(c hami.Card) bool { return c.ID == share.CardID }))
 	}
 	return indices, err
+}
+
+// claimedIndices is cardIndices for a pod with a claim, which it also shows to the auditor.
+func claimedIndices(ctx context.Context, client *memapi.Client, pod *corev1.Pod, auditor *audit.Auditor) (indices []int, err error) {
+	claim, err := client.ResourceV1().ResourceClaims(pod.Namespace).Get(ctx, *pod.Status.ResourceClaimStatuses[0].ResourceClaimName, metav1.GetOptions{})
+	if err != nil || claim.Status.Allocation == nil {
+		return nil, err
+	}
+	auditor.ObserveClaim(claim, false)
+	slice, err := client.ResourceV1().ResourceSlices().Get(ctx, simnode.SliceName(pod.Spec.NodeName), metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for _, result := range claim.Status.Allocation.Devices.Results {
+		indices = append(indices, slices.IndexFunc(slice.Spec.Devices, func(d resourcev1.Device) bool { return d.Name == result.Device }))
+	}
+	return indices, nil
 }

@@ -81,6 +81,7 @@ func (a allowList) pod(live *corev1.Pod) *corev1.Pod {
 		ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds,
 	}}
 	pod.CreationTimestamp, pod.Status.StartTime = live.CreationTimestamp, live.Status.StartTime
+	keepClaimNames(pod, live)
 	if spec.Resources != nil {
 		pod.Spec.Resources = &corev1.ResourceRequirements{Requests: spec.Resources.Requests, Limits: spec.Resources.Limits}
 	}
@@ -93,7 +94,7 @@ func (a allowList) pod(live *corev1.Pod) *corev1.Pod {
 func containers(live []corev1.Container) (kept []corev1.Container) {
 	for _, c := range live {
 		container := corev1.Container{
-			Name: c.Name, RestartPolicy: c.RestartPolicy, Resources: corev1.ResourceRequirements{Requests: c.Resources.Requests, Limits: c.Resources.Limits},
+			Name: c.Name, RestartPolicy: c.RestartPolicy, Resources: corev1.ResourceRequirements{Requests: c.Resources.Requests, Limits: c.Resources.Limits, Claims: c.Resources.Claims},
 		}
 		for _, p := range c.Ports {
 			if p.HostPort != 0 {

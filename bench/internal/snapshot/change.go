@@ -53,7 +53,7 @@ func (s *Snapshot) With(ctx context.Context, profile *workload.Workload, schedul
 		pod.Spec.SchedulerName = schedulerName
 		// A node that is replaced has other cards.
 		if pod.Spec.NodeName == "" || pod.Annotations[pinnedKey] == "" && (again || replaced.Has(pod.Spec.NodeName)) {
-			pod.Spec.NodeName, pod.Status.StartTime = "", nil
+			pod.Spec.NodeName, pod.Status = "", corev1.PodStatus{}
 			for _, v := range vendors {
 				delete(pod.Annotations, v.AllocatedKey)
 			}
@@ -70,6 +70,9 @@ func (s *Snapshot) With(ctx context.Context, profile *workload.Workload, schedul
 			pod.Name += "-added"
 		}
 		taken.Insert(key(pod))
+	}
+	if err := next.carryDRA(ctx, s, profile, replaced); err != nil {
+		return nil, err
 	}
 	next.addNamespaces()
 	return next, next.checkSize()
@@ -125,7 +128,7 @@ func simulated(saved *corev1.Node, handOver hami.HandOver) *corev1.Node {
 // admissible returns a copy that an API server takes, though it has admitted the pod once before.
 func admissible(saved *corev1.Pod) *corev1.Pod {
 	pod := saved.DeepCopy()
-	pod.Status = corev1.PodStatus{StartTime: pod.Status.StartTime}
+	pod.Status = corev1.PodStatus{StartTime: pod.Status.StartTime, ExtendedResourceClaimStatus: pod.Status.ExtendedResourceClaimStatus}
 	spec := &pod.Spec
 	// No kubelet may be there to confirm that a victim has stopped.
 	spec.AutomountServiceAccountToken, spec.TerminationGracePeriodSeconds = new(false), new(int64(0))

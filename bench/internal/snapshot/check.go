@@ -35,6 +35,7 @@ func checkOutline(data []byte) error {
 	}
 	type resources struct{ Requests, Limits amounts }
 	return json.Unmarshal(data, &struct {
+		outlineOfDRA
 		Nodes, Pods, Quotas, ResourceQuotas []struct {
 			Status struct{ Capacity, Allocatable amounts }
 			Spec   struct {
@@ -55,14 +56,70 @@ func (*amounts) UnmarshalJSON(data []byte) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(list)) {
-		if quantity, err := configfile.Quantity(list[name]); err != nil {
-			return fmt.Errorf("resource %.64q: %w", name, err)
-		} else if quantity.Sign() < 0 {
-			return fmt.Errorf("resource %.64q is %s, but may not be negative", name, &quantity)
+		if err := checkAmount(fmt.Sprintf("resource %.64q", name), list[name]); err != nil {
+			return err
 		}
 	}
 	return nil
 }
+
+// capacity checks an amount of a device.
+type capacity struct{}
+
+func (*capacity) UnmarshalJSON(data []byte) error { return checkAmount("a device's capacity", data) }
+
+func checkAmount(what string, data []byte) error {
+	if quantity, err := configfile.Quantity(data); err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	} else if quantity.Sign() < 0 {
+		return fmt.Errorf("%s is %s, but may not be negative", what, &quantity)
+	}
+	return nil
+}
+
+// outlineOfDRA has the places of its amounts.
+type outlineOfDRA struct {
+	ResourceSlices []struct {
+		Spec struct {
+			SharedCounters []outlineOfCounters
+			Devices        []struct {
+				ConsumesCounters []outlineOfCounters
+				Capacity         map[string]struct {
+					Value         capacity
+					RequestPolicy struct {
+						Default     *capacity
+						ValidValues []capacity
+						ValidRange  struct{ Min, Max, Step *capacity }
+					}
+				}
+			}
+		}
+	}
+	ResourceClaims []struct {
+		Spec struct {
+			Devices struct {
+				Requests []struct {
+					Exactly        outlineOfRequest
+					FirstAvailable []outlineOfRequest
+				}
+			}
+		}
+		Status struct {
+			Allocation struct {
+				Devices struct {
+					Results []struct{ ConsumedCapacity amounts }
+				}
+			}
+		}
+	}
+}
+
+type (
+	outlineOfCounters struct {
+		Counters map[string]struct{ Value capacity }
+	}
+	outlineOfRequest struct{ Capacity struct{ Requests amounts } }
+)
 
 // An object is a pointer to an API struct.
 type object[T any] interface {
@@ -84,6 +141,10 @@ func (s *Snapshot) check() (err error) {
 	if unknown := s.checkPodGroups(func(groups []*PodGroup) { keysOf(&err, "podGroups", groups, namespaces) }); unknown != nil {
 		return unknown
 	}
+	keysOf(&err, "deviceClasses", s.DeviceClasses, nil)
+	keysOf(&err, "deviceTaintRules", s.DeviceTaintRules, nil)
+	keysOf(&err, "resourceSlices", s.ResourceSlices, nil)
+	claims := keysOf(&err, "resourceClaims", s.ResourceClaims, namespaces)
 	if keysOf(&err, "pods", s.Pods, namespaces); err != nil {
 		return err
 	}
@@ -93,6 +154,11 @@ func (s *Snapshot) check() (err error) {
 		}
 		if node := pod.Spec.NodeName; node != "" && !nodes.Has(node) {
 			return fmt.Errorf("pod %.80q is on node %.80q, which is not among the nodes; remove its nodeName to have it placed again", key(pod), node)
+		}
+		for _, name := range claimsOf(pod) {
+			if pod.Spec.NodeName != "" && !claims.Has(pod.Namespace+"/"+name) {
+				return fmt.Errorf("pod %.80q runs with claim %.80q, which is not among the resourceClaims", key(pod), name)
+			}
 		}
 	}
 	return nil

@@ -50,15 +50,15 @@ type Comparison struct {
 	Moved     []string `json:"moved"`
 }
 
-// Compare takes the cluster that With returned, and its pods once the scheduler is done. An evicted pod counts as
+// Compare takes the cluster that With returned, and its pods and claims once the scheduler is done. An evicted pod counts as
 // waiting, as its replacement would.
-func (s *Snapshot) Compare(start *Snapshot, settled []corev1.Pod) Comparison {
-	now := make(map[string]*corev1.Pod, len(settled))
-	for i := range settled {
-		now[key(&settled[i])] = &settled[i]
+func (s *Snapshot) Compare(start, settled *Snapshot) Comparison {
+	now := make(map[string]*corev1.Pod, len(settled.Pods))
+	for _, pod := range settled.Pods {
+		now[key(pod)] = pod
 	}
 	after := *start
-	after.Pods = nil
+	after.Pods, after.ResourceClaims = nil, settled.ResourceClaims
 	for _, pod := range start.Pods {
 		if now[key(pod)] == nil {
 			evicted := *pod
@@ -118,7 +118,7 @@ func (s *Snapshot) Tally() Tally {
 			requests, _ := vendors.Requests(pod)
 			allocation, _ := hami.ReadAllocation(pod, requests)
 			for i, request := range requests {
-				if request.Transient {
+				if request.Transient || servedByClaim(pod, request.From) {
 					continue
 				}
 				if len(allocation[i]) == 0 {
@@ -136,7 +136,8 @@ func (s *Snapshot) Tally() Tally {
 		quota := index.Of(pod)
 		t.Use, t.quotas[quota] = t.plus(use), t.quotas[quota].plus(use)
 	}
-	t.IdleCards = max(t.Cards-len(busy)-unnamed, 0)
+	claimed := s.tallyClaims(&t, index.Of)
+	t.IdleCards = max(t.Cards-len(busy)-claimed-unnamed, 0)
 	t.GPUAllocation, t.CPUAllocation = 100*t.CardsAllocated/float64(max(t.Cards, 1)), 100*float64(cpuUsed)/float64(max(cpu, 1))
 	return t
 }

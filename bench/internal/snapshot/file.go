@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kjson "sigs.k8s.io/json"
@@ -22,7 +23,7 @@ import (
 
 const (
 	kind     = "InlaySnapshot"
-	version  = 2
+	version  = 3
 	maxBytes = 256 << 20
 )
 
@@ -31,7 +32,7 @@ type header struct {
 	Version int    `json:"version"`
 }
 
-// A Snapshot holds API objects with only the fields that allow.go lists. The zero value is an empty cluster.
+// A Snapshot holds API objects with only the fields that allow.go and allowdra.go list. The zero value is an empty cluster.
 type Snapshot struct {
 	header
 	Taken metav1.Time `json:"taken"`
@@ -46,6 +47,11 @@ type Snapshot struct {
 	DisruptionBudgets []*policyv1.PodDisruptionBudget `json:"disruptionBudgets,omitempty"`
 	Nodes             []*corev1.Node                  `json:"nodes"`
 	Pods              []*corev1.Pod                   `json:"pods"`
+
+	DeviceClasses    []*resourcev1.DeviceClass     `json:"deviceClasses,omitempty"`
+	DeviceTaintRules []*resourcev1.DeviceTaintRule `json:"deviceTaintRules,omitempty"`
+	ResourceSlices   []*resourcev1.ResourceSlice   `json:"resourceSlices,omitempty"`
+	ResourceClaims   []*resourcev1.ResourceClaim   `json:"resourceClaims,omitempty"`
 }
 
 // Write refuses a snapshot that Load would. Each object gets a line, for the sake of grep, diff and editors.

@@ -48,8 +48,8 @@ func TestABadFileIsNamed(t *testing.T) {
 		"is not a snapshot; make one":                                     `{"kind":"List","items":[]}`,
 		"s.json is not a snapshot":                                        "nodes: []",
 		"line 7: the snapshot is cut short":                               version1[:strings.Index(version1, "NVIDIA T4")],
-		"has version 3, but this inlayctl reads up to version 2; upgrade": edit(`"version":1`, `"version":3,"pods":"anything"`),
-		"version must be a number from 1 to 2":                            edit(`"version":1,`, ""),
+		"has version 4, but this inlayctl reads up to version 3; upgrade": edit(`"version":1`, `"version":4,"pods":"anything"`),
+		"version must be a number from 1 to 3":                            edit(`"version":1,`, ""),
 		`"pods[0].spec.schedulerNmae"; did you mean "schedulerName"`:      edit(`"schedulerName"`, `"schedulerNmae"`),
 		`duplicate field "nodes"`:                                         edit(`"nodes":[`, `"nodes":[],"nodes":[`),
 		"pods.spec.priority cannot be this string":                        edit(`"priority":0`, `"priority":"low"`),
@@ -74,13 +74,14 @@ func TestOnlyASnapshotOrNothingIsReplaced(t *testing.T) {
 	for _, path := range []string{file(t, version1), file(t, ""), filepath.Join(t.TempDir(), "new.json")} {
 		require.NoError(t, CheckTarget(path))
 	}
-	for _, path := range []string{file(t, `{"kind":"Config"}`), file(t, `{"kind":"InlaySnapshot","version":3}`), t.TempDir()} {
+	for _, path := range []string{file(t, `{"kind":"Config"}`), file(t, `{"kind":"InlaySnapshot","version":4}`), t.TempDir()} {
 		require.ErrorContains(t, CheckTarget(path), "exists and is not a snapshot")
 	}
 }
 
 func FuzzSnapshot(f *testing.F) {
 	f.Add(version1)
+	f.Add(`{"kind":"InlaySnapshot","version":3,"namespaces":[{"metadata":{"name":"a"}}],"resourceSlices":[{"metadata":{"name":"s"}}],"resourceClaims":[{"metadata":{"name":"c","namespace":"a"},"status":{"allocation":{}}}]}`)
 	f.Add(`{"kind":"InlaySnapshot","version":1,"namespaces":[{"metadata":{"name":"a"}}],"pods":[{"metadata":{"name":"p","namespace":"a"},"spec":{"containers":[{}],"overhead":{"cpu":1}}}]}`)
 	f.Fuzz(func(t *testing.T, content string) {
 		s, err := parse("file", []byte(content))
@@ -91,6 +92,6 @@ func FuzzSnapshot(f *testing.F) {
 		start, err := s.With(t.Context(), &workload.Workload{}, "inlay", true)
 		require.NoError(t, err)
 		require.NoError(t, start.check())
-		require.Equal(t, len(s.Pods), s.Compare(start, nil).After.Waiting)
+		require.Equal(t, len(s.Pods), s.Compare(start, &Snapshot{}).After.Waiting)
 	})
 }

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -11,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -21,7 +23,8 @@ import (
 
 // Objects is how often Restore calls its step.
 func (s *Snapshot) Objects() int {
-	return len(s.Namespaces) + len(s.PriorityClasses) + len(s.Nodes) + len(s.Pods) + len(s.ResourceQuotas) + len(s.Quotas) + len(s.DisruptionBudgets)
+	return len(s.Namespaces) + len(s.PriorityClasses) + len(s.Nodes) + len(s.Pods) + len(s.ResourceQuotas) + len(s.Quotas) + len(s.DisruptionBudgets) +
+		len(s.DeviceClasses) + len(s.DeviceTaintRules) + len(s.ResourceSlices) + len(s.ResourceClaims)
 }
 
 // Restore creates what With has returned in an empty cluster, and returns the quotas as stored. Pods are as
@@ -31,6 +34,7 @@ func (s *Snapshot) Restore(ctx context.Context, client kubernetes.Interface, cus
 	if !s.Taken.IsZero() {
 		elapsed = time.Since(s.Taken.Time).Truncate(time.Second)
 	}
+	var uids sync.Map
 	err := createAll(ctx, "namespace", s.Namespaces, step, core.Namespaces().Create)
 	if err == nil {
 		err = createAll(ctx, "priority class", s.PriorityClasses, step, client.SchedulingV1().PriorityClasses().Create)
@@ -42,7 +46,18 @@ func (s *Snapshot) Restore(ctx context.Context, client kubernetes.Interface, cus
 		err = createAll(ctx, "pod", s.Pods, step, func(ctx context.Context, pod *corev1.Pod, options metav1.CreateOptions) (*corev1.Pod, error) {
 			pod = pod.DeepCopy()
 			workload.Backdate(pod, elapsed)
-			return core.Pods(pod.Namespace).Create(ctx, pod, options)
+			stored, err := core.Pods(pod.Namespace).Create(ctx, pod, options)
+			if err == nil {
+				uids.Store(key(pod), stored.UID)
+			}
+			return stored, err
+		})
+	}
+	if err == nil {
+		err = s.restoreDRA(ctx, client, step, func(namespace, pod string) types.UID {
+			stored, _ := uids.Load(namespace + "/" + pod)
+			uid, _ := stored.(types.UID)
+			return uid
 		})
 	}
 	if err == nil {

@@ -92,7 +92,7 @@ func TestOnlyWhatIsListedIsSaved(t *testing.T) {
 	require.Equal(t, Use{Running: 2, Waiting: 1, CardsAllocated: 0.5}, tally.Use, "the larger of a quarter of the memory and half the cores")
 	require.Equal(t, [2]int{2, 1}, [2]int{tally.Cards, tally.IdleCards})
 	require.Len(t, s.Notes, 1)
-	require.Contains(t, s.Notes[0], "volume or resource claims")
+	require.Contains(t, s.Notes[0], "volume claims")
 }
 
 func TestAPodKeepsItsSizeWithoutItsOverhead(t *testing.T) {
@@ -165,7 +165,7 @@ func TestAProfileAddsAndOverrides(t *testing.T) {
 	}
 	require.Equal(t, before, text(t, saved))
 
-	evicted := saved.Compare(kept, nil)
+	evicted := saved.Compare(kept, &Snapshot{})
 	require.Equal(t, []string{"default/daemon", "default/running"}, evicted.Displaced)
 	require.Equal(t, Use{Waiting: 4}, evicted.After.Use)
 }

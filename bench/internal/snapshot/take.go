@@ -46,8 +46,9 @@ func Take(ctx context.Context, client kubernetes.Interface, custom dynamic.Inter
 			if err := declarations.write(live, pod); err != nil {
 				return err
 			}
-			if s.Pods = append(s.Pods, pod); hasClaims(live) {
-				gaps["have volume or resource claims, which are left out and so do not limit where they go"]++
+			s.Pods = append(s.Pods, pod)
+			if hasVolumeClaims(live) {
+				gaps["have volume claims, which are left out and so do not limit where they go"]++
 			}
 		}
 		return s.checkSize()
@@ -69,6 +70,9 @@ func Take(ctx context.Context, client kubernetes.Interface, custom dynamic.Inter
 		err = s.takePodGroups(ctx, custom, gaps)
 	}
 	if err == nil {
+		err = s.takeDRA(ctx, client, gaps)
+	}
+	if err == nil {
 		each(ctx, &err, "PodDisruptionBudgets", client.PolicyV1().PodDisruptionBudgets("").List, into(&s.DisruptionBudgets, disruptionBudget))
 		if apierrors.IsForbidden(err) {
 			s.Notes, err = append(s.Notes, "You may not list PodDisruptionBudgets, so none protects a pod"), nil
@@ -84,9 +88,8 @@ func Take(ctx context.Context, client kubernetes.Interface, custom dynamic.Inter
 	return s, err
 }
 
-func hasClaims(pod *corev1.Pod) bool {
-	return len(pod.Spec.ResourceClaims) > 0 ||
-		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+func hasVolumeClaims(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
 }
 
 // each lists in pages, to spare the API server, unless err is set already.
@@ -126,6 +129,9 @@ func (s *Snapshot) addNamespaces() {
 	}
 	for _, budget := range s.DisruptionBudgets {
 		missing.Insert(budget.Namespace)
+	}
+	for _, claim := range s.ResourceClaims {
+		missing.Insert(claim.Namespace)
 	}
 	for _, namespace := range s.Namespaces {
 		missing.Delete(namespace.Name)

@@ -10,7 +10,7 @@ import (
 // TraceNodes returns the sizes of the nodes that are not cordoned. Each has the model of its first card.
 func (s *Snapshot) TraceNodes() (nodes []workload.TraceNode) {
 	vendors, plain := hami.DefaultVendors(), strings.NewReplacer(",", " ", "|", " ", "[", "", "]", "")
-	for _, node := range s.Nodes {
+	for _, node := range s.RegisteredNodes() {
 		if node.Spec.Unschedulable {
 			continue
 		}

@@ -21,6 +21,7 @@ type nodeSize struct {
 	vendor               string
 	model                string
 	cards, cardMemoryMiB int64
+	claims               bool
 }
 
 func (n nodeSize) has(model string) bool { return contains(n.model, model) }
@@ -32,33 +33,37 @@ func contains(cardModel, model string) bool {
 
 // sizesOf returns each size once. It may overstate a node with cards of several models, but never understates one.
 func (w *Workload) sizesOf(ctx context.Context, others []*corev1.Node) ([]nodeSize, error) {
-	nodes, made := slices.Clone(others), map[nodeSize]bool{}
+	sizes, made := map[nodeSize]bool{}, map[nodeSize]bool{}
+	for _, node := range others {
+		addSizes(sizes, node, true)
+	}
 	for _, spec := range w.Nodes {
-		size := nodeSize{cpuMilli: spec.CPUMilli, memoryMiB: spec.MemoryMiB, model: spec.Card.Model, cards: int64(spec.Cards)}
+		size := nodeSize{cpuMilli: spec.CPUMilli, memoryMiB: spec.MemoryMiB, model: spec.Card.Model, cards: int64(spec.Cards), claims: spec.DRA}
 		if made[size] {
 			continue
 		}
+		made[size], spec.DRA = true, false
 		node, err := spec.Node(ctx)
 		if err != nil {
 			return nil, err
 		}
-		nodes, made[size] = append(nodes, node), true
-	}
-	sizes, vendors := map[nodeSize]bool{}, hami.DefaultVendors()
-	for _, node := range nodes {
-		size := nodeSize{cpuMilli: node.Status.Allocatable.Cpu().MilliValue(), memoryMiB: node.Status.Allocatable.Memory().Value() >> 20}
-		sizes[size] = true
-		for _, vendor := range vendors {
-			cards, _ := hami.DecodeCards(node.Annotations[vendor.RegisterKey]) // The scheduler too takes a bad one for no cards.
-			if len(cards) == 0 && vendor.Allocatable(node) > 0 {
-				sizes[nodeSize{size.cpuMilli, size.memoryMiB, vendor.Word, "", vendor.Allocatable(node), 0}] = true
-			}
-			for _, card := range cards {
-				sizes[nodeSize{size.cpuMilli, size.memoryMiB, vendor.Word, card.Type, int64(len(cards)), int64(card.MemoryMiB)}] = true
-			}
-		}
+		addSizes(sizes, node, size.claims)
 	}
 	return slices.Collect(maps.Keys(sizes)), nil
+}
+
+func addSizes(sizes map[nodeSize]bool, node *corev1.Node, claims bool) {
+	size := nodeSize{cpuMilli: node.Status.Allocatable.Cpu().MilliValue(), memoryMiB: node.Status.Allocatable.Memory().Value() >> 20}
+	sizes[size] = true
+	for _, vendor := range hami.DefaultVendors() {
+		cards, _ := hami.DecodeCards(node.Annotations[vendor.RegisterKey]) // The scheduler too takes a bad one for no cards.
+		if len(cards) == 0 && vendor.Allocatable(node) > 0 {
+			sizes[nodeSize{size.cpuMilli, size.memoryMiB, vendor.Word, "", vendor.Allocatable(node), 0, false}] = true
+		}
+		for _, card := range cards {
+			sizes[nodeSize{size.cpuMilli, size.memoryMiB, vendor.Word, card.Type, int64(len(cards)), int64(card.MemoryMiB), claims}] = true
+		}
+	}
 }
 
 // Misfits says which pods fit none of the workload's nodes, nor of the others, even when those are empty. A pod that
@@ -81,7 +86,7 @@ func (w *Workload) Misfits(ctx context.Context, others ...*corev1.Node) (notes [
 	}
 	reasons, counts := map[shape]string{}, map[string]int{}
 	for _, pod := range w.Pods {
-		s := shape{nodeSize{pod.CPUMilli, pod.MemoryMiB, "", "", pod.Cards, pod.CardMemoryMiB}, strings.Join(pod.Models, ",")}
+		s := shape{nodeSize{pod.CPUMilli, pod.MemoryMiB, "", "", pod.Cards, pod.CardMemoryMiB, pod.Claim}, strings.Join(pod.Models, ",")}
 		if pod.Vendor != nil {
 			s.vendor = pod.Vendor.Word
 		}
@@ -98,6 +103,7 @@ func (w *Workload) Misfits(ctx context.Context, others ...*corev1.Node) (notes [
 func whyNone(sizes []nodeSize, pod nodeSize, models []string) string {
 	needs := []func(nodeSize) bool{
 		func(n nodeSize) bool { return n.vendor == pod.vendor },
+		func(n nodeSize) bool { return n.claims || !pod.claims },
 		func(n nodeSize) bool { return len(models) == 0 || slices.ContainsFunc(models, n.has) },
 		func(n nodeSize) bool { return n.cards >= pod.cards },
 		func(n nodeSize) bool { return n.cardMemoryMiB >= pod.cardMemoryMiB },
@@ -114,6 +120,7 @@ func whyNone(sizes []nodeSize, pod nodeSize, models []string) string {
 	}
 	return []string{
 		fmt.Sprintf("no node has cards of %s", pod.vendor),
+		"they have claims, but no node with such cards has interface: dra",
 		fmt.Sprintf("they name the model %s, but the nodes have %s", quoteModels(models, " or "), listModels(sizes)),
 		fmt.Sprintf("no node has %d cards that suit them", pod.cards),
 		"no card that suits them has enough memory",

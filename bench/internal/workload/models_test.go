@@ -36,7 +36,7 @@ func TestAPodFindsItsModelHoweverTheNodesSpellIt(t *testing.T) {
 		"RTX 3090":   {"RTX 3090"},
 		"A1|T40":     nil,
 	} {
-		require.Equal(t, want, allowed(t, (&Trace{nodes, []TracePod{{Cards: 1, Milli: 10, Spec: spec}}}).Workload("")), spec)
+		require.Equal(t, want, allowed(t, (&Trace{Nodes: nodes, Pods: []TracePod{{Cards: 1, Milli: 10, Spec: spec}}}).Workload("")), spec)
 	}
 }
 
@@ -97,7 +97,7 @@ func TestPodsThatFitNoNodeAreToldOf(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, []string{"3 of 5 pods can never start: " + want}, notes)
 	}
-	trace := Trace{[]TraceNode{{"n", 1, 1, 1, "V100-32GB"}}, []TracePod{{"p", 1, 1, 1, 500, "V100M32"}}}
+	trace := Trace{Nodes: []TraceNode{{"n", 1, 1, 1, "V100-32GB"}}, Pods: []TracePod{{"p", 1, 1, 1, 500, "V100M32"}}}
 	notes, err := trace.Workload("").Misfits(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, []string{`1 of 1 pods can never start: they name the model "V100M32", but the nodes have "V100-32GB"`}, notes)

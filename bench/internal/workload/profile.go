@@ -167,7 +167,8 @@ func (r *profileReader) readNodes(group configfile.Value) {
 				v.Fail("%w", err)
 			}
 		},
-		"labels": func(v configfile.Value) { spec.Labels = readLabels(v) },
+		"labels":    func(v configfile.Value) { spec.Labels = readLabels(v) },
+		"interface": func(v configfile.Value) { spec.DRA = readInterface(v) },
 	})
 	switch {
 	case spec.Card.Model == "" && spec.Cards+int(spec.Slots) > 0:
@@ -243,10 +244,11 @@ func (r *profileReader) readPods(group configfile.Value) {
 		},
 		"step":   func(v configfile.Value) { later(readStep(v)) },
 		"spread": func(v configfile.Value) { later(readSpread(v, len(r.Pods))) },
+		"claims": func(v configfile.Value) { base.Claim = v.Bool() },
 		"models": func(v configfile.Value) { base.Models, wantsCards = r.readModels(v), true },
 	})
 	switch {
-	case wantsCards && base.Vendor == nil:
+	case (wantsCards || base.Claim) && base.Vendor == nil:
 		group.Fail("these pods ask for cards but name no vendor; add vendor: nvidia, amd or dcu")
 	case len(r.Pods)+int(count) > MaxPods:
 		group.Fail("this makes more than the limit of %d pods", MaxPods)

@@ -45,6 +45,8 @@ func (p TracePod) Demand() int64 { return p.Cards * p.Milli }
 type Trace struct {
 	Nodes []TraceNode
 	Pods  []TracePod
+	// Claims plays it on nodes that serve their cards through DRA, with a claim for each pod that has cards.
+	Claims bool
 }
 
 const modelColumn, specColumn = "model", "gpu_spec"
@@ -173,7 +175,7 @@ func (t *Trace) Workload(name string) *Workload {
 	for i, p := range t.Pods {
 		pod := Pod{Name: "p" + numbered(i, len(t.Pods)), CPUMilli: p.CPUMilli, MemoryMiB: p.MemoryMiB, Cards: p.Cards}
 		if p.Cards > 0 {
-			pod.Vendor, slots = nvidia, max(slots, WholeCard/p.Milli)
+			pod.Vendor, pod.Claim, slots = nvidia, t.Claims, max(slots, WholeCard/p.Milli)
 			for model := range strings.FieldsFuncSeq(p.Spec, func(r rune) bool { return r == '|' }) {
 				for _, match := range models.find(model) {
 					pod.Models = append(pod.Models, exact(match))
@@ -189,7 +191,7 @@ func (t *Trace) Workload(name string) *Workload {
 		w.Nodes = append(w.Nodes, simnode.Spec{
 			Name: "n" + numbered(i, len(t.Nodes)), CPUMilli: n.CPUMilli, MemoryMiB: n.MemoryMiB, MaxPods: traceMaxPods,
 			Card:  hal.Card{Vendor: hal.NVIDIA, Model: exact(n.Model), Memory: WholeCard * mibPerMilli},
-			Cards: int(n.Cards), NUMANodes: 1, Slots: int32(slots),
+			Cards: int(n.Cards), NUMANodes: 1, Slots: int32(slots), DRA: t.Claims,
 		})
 	}
 	return w

@@ -63,6 +63,8 @@ type Pod struct {
 	Vendor                          *hami.Vendor
 	Cards, CardMemoryMiB, CardCores int64
 	Models                          []string
+	// Claim asks for the cards through a template of DRA's.
+	Claim bool
 
 	// Spread is nil for a pod without preferences.
 	Spread *Spread
@@ -85,16 +87,19 @@ func (w *Workload) Finishes() bool {
 }
 
 // WholeCards returns the workload for a scheduler that cannot share: nodes advertise their cards, a share asks
-// for a whole one, and no pod names a model.
+// for a whole one, and no pod names a model. Slices and claims stay as they are.
 func (w *Workload) WholeCards() *Workload {
 	whole := *w
 	whole.Nodes, whole.Pods = slices.Clone(w.Nodes), slices.Clone(w.Pods)
 	for i := range whole.Nodes {
-		whole.Nodes[i].Slots = 1
+		if node := &whole.Nodes[i]; !node.DRA {
+			node.Slots = 1
+		}
 	}
 	for i := range whole.Pods {
-		pod := &whole.Pods[i]
-		pod.CardMemoryMiB, pod.CardCores, pod.Models = 0, 0, nil
+		if pod := &whole.Pods[i]; !pod.Claim {
+			pod.CardMemoryMiB, pod.CardCores, pod.Models = 0, 0, nil
+		}
 	}
 	return &whole
 }
@@ -110,7 +115,7 @@ func (p Pod) Object(schedulerName string) *corev1.Pod {
 		corev1.ResourceMemory: *resource.NewQuantity(p.MemoryMiB<<20, resource.BinarySI),
 	}
 	limits := corev1.ResourceList{}
-	if v := p.Vendor; v != nil {
+	if v := p.Vendor; v != nil && !p.Claim {
 		for name, amount := range map[corev1.ResourceName]int64{v.Count: p.Cards, v.Memory: p.CardMemoryMiB, v.Cores: p.CardCores} {
 			if amount > 0 {
 				limits[name] = *resource.NewQuantity(amount, resource.DecimalSI)
@@ -137,6 +142,9 @@ func (p Pod) Object(schedulerName string) *corev1.Pod {
 	pod.Spec.Containers = []corev1.Container{{
 		Name: "main", Image: "example.com/workload", Resources: corev1.ResourceRequirements{Requests: requests, Limits: limits},
 	}}
+	if p.Claim {
+		p.addClaim(pod)
+	}
 	return pod
 }
 

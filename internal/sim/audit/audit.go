@@ -70,12 +70,13 @@ type Auditor struct {
 	// quotas are kept by name, and by the namespaces bound to them.
 	quotas, namespaces map[string]*quota
 	groups             map[string]*group
+	claims             claimRecords
 }
 
 // New returns an auditor for a cluster. With namesCards, a pod must name the cards that it asks for; without,
 // only the nodes' resources are counted, as for a scheduler that hands out whole cards.
 func New(nodes []*corev1.Node, namesCards bool) *Auditor {
-	a := &Auditor{nodes: map[string]*node{}, placed: map[types.UID]*placement{}, namesCards: namesCards}
+	a := &Auditor{nodes: map[string]*node{}, placed: map[types.UID]*placement{}, namesCards: namesCards, claims: newClaimRecords()}
 	a.quotas, a.namespaces, a.groups = map[string]*quota{}, map[string]*quota{}, map[string]*group{}
 	for _, object := range nodes {
 		n := &node{limits: amounts{}, used: amounts{}, cards: map[string]card{}, registered: map[string]bool{}, labels: object.Labels}
@@ -123,7 +124,9 @@ func (a *Auditor) Observe(pod *corev1.Pod, deleted bool) {
 		p = a.place(pod)
 		p.group = a.join(pod)
 	}
-	if p != nil && (deleted || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed) {
+	ended := deleted || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	a.followClaimant(pod, ended)
+	if p != nil && ended {
 		for thing, amount := range p.holds {
 			p.node.used[thing] -= amount
 		}
@@ -152,6 +155,7 @@ func (a *Auditor) place(pod *corev1.Pod) *placement {
 		p.holds.raise(running, ofNode, lasting)
 		takes.raise(taken, ofQuota, lasting)
 	}
+	a.useClaims(pod, takes)
 	a.charge(pod, p, takes)
 	for thing, amount := range p.holds {
 		if p.node.used[thing] += amount; amount > 0 && p.node.used[thing] > p.node.limits[thing] {
@@ -189,6 +193,10 @@ func (a *Auditor) needs(pod *corev1.Pod, container *corev1.Container, row int, n
 		needs[string(name)], _ = value(name)
 	}
 	for _, v := range vendors {
+		if a.servedByClaim(pod, container.Name, v, value) {
+			ofQuota[string(v.count)], ofQuota[string(v.memory)], ofQuota[string(v.cores)] = 0, 0, 0
+			continue
+		}
 		count, _ := value(v.count)
 		if needs[string(v.count)] = count; count == 0 {
 			continue

@@ -27,6 +27,8 @@ type Spec struct {
 	Cards, NUMANodes int
 	Slots            int32
 	HandOver         hami.HandOver
+	// DRA puts the cards in a ResourceSlice, in place of the registration.
+	DRA bool
 }
 
 // Node returns the node, ready, with the fake backend's cards registered as a real node's would be.
@@ -52,15 +54,17 @@ func (s Spec) Node(ctx context.Context) (*corev1.Node, error) {
 	if s.Cards == 0 {
 		return node, nil
 	}
-	backend := fake.New(fake.Options{Card: s.Card, Count: s.Cards, NUMANodes: s.NUMANodes, Machine: s.Name})
-	defer backend.Close()
-	devices, err := backend.Devices(ctx)
+	devices, err := s.devices(ctx)
 	if err != nil {
 		return nil, err
 	}
 	registration, err := hami.DefaultVendors().Register(devices, s.Slots)
 	if err != nil {
 		return nil, err
+	}
+	if s.DRA {
+		maps.DeleteFunc(registration.Annotations, func(key, _ string) bool { return key != hami.TopologyKey })
+		registration.Slots = nil
 	}
 	maps.Copy(node.Annotations, registration.Annotations)
 	maps.Copy(node.Labels, cardlabels.Usual(devices))
@@ -69,4 +73,10 @@ func (s Spec) Node(ctx context.Context) (*corev1.Node, error) {
 		resources[vendor.Count] = *resource.NewQuantity(slots, resource.DecimalSI)
 	}
 	return node, nil
+}
+
+func (s Spec) devices(ctx context.Context) ([]hal.Device, error) {
+	backend := fake.New(fake.Options{Card: s.Card, Count: s.Cards, NUMANodes: s.NUMANodes, Machine: s.Name})
+	defer backend.Close()
+	return backend.Devices(ctx)
 }

@@ -135,7 +135,7 @@ func TestAClaimCountsOnceInItsQuota(t *testing.T) {
 		a := claimAuditor()
 		a.AddQuotas([]*unstructured.Unstructured{{Object: map[string]any{
 			"metadata": map[string]any{"name": "default", "namespace": "default"},
-			"spec":     map[string]any{"max": map[string]any{gpuMilli: "500", "nvidia.com/gpumem": "500", "nvidia.com/gpu": "2"}},
+			"spec":     map[string]any{"max": map[string]any{gpuMilli: "500", gpuMilli + ".T4": "500", gpuMilli + ".A10": "0", "nvidia.com/gpumem": "500", "nvidia.com/gpu": "2"}},
 		}}})
 		return play(a, history...)
 	}
@@ -143,5 +143,6 @@ func TestAClaimCountsOnceInItsQuota(t *testing.T) {
 	require.Empty(t, inQuota(allocated("c", 400, "p"), allocated("d", 100, "q"), forHAMi(testkit.GPU(1, 400, 0)), claimant("q", "d")))
 	require.ElementsMatch(t, []string{
 		"pod q takes inlay.dev/gpu-milli in quota default to 501 of 500", "pod q takes nvidia.com/gpumem in quota default to 501 of 500",
+		"pod q takes inlay.dev/gpu-milli.T4 in quota default to 501 of 500",
 	}, inQuota(allocated("c", 400, "p"), allocated("d", 101, "q"), forHAMi(testkit.GPU(1, 400, 0)), claimant("q", "d")))
 }

@@ -94,13 +94,12 @@ func (d *device) cost(holds, limits amounts) amounts {
 		return 1000 * holds[d.part(name)] / max(1, limits[d.part(name)])
 	}
 	cores := max(fraction("cores"), fraction("shares"))
-	cost := amounts{
-		gpuMilli: max(fraction("memory"), cores), string(d.vendor.count): 1,
-		string(d.vendor.memory): holds[d.part("memory")] >> 20, string(d.vendor.cores): cores / 10,
-	}
+	milli := max(fraction("memory"), cores)
 	if holds[d.turns()] == allTurns {
-		cost[gpuMilli] = 1000
+		milli = 1000
 	}
+	cost := amounts{string(d.vendor.count): 1, string(d.vendor.memory): holds[d.part("memory")] >> 20, string(d.vendor.cores): cores / 10}
+	cost.addCards(ptr.Deref(d.Attributes["productName"].StringValue, ""), milli)
 	return cost
 }
 

@@ -55,6 +55,20 @@ tasks:
     cmds:
       - go test -vet=off -count 1 -v -timeout 20m ./test/deploy
 
+  build-controllers:
+    desc: Build the controllers of JobSet, LeaderWorkerSet and Kueue from their Go modules
+    cmds:
+      - test/controllers/build .task/controllers
+
+  test-controllers:
+    desc: Test groups with the real controllers of JobSet, LeaderWorkerSet and Kueue
+    deps: [build, build-controllers]
+    env:
+      INLAY_BIN: "{{.ROOT_DIR}}/bin"
+      INLAY_CONTROLLERS: "{{.ROOT_DIR}}/.task/controllers"
+    cmds:
+      - go test -vet=off -count 1 -v -run TestOtherProjectsControllers ./test
+
   build-race:
     desc: Compile ahead for test-race
     cmds:
@@ -148,6 +162,7 @@ tasks:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzQuotaDecoder ./plugins-wasm/sdk/go
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAgainstTheLibrary ./plugins-wasm/abi/internal/wire
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAnnotations ./internal/apis/hami
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzDeclarations ./internal/apis/podgroup
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzSysfs ./hal
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzReviews ./host/manager/internal/workloadhook
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzLabels ./internal/apis/cardlabels

@@ -17,7 +17,7 @@ func groupedJobs(r *admissionRig) {
 		return must(r.CoreV1().Pods(metav1.NamespaceDefault).List(r.Context(), metav1.ListOptions{LabelSelector: selector})).Items
 	}
 	// Each of the three nodes has CPU for one of the four.
-	const reason = "needs 4 pods at once, and there is room for 3"
+	const reason = "group default/large needs 4 pods at once, and there is room for 3"
 	large := r.warned("could hold only 3", r.ask(func(ctx context.Context) (*manifest, error) {
 		m := edited(groupJob("large", "4", Want{}.CPU(40_000)), "/spec/suspend", "false")
 		return r.api(m).Create(ctx, m, metav1.CreateOptions{})
@@ -29,7 +29,7 @@ func groupedJobs(r *admissionRig) {
 			return len(pod.Status.Conditions) == 0 || !strings.Contains(pod.Status.Conditions[0].Message, reason)
 		}), pods)
 	})
-	output, err := command(r, r.TempDir(), "inlayctl", "explain", podsOf("app=large")[0].Name, "--kubeconfig", r.kubeconfig).CombinedOutput()
+	output, err := command(r, r.TempDir(), "inlayctl", "explain", "job/large", "--kubeconfig", r.kubeconfig).CombinedOutput()
 	require.NoError(r, err, string(output))
 	require.Contains(r, string(output), reason)
 	r.quiet(r.remove(large))

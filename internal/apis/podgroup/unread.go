@@ -11,6 +11,8 @@ import (
 const (
 	protectAdvice  = `label the pods quota.scheduling.koordinator.sh/preemptible: "false"`
 	priorityAdvice = "set priorityClassName on the pods"
+	budgetAdvice   = "create a PodDisruptionBudget"
+	waitingAdvice  = "the queue policy keeps room for a workload that has waited long"
 	groupAdvice    = "name a group in annotation " + NameKey
 )
 
@@ -18,13 +20,21 @@ const (
 var unread = []struct {
 	key string
 	// value, unless "", is the only one that asks for anything.
-	value  string
+	value string
+	// unless, if not "", is an annotation with which the pod gets what it asks for all the same.
+	unless string
 	advice string
 }{
 	{key: "volcano.sh/preemptable", value: "false", advice: protectAdvice},
 	{key: "volcano.sh/task-topology-affinity", advice: "use pod affinity"},
 	{key: "volcano.sh/task-topology-anti-affinity", advice: "use pod anti-affinity"},
-	{key: "sla-waiting-time", advice: "the queue policy keeps room for a workload that has waited long"},
+	{key: "volcano.sh/cooldown-time"},
+	{key: "volcano.sh/revocable-zone"},
+	{key: "volcano.sh/jdb-min-available", advice: budgetAdvice},
+	{key: "volcano.sh/jdb-max-unavailable", advice: budgetAdvice},
+	{key: "volcano.sh/sla-waiting-time", advice: waitingAdvice},
+	{key: "sla-waiting-time", advice: waitingAdvice},
+	{key: "scheduling.volcano.sh/group-name", unless: Volcano.Annotation, advice: "name the PodGroup in annotation " + Volcano.Annotation},
 	{key: "kai.scheduler/preemptibility", value: "non-preemptible", advice: protectAdvice},
 	{key: "kai.scheduler/segment-size"},
 	{key: "priorityClassName", advice: priorityAdvice},
@@ -32,6 +42,7 @@ var unread = []struct {
 	{key: "gpu-memory", advice: "ask for nvidia.com/gpumem in the container's limits"},
 	{key: "kueue.x-k8s.io/priority-class", advice: priorityAdvice},
 	{key: "kueue.x-k8s.io/job-min-parallelism", advice: "state the least number of pods in annotation scheduling.volcano.sh/group-min-member"},
+	{key: "kueue.x-k8s.io/max-exec-time-seconds", unless: RunTimeKey, advice: "set activeDeadlineSeconds on the pods"},
 	{key: "kueue.x-k8s.io/podset-slice-required-topology"},
 	{key: "gang.scheduling.koordinator.sh/groups", advice: "give all of the pods one group"},
 	{key: "yunikorn.apache.org/task-group-name", advice: groupAdvice},
@@ -52,7 +63,7 @@ func (d *Declaration) Unread(pod *corev1.Pod, owner *Owner) []string {
 	r.Ignored = slices.Clone(d.Ignored)
 	settled := func(key string) bool { return strings.HasPrefix(key, "kueue.x-k8s.io/") && AdmittedByKueue(pod) }
 	for _, row := range unread {
-		if value := r.value(row.key); value != "" && (row.value == "" || value == row.value) && !settled(row.key) {
+		if value := r.value(row.key); value != "" && (row.value == "" || value == row.value) && !settled(row.key) && pod.Annotations[row.unless] == "" {
 			r.ignore("%s", strings.TrimSuffix("Inlay does not read "+row.key+"; "+row.advice, "; "))
 		}
 	}

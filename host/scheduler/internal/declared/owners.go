@@ -29,8 +29,8 @@ const (
 	requestTimeout = 10 * time.Second
 	// fresh is for how long a reading serves the pods that come after it.
 	fresh = time.Second
-	// readers is for each kind, so that one whose API hangs holds up no other.
-	readers = 8
+	// requests bounds those in flight for each kind, so that one whose API hangs holds up no other.
+	requests = 8
 )
 
 // Pause returns how long to wait after so many failures in a row.
@@ -75,7 +75,7 @@ func NewOwners(ctx context.Context, l *loop.Loop, client dynamic.Interface, vend
 		slots: map[*podgroup.OwnerKind]chan struct{}{}, records: map[podgroup.Ref]*record{}, byPod: map[types.UID]*record{},
 	}
 	for _, kind := range podgroup.OwnerKinds {
-		o.slots[kind] = make(chan struct{}, readers)
+		o.slots[kind] = make(chan struct{}, requests)
 	}
 	return o
 }

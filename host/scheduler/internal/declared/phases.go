@@ -34,6 +34,7 @@ type Phases struct {
 	// leading is set by Lead.
 	leading bool
 	groups  map[string]*phase
+	slots   chan struct{}
 }
 
 type phase struct {
@@ -56,7 +57,7 @@ type phase struct {
 
 // NewPhases writes nothing until Lead.
 func NewPhases(owners *Owners, serves func(scheduler string) bool, mayAct func() error) *Phases {
-	return &Phases{owners: owners, serves: serves, mayAct: mayAct, groups: map[string]*phase{}}
+	return &Phases{owners: owners, serves: serves, mayAct: mayAct, groups: map[string]*phase{}, slots: make(chan struct{}, requests)}
 }
 
 // Lead begins the writing.
@@ -156,6 +157,8 @@ func (s *Phases) settle(p *phase, wanted string, written, named bool, err error)
 }
 
 func (s *Phases) write(p *phase, phase string) error {
+	s.slots <- struct{}{}
+	defer func() { <-s.slots }()
 	if err := s.mayAct(); err != nil {
 		return err
 	}

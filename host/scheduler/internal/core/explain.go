@@ -103,6 +103,10 @@ func (c *Core) explainGroup(ctx context.Context, pod *corev1.Pod, report *explan
 	if refused == nil {
 		refused = t.Admit()
 	}
+	// The quota may have room for this pod and not for all.
+	if refused != nil && refused.Cause == txn.Quota && report.Quota != nil {
+		report.Quota.Refusal = refused.Reason
+	}
 	if refused == nil {
 		refused = t.Plan("")
 	}

@@ -5,9 +5,12 @@ import (
 	"os"
 	"testing"
 
+	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
@@ -16,11 +19,18 @@ func TestOtherProjectsControllers(t *testing.T) {
 	if os.Getenv("INLAY_CONTROLLERS") == "" {
 		t.Skip("run `make test-controllers`")
 	}
+	log.SetLogger(logr.Discard())
 	s := startSim(t, "--profile", write(t, "p.yaml", "nodes: {name: gpu, count: 8, card: H100, cards: 8}\nquotas: [{name: vision, max: {inlay.dev/gpu-milli: 64000}}]"))
 	for i := range 8 {
 		patch := fmt.Appendf(nil, `{"metadata":{"labels":{"rack":"%d"}}}`, i/4)
 		must(s.CoreV1().Nodes().Patch(t.Context(), fmt.Sprint("gpu-", i), types.MergePatchType, patch, metav1.PatchOptions{}))
 	}
+	// Like Volcano's own, this has no subresource for the status. The scheduler finds it while the others run.
+	volcano := controllerRig{s, t}
+	volcano.create(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: podgroups.scheduling.volcano.sh}, spec: {
+		group: scheduling.volcano.sh, scope: Namespaced, names: {kind: PodGroup, plural: podgroups},
+		versions: [{name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)
+	group := volcano.create("{apiVersion: scheduling.volcano.sh/v1beta1, kind: PodGroup, metadata: {name: g, namespace: default}, spec: {minMember: 2}}")
 	for _, test := range []struct {
 		project
 		run func(controllerRig)
@@ -42,6 +52,10 @@ func TestOtherProjectsControllers(t *testing.T) {
 		})
 		require.True(t, passed, "what it has left would fail the rest")
 	}
+	s.eventually("Volcano's PodGroup is let in", func() bool {
+		phase, _, _ := unstructured.NestedString(must(volcano.objects(group).Get(t.Context(), "g", metav1.GetOptions{})).Object, "status", "phase")
+		return phase == "Inqueue"
+	})
 }
 
 func jobSets(r controllerRig) {

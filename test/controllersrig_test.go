@@ -86,7 +86,8 @@ func (r controllerRig) objects(m *manifest) dynamic.ResourceInterface {
 	return dynamic.NewForConfigOrDie(r.config).Resource(resource).Namespace(m.GetNamespace())
 }
 
-// create writes POD for a pod template that wants a whole node, and does not end. It tries again while a webhook starts.
+// create writes POD for a pod template that wants a whole node, and does not end. It tries again while a webhook starts, or a
+// definition is not yet served.
 func (r controllerRig) create(text string) *manifest {
 	r.Helper()
 	restart := "Never"
@@ -96,9 +97,9 @@ func (r controllerRig) create(text string) *manifest {
 	m := parse(strings.NewReplacer("\t", " ", "POD", "{metadata: {annotations: {inlay.dev/run-for: 1h}}, spec: {schedulerName: inlay, terminationGracePeriodSeconds: 0, "+
 		"restartPolicy: "+restart+", containers: [{name: main, image: example.com/app, resources: {limits: {nvidia.com/gpu: 8}}}]}}").Replace(text))
 	var err error
-	r.eventually("the webhook answers", func() bool {
+	r.eventually("the API server can answer", func() bool {
 		_, err = r.objects(m).Create(r.Context(), m, metav1.CreateOptions{})
-		return !apierrors.IsInternalError(err)
+		return !apierrors.IsInternalError(err) && !apierrors.IsNotFound(err)
 	})
 	require.NoError(r, err)
 	return m

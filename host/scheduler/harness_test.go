@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -28,6 +29,8 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
 	"github.com/inlay-scheduler/inlay/internal/sim/stepping"
 	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
+	"github.com/inlay-scheduler/inlay/internal/wasm/builtin"
+	"github.com/inlay-scheduler/inlay/internal/wasm/sandbox"
 )
 
 // patience is far below the five minutes after which upstream retries a pod that nothing has woken.
@@ -138,11 +141,35 @@ func configFile(t *testing.T, body string) string {
 	return file(t, "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"+body)
 }
 
+var builtIns struct {
+	sync.Once
+	runtime *sandbox.Runtime
+}
+
+// withBuiltIns spares each rig the validation of the built-in modules, which takes longer than most tests.
+func withBuiltIns(t *testing.T) *sandbox.Runtime {
+	builtIns.Do(func() {
+		ctx := context.WithoutCancel(t.Context())
+		runtime, err := sandbox.NewRuntime(ctx, sandbox.Options{CacheDir: wasmtest.CacheDir(t)})
+		require.NoError(t, err)
+		for _, read := range []func() ([]byte, error){builtin.Device, builtin.Quota, builtin.Queue} {
+			wasm, err := read()
+			require.NoError(t, cmp.Or(err, runtime.Keep(ctx, wasm)))
+		}
+		builtIns.runtime = runtime
+	})
+	return builtIns.runtime
+}
+
 func (r *rig) start() *rig {
 	r.t.Helper()
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var err error
-	r.scheduler, err = prepare(ctx, r.options, configFile(r.t, r.configYAML), r.options.CustomResources != nil)
+	options := r.options
+	if options.CacheDir == wasmtest.CacheDir(r.t) {
+		options.runtime = withBuiltIns(r.t)
+	}
+	r.scheduler, err = prepare(ctx, options, configFile(r.t, r.configYAML), r.options.CustomResources != nil)
 	require.NoError(r.t, err)
 	if r.clock != nil {
 		r.stop = cancel

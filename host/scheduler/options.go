@@ -22,6 +22,7 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 	"github.com/inlay-scheduler/inlay/internal/kube/metricsport"
 	"github.com/inlay-scheduler/inlay/internal/wasm/pluginfile"
+	"github.com/inlay-scheduler/inlay/internal/wasm/sandbox"
 )
 
 // DefaultName is the schedulerName that Inlay serves.
@@ -53,6 +54,8 @@ type Options struct {
 	QueuePolicy string
 	// CacheDir keeps compiled modules between runs.
 	CacheDir string
+	// runtime lets schedulers that start one after another share compiled modules.
+	runtime *sandbox.Runtime
 
 	// CustomResources is how Run reaches ElasticQuotas and Inlay's own resources. Without it there are none.
 	CustomResources dynamic.Interface

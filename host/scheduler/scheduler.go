@@ -164,7 +164,7 @@ func prepare(ctx context.Context, options Options, configFile string, withQuotas
 	if err = s.gates.Set(options.QuotaGates); err != nil {
 		return nil, err
 	}
-	plugins := pluginset.Options{CacheDir: options.CacheDir, QueueConfig: s.options.queueConfig()}
+	plugins := pluginset.Options{CacheDir: options.CacheDir, Runtime: options.runtime, QueueConfig: s.options.queueConfig()}
 	if s.quotaArgs, err = takeQuotaArgs(s.config); err == nil {
 		plugins.Files, err = takePlugins(s.config, configFile)
 	}

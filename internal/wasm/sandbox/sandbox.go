@@ -6,6 +6,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -50,6 +51,13 @@ type Runtime struct {
 	// With a cacheDir, uncached compiles what the cache gets in the way of.
 	cacheDir string
 	uncached *Runtime
+
+	kept []keptModule
+}
+
+type keptModule struct {
+	wasm   []byte
+	module *Module
 }
 
 // NewRuntime returns a runtime, which must be closed.
@@ -101,12 +109,26 @@ func ReadModule(path string) ([]byte, error) {
 type Module struct {
 	runtime  *Runtime
 	compiled wazero.CompiledModule
+	kept     bool
+}
+
+// Keep compiles a module that then lasts as long as the runtime, and that Compile returns at once. It is for before the
+// runtime is shared.
+func (r *Runtime) Keep(ctx context.Context, wasm []byte) error {
+	module, err := r.Compile(ctx, wasm)
+	if err == nil {
+		module.kept, r.kept = true, append(r.kept, keptModule{wasm, module})
+	}
+	return err
 }
 
 // Compile checks a module against the limits and the calling convention, meters it and compiles it.
 func (r *Runtime) Compile(ctx context.Context, wasm []byte) (*Module, error) {
 	if len(wasm) > MaxModuleBytes {
 		return nil, fmt.Errorf("the module is larger than the limit of %d MiB", MaxModuleBytes>>20)
+	}
+	if i := slices.IndexFunc(r.kept, func(k keptModule) bool { return bytes.Equal(k.wasm, wasm) }); i >= 0 {
+		return r.kept[i].module, nil
 	}
 	metered, err := r.instrument(wasm)
 	if err != nil {
@@ -140,7 +162,12 @@ func (r *Runtime) compile(ctx context.Context, metered []byte) (_ *Module, err e
 }
 
 // Close frees the compiled code. Its instances must have been closed.
-func (m *Module) Close(ctx context.Context) error { return m.compiled.Close(ctx) }
+func (m *Module) Close(ctx context.Context) error {
+	if m.kept {
+		return nil
+	}
+	return m.compiled.Close(ctx)
+}
 
 func (r *Runtime) checkImports(compiled wazero.CompiledModule) error {
 	for _, wanted := range compiled.ImportedFunctions() {

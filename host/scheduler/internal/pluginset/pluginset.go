@@ -32,7 +32,9 @@ import (
 // Options says what to load at the start.
 type Options struct {
 	CacheDir string
-	Files    []File
+	// Runtime, unless nil, is shared with other sets, and outlasts this one.
+	Runtime *sandbox.Runtime
+	Files   []File
 	// DeviceConfig is for the built-in device plugin, and for one from a file that has no configuration of its own.
 	DeviceConfig []byte
 	// QuotaConfig is for the built-in quota plugin, which is not loaded without it.
@@ -81,7 +83,11 @@ func New(ctx context.Context, options Options) (*Set, error) {
 		faulted: notify.New(), changed: notify.New(),
 	}
 	var err error
-	if r.runtime, err = sandbox.NewRuntime(ctx, sandbox.Options{CacheDir: options.CacheDir}); err != nil && options.CacheDir != "" {
+	r.runtime = options.Runtime
+	if r.runtime == nil {
+		r.runtime, err = sandbox.NewRuntime(ctx, sandbox.Options{CacheDir: options.CacheDir})
+	}
+	if err != nil && options.CacheDir != "" {
 		r.logger.Info("Modules will be compiled at every start", "reason", err)
 		r.runtime, err = sandbox.NewRuntime(ctx, sandbox.Options{})
 	}
@@ -251,5 +257,7 @@ func (r *Set) close() {
 	clear(r.slots)
 	r.loading.Lock()
 	defer r.loading.Unlock()
-	_ = r.runtime.Close(r.ctx) // It holds nothing but memory.
+	if r.options.Runtime == nil {
+		_ = r.runtime.Close(r.ctx) // It holds nothing but memory.
+	}
 }

@@ -10,6 +10,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/usage"
 	"github.com/inlay-scheduler/inlay/internal/apis/dra"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
@@ -417,4 +418,47 @@ func TestTemplatesAndExplanations(t *testing.T) {
 	report := r.ask("two", explanation.Question{Pod: "two"})
 	require.Equal(t, "n1", report.Nearest.Node)
 	require.Contains(t, report.Nearest.Lacks[0], "it needs 81920 MiB and 0 cores, and 40960 MiB")
+}
+
+func TestAPodWithAClaimFromATemplateIsMoved(t *testing.T) {
+	f := fleet{emptyDRARig(t), map[string]*corev1.Pod{}}
+	template := &resourcev1.ResourceClaimTemplate{ObjectMeta: metav1.ObjectMeta{Name: "card"}}
+	template.Spec.Spec.Devices = parsed[resourcev1.DeviceClaim](t, wanting(""))
+	_, err := f.client.ResourceV1().ResourceClaimTemplates("default").Create(t.Context(), template, metav1.CreateOptions{})
+	require.NoError(t, err)
+	f.start()
+	for i := range 2 {
+		f.addDRANode(fmt.Sprint("n", i), dra.Name, inlayCard, 2)
+		f.put(i, fmt.Sprint("web-", i), Want{}, consenting, func(pod *corev1.Pod) {
+			pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: &template.Name}}
+		})
+	}
+	f.refused(f.claiming("big", wanting("", "count: 2")), "moving 1 pods")
+	require.Len(t, f.finish(), 1)
+	f.bound("big")
+	require.Equal(t, 2, f.boundOf("web"))
+}
+
+func TestDryRunsKnowAClaimsChoicesAndLeaveNewNodesToTheAutoscaler(t *testing.T) {
+	r := draRig(t).withQuotas(cards("closed", 0, 0)).start()
+	r.placed(r.claiming("halves", wanting("memory: 40Gi", "count: 2")))
+	pod := r.claiming("p", bigOrSmall)
+	pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "later"}}
+	r.create(pod)
+	require.Equal(t, "n1", r.ask("p", explanation.Question{Pod: "p"}).Node)
+
+	refusal := func(pod *corev1.Pod, node *ledger.Node) string {
+		r.pass(0)
+		pod.UID = "supposed"
+		judge, err := r.core.Judge(t.Context(), pod)
+		require.NoError(t, err)
+		reason, err := judge(node)
+		require.NoError(t, err)
+		return reason
+	}
+	template := ledger.EmptyNode(r.vendors, bareNode("template"))
+	require.Empty(t, refusal(using(Pod("q"), "p"), r.core.Ledger.Node("n1")))
+	require.Empty(t, refusal(using(Pod("q"), "p"), template))
+	require.Empty(t, refusal(r.claiming("unheard-of", wanting("memory: 1Ti")), template))
+	require.Contains(t, refusal(inQuota("closed", using(Pod("q"), "p")), template), "Insufficient quotas")
 }

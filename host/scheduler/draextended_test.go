@@ -10,6 +10,7 @@ import (
 
 	"github.com/inlay-scheduler/inlay/internal/apis/dra"
 	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
+	"github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
 )
 
 func (r *rig) servingNVIDIA() *rig {
@@ -85,4 +86,14 @@ func TestAClassAskedForAsAResourceIsCharged(t *testing.T) {
 	r.placed(PodOfQuota("q", "first", want))
 	require.EqualValues(t, 1000, r.used("q", milli))
 	r.refused(PodOfQuota("q", "second", want), "Insufficient quotas")
+}
+
+func TestTheBuiltInPluginStandsInOnlyForTheCardsThatAnOlderOneDoesNotKnow(t *testing.T) {
+	r := draRig(t).servingNVIDIA()
+	r.addNode(cardsNode("plugin", 2))
+	r.options.Policy, r.options.Plugins = "", []string{wasmtest.Build(t, "host/scheduler/testdata/lastcard")}
+	r.start().placed(r.claiming("claim", wanting("memory: 1Gi")))
+	require.Equal(t, []string{"n1/g0 1024Mi 0"}, r.results("claim"))
+	require.Equal(t, "c1,NVIDIA,500,0:;", r.placed(Pod("small", GPU(1, 500, 0))).Annotations[nvidiaKey])
+	require.Equal(t, []string{"n1/g0 5000Mi 0"}, r.results(generated(r.placed(Pod("large", GPU(1, 5000, 0))))))
 }

@@ -10,9 +10,14 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	schedulingv1beta1 "k8s.io/api/scheduling/v1beta1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	featuregatetesting "k8s.io/component-base/featuregate/testing"
+	"k8s.io/kubernetes/pkg/features"
 
+	"github.com/inlay-scheduler/inlay/internal/apis/dra"
 	"github.com/inlay-scheduler/inlay/internal/sim/memapi"
 	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
@@ -129,13 +134,18 @@ func TestANewLeaderFinishesOrReleasesWhatTheLastHadWritten(t *testing.T) {
 	}
 }
 
-func TestAClaimThatSomeoneElseAllocatedHoldsItsCardsAndCountsForItsNamespace(t *testing.T) {
-	r := draRig(t).withQuotas(cards("default", 0, 9))
+// allocateG0 does as another scheduler would.
+func (r *rig) allocateG0() {
 	r.addClaim("foreign", wanting(""))
 	claim := r.claim("foreign")
-	claim.Status.Allocation = new(parsed[resourcev1.AllocationResult](t, `devices: {results: [{request: gpu, driver: gpu.inlay.dev, pool: n1, device: g0}]}`))
-	_, err := r.client.ResourceV1().ResourceClaims("default").UpdateStatus(t.Context(), claim, metav1.UpdateOptions{})
-	require.NoError(t, err)
+	claim.Status.Allocation = new(parsed[resourcev1.AllocationResult](r.t, `devices: {results: [{request: gpu, driver: gpu.inlay.dev, pool: n1, device: g0}]}`))
+	_, err := r.client.ResourceV1().ResourceClaims("default").UpdateStatus(r.t.Context(), claim, metav1.UpdateOptions{})
+	require.NoError(r.t, err)
+}
+
+func TestAClaimThatSomeoneElseAllocatedHoldsItsCardsAndCountsForItsNamespace(t *testing.T) {
+	r := draRig(t).withQuotas(cards("default", 0, 9))
+	r.allocateG0()
 	r.start().placed(r.claiming("p", wanting("memory: 1Gi")))
 	require.Equal(t, []string{"n1/g1 1024Mi 0"}, r.results("p"), "a result without a share id holds the whole card")
 	require.EqualValues(t, 1013, r.used("default", milli))
@@ -144,4 +154,68 @@ func TestAClaimThatSomeoneElseAllocatedHoldsItsCardsAndCountsForItsNamespace(t *
 	r.create(important(10, r.claiming("urgent", wanting(""))))
 	r.pass(2 * time.Minute)
 	require.Equal(t, []string{"p"}, r.terminating())
+}
+
+func TestNoPodGetsACardThatWasAllocatedWhileTheWatchOfClaimsWasAway(t *testing.T) {
+	t.Parallel()
+	r := realDRARig(t)
+	o := r.outageOf("resourceclaims")
+	r.publish(r.sliceOf("n1", dra.Name, inlayCard, 2))
+	r.start().refused(r.claiming("waiting", wanting("")), "no nodes")
+
+	o.begin(r)
+	r.allocateG0()
+	r.addNode(bareNode("n1"))
+	o.end()
+	r.bound("waiting")
+	require.Equal(t, []string{"n1/g1 81920Mi 0"}, r.results("waiting"))
+}
+
+func TestPodsThatComeAtOnceShareTheirClaims(t *testing.T) {
+	r := realDRARig(t).servingNVIDIA()
+	r.addDRANode("n1", dra.Name, inlayCard, 2)
+	for i := range 4 {
+		r.addClaim(fmt.Sprint("c", i), wanting("memory: 20Gi"))
+		r.create(Pod(fmt.Sprint("p-resource-", i), GPU(1, 20480, 0)))
+		for k := range 8 {
+			r.create(using(Pod(fmt.Sprint("p-", i, "-", k)), fmt.Sprint("c", i)))
+		}
+	}
+	r.start().awaitBound("p-", 36)
+	for i := range 4 {
+		require.Len(t, r.claim(fmt.Sprint("c", i)).Status.ReservedFor, 8)
+	}
+	r.refused(r.claiming("more", wanting("memory: 1Mi")), "CardInsufficientMemory")
+}
+
+func TestUpstreamsGroupsHaveTheirClaimsPacked(t *testing.T) {
+	featuregatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.GenericWorkload, true)
+	r := realDRARig(t)
+	r.addDRANode("n1", dra.Name, inlayCard, 2)
+	_, err := r.client.SchedulingV1beta1().PodGroups("default").Create(t.Context(), &schedulingv1beta1.PodGroup{
+		ObjectMeta: metav1.ObjectMeta{Name: "native", Namespace: "default", UID: "native"},
+		Spec:       schedulingv1beta1.PodGroupSpec{SchedulingPolicy: schedulingv1beta1.PodGroupSchedulingPolicy{Gang: &schedulingv1beta1.GangSchedulingPolicy{MinCount: 2}}},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	r.start().placed(r.claiming("first", wanting("memory: 40Gi", onCard("n1-1"))))
+	for _, name := range []string{"native-0", "native-1"} {
+		pod := r.claiming(name, wanting("memory: 20Gi"))
+		pod.Spec.SchedulingGroup = &corev1.PodSchedulingGroup{PodGroupName: new("native")}
+		r.create(pod)
+	}
+	r.awaitBound("native", 2)
+	require.Equal(t, []string{"n1/g1 20480Mi 0", "n1/g1 20480Mi 0"}, append(r.results("native-0"), r.results("native-1")...))
+}
+
+func TestAPodThatNamesAnotherNodeNeitherFreesNorBlocksCards(t *testing.T) {
+	r := draRig(t)
+	r.addNode(Node("plugin", "A10", 1))
+	r.start().placed(r.claiming("both", wanting("", "count: 2")))
+	stray := using(Pod("stray"), "both")
+	stray.Spec.NodeName = "plugin"
+	r.create(stray)
+	r.remove("both")
+	require.Len(t, r.results("both"), 2, "the claim controller keeps it for the stray pod")
+	r.refused(r.claiming("next", wanting("")), "CardInsufficientMemory")
+	r.placed(Pod("resource", wholeCard))
 }

@@ -58,8 +58,10 @@ func draRig(t *testing.T) *rig {
 	return r
 }
 
-func emptyDRARig(t *testing.T) *rig {
-	r := newRig(t).virtual()
+func emptyDRARig(t *testing.T) *rig { return realDRARig(t).virtual() }
+
+func realDRARig(t *testing.T) *rig {
+	r := newRig(t)
 	r.client.ServeDRA()
 	r.options.Policy = "bestfit"
 	return r

@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -103,6 +104,10 @@ func (s *Store) hold(pod *ledger.Pod, e *entry) *resourcev1.AllocationResult {
 		if holders[i].Object.Spec.NodeName == "" {
 			allocation = holders[i].Claim(e.object.Name).Allocation
 		}
+	}
+	// Anybody can make a pod that names one node and a claim on another. It never starts, and a stand-in holds the cards.
+	if node := pod.Object.Spec.NodeName; allocation != nil && node != "" && cmp.Or(s.nodeOf(allocation), node) != node {
+		return allocation
 	}
 	if shares := s.drivers.Shares(allocation); len(shares) > 0 {
 		pod.Claims = append(pod.Claims, ledger.Claim{

@@ -56,9 +56,12 @@ func (c *Core) Explain(ctx context.Context, pod *corev1.Pod, report *explanation
 		return nil
 	}
 	t.Prefer(t.Within())
-	node, err := c.Framework.Explain(ctx, t.Attempt(t.Members[0], framework.Where{Nodes: t.Within()}), report)
-	if err != nil {
-		return err
+	before, node := *report, ""
+	for m := t.Members[0]; m != nil && node == ""; m = m.Other() {
+		*report = before
+		if node, err = c.Framework.Explain(ctx, t.Attempt(m, framework.Where{Nodes: t.Within()}), report); err != nil {
+			return err
+		}
 	}
 	if node != "" && !admission.Refused() {
 		report.State, report.Node = explanation.Fits, node
@@ -153,12 +156,22 @@ func (c *Core) explainReservations(t *txn.Txn, report *explanation.Report) {
 // goes on.
 func (c *Core) Judge(ctx context.Context, pod *corev1.Pod) (func(*ledger.Node) (string, error), error) {
 	t, refused, _, err := c.suppose(ctx, pod)
+	// A node that is yet to be added has no slices, and an autoscaler tries the claims itself.
+	var withoutClaims func(*ledger.Node) (string, error)
+	if len(pod.Spec.ResourceClaims) > 0 && err == nil {
+		bare := *pod
+		bare.Spec.ResourceClaims = nil
+		withoutClaims, err = c.Judge(ctx, &bare)
+	}
 	return func(node *ledger.Node) (string, error) {
 		exists := node != nil && c.Ledger.Node(node.Object.Name) == node
+		overLimit := t.Admission.Refused() && t.Admission.Refusal == abi.Refusal_REFUSAL_LIMIT
 		switch {
+		case withoutClaims != nil && !exists && !overLimit:
+			return withoutClaims(node)
 		case refused != nil:
 			return refused.Reason, nil
-		case t.Admission.Refused() && (exists || t.Admission.Refusal == abi.Refusal_REFUSAL_LIMIT):
+		case overLimit, t.Admission.Refused() && exists:
 			return t.Admission.Reason, nil
 		case len(t.Members[0].Requests) == 0:
 			return "", nil
@@ -170,6 +183,9 @@ func (c *Core) Judge(ctx context.Context, pod *corev1.Pod) (func(*ledger.Node) (
 			node, refusal = a.View(node), a.Refuse(node.Object.Name)
 		}
 		verdict, err := c.Ranker.Judge(a.Query, node)
+		for m := t.Members[0].Other(); m != nil && verdict.Reason != "" && err == nil; m = m.Other() {
+			verdict, err = c.Ranker.Judge(m.Query, node)
+		}
 		return cmp.Or(verdict.Reason, refusal), err
 	}, err
 }

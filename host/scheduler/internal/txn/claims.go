@@ -36,6 +36,9 @@ func (t *Txn) pinned(m *Member) string {
 	return m.Node
 }
 
+// Other returns the member with its next set of requests, or nil.
+func (m *Member) Other() *Member { return m.other }
+
 // Place puts a member where it would go alone, beside those before it, with the first of its sets of requests that fits
 // anywhere and in its quota. It returns nil, or else why the last has no node.
 func (t *Txn) Place(m *Member, where framework.Where) *framework.Refusal {

@@ -60,7 +60,6 @@ type Workload struct {
 type Member struct {
 	*ledger.Pod
 	Query *rank.Query
-	// other is the member with its next set of requests.
 	other *Member
 }
 

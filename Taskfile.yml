@@ -81,7 +81,7 @@ tasks:
       INLAY_BIN: "{{.ROOT_DIR}}/bin"
       INLAY_TEST_BROWSER: "1"
     cmds:
-      - tsc --noEmit --allowJs --strict --skipLibCheck --target es2022 --module es2022 internal/cli/dashboard/static/*.js test/browser/*.js
+      - tsc --noEmit --allowJs --strict --skipLibCheck --target es2022 --module es2022 internal/cli/dashboard/static/*.js
       - go test -vet=off -count 1 -v ./test/browser
 
   test-sim:

@@ -12,11 +12,11 @@ import (
 
 func (r whatIfReport) page() report.Page {
 	page := report.Page{
-		Title: "Inlay what-if: " + filepath.Base(r.Snapshot), Setting: r.setting() + ".",
+		Title: "Inlay what-if: " + filepath.Base(r.Snapshot), Setting: r.setting() + ".", Subject: 1,
 		Columns: []string{"Cluster", "Nodes", "Cards", "Idle cards", "Pods running", "Pods waiting", "GPU allocated", "CPU allocated"},
 	}
-	waiting := report.Ranking{Title: "Pods waiting", Note: "An evicted pod counts as waiting. Less is better.", Format: "%.0f"}
-	allocated := report.Ranking{Title: "Cards allocated", Note: "A share counts as the larger of its memory and core fractions.", Format: "%.2f"}
+	waiting := report.Ranking{Title: "Pods waiting", Key: true, Note: "An evicted pod counts as waiting. Less is better.", Format: "%.0f"}
+	allocated := report.Ranking{Title: "Cards allocated", Key: true, Note: "A share counts as the larger of its memory and core fractions.", Format: "%.2f"}
 	idle := report.Ranking{Title: "Idle cards", Note: "These have no pod at all, and so can take one that wants a whole card.", Format: "%.0f"}
 	add := func(name string, t snapshot.Tally) {
 		page.Entrants = append(page.Entrants, report.Entrant{Name: name, Cells: []string{

@@ -23,6 +23,15 @@ type replayReport struct {
 	ofJobs bool
 	// These say which of its two policies a result is named after.
 	namesQueue, namesPolicy bool
+	// times is set for a page. A terminal gives each time the unit that suits it.
+	times *timeUnit
+}
+
+func (r replayReport) span(seconds float64) string {
+	if r.times == nil {
+		return span(seconds)
+	}
+	return r.times.span(seconds)
 }
 
 func (r replayReport) name(result replay.Result) string {
@@ -53,10 +62,10 @@ func (r replayReport) tenant() string {
 
 var outcomeColumns = []string{"Started", "Mean wait", "Median", "95%", "Longest", "Preemptions"}
 
-func outcomeCells(o replay.Outcome) []string {
+func (r replayReport) outcomeCells(o replay.Outcome) []string {
 	return []string{
 		fmt.Sprintf("%d of %d", o.Started, o.Jobs),
-		span(o.Wait.Mean), span(float64(o.Wait.P50)), span(float64(o.Wait.P95)), span(float64(o.Wait.Max)), fmt.Sprint(o.Preemptions),
+		r.span(o.Wait.Mean), r.span(float64(o.Wait.P50)), r.span(float64(o.Wait.P95)), r.span(float64(o.Wait.Max)), fmt.Sprint(o.Preemptions),
 	}
 }
 
@@ -66,7 +75,7 @@ func (r replayReport) setting() string {
 	if r.ofJobs {
 		what = fmt.Sprintf("%d jobs of %s", first.Jobs, what)
 	}
-	setting := fmt.Sprintf("%s on %d nodes over %s", what, r.Nodes, span(float64(r.Seconds)))
+	setting := fmt.Sprintf("%s on %d nodes over %s", what, r.Nodes, r.span(float64(r.Seconds)))
 	if first.TimedOut > 0 {
 		setting += fmt.Sprintf("; %d were ended at their limit", first.TimedOut)
 	}
@@ -77,7 +86,7 @@ func (r replayReport) results() report.Table {
 	t := report.Table{Names: 1, Columns: slices.Concat([]string{"Policy", "GPU allocated"}, outcomeColumns, []string{"Lost card hours", "Violations"})}
 	for _, result := range r.Results {
 		t.Rows = append(t.Rows, slices.Concat(
-			[]string{r.name(result), fmt.Sprintf("%.2f%%", result.Allocation)}, outcomeCells(result.Outcome),
+			[]string{r.name(result), fmt.Sprintf("%.2f%%", result.Allocation)}, r.outcomeCells(result.Outcome),
 			[]string{fmt.Sprintf("%.1f", result.LostCardHours), fmt.Sprint(result.Violations)},
 		))
 	}
@@ -90,7 +99,7 @@ func (r replayReport) bySize() report.Table {
 	for i := range r.Results[0].Sizes {
 		for _, result := range r.Results {
 			size := result.Sizes[i]
-			t.Rows = append(t.Rows, append([]string{size.Name, r.name(result), fmt.Sprintf("%.1f", size.CardHours)}, outcomeCells(size.Outcome)...))
+			t.Rows = append(t.Rows, append([]string{size.Name, r.name(result), fmt.Sprintf("%.1f", size.CardHours)}, r.outcomeCells(size.Outcome)...))
 		}
 	}
 	return t
@@ -114,7 +123,7 @@ func (r replayReport) byTenant() report.Table {
 				name += " (no limit)"
 			}
 			cells := []string{name, r.name(result), fmt.Sprintf("%.1f%%", tenant.Share), fmt.Sprintf("%.1f", tenant.CardHours)}
-			t.Rows = append(t.Rows, append(cells, outcomeCells(tenant.Outcome)...))
+			t.Rows = append(t.Rows, append(cells, r.outcomeCells(tenant.Outcome)...))
 		}
 	}
 	return t
@@ -160,6 +169,12 @@ func (r replayReport) writeTimeline(table io.Writer) {
 }
 
 func (r replayReport) page() report.Page {
+	// The unit suits the longest wait, unless the period would then come to too many of them.
+	scale := float64(r.Seconds) / 500
+	for _, result := range r.Results {
+		scale = max(scale, float64(result.Wait.Max))
+	}
+	r.times = new(unitFor(scale))
 	results := r.results()
 	page := report.Page{
 		Title: "Inlay replay: " + filepath.Base(r.trace), Setting: r.setting() + ", on a virtual clock.",
@@ -168,10 +183,10 @@ func (r replayReport) page() report.Page {
 	if moves := r.moves(); len(moves.Rows) > 0 {
 		page.Tables = slices.Insert(page.Tables, 0, moves)
 	}
-	const since = "hours since the trace's start"
-	means := report.Ranking{Title: "GPU allocated", Note: "The mean over the trace's period, without work lost to evictions.", Format: "%.2f%%"}
-	waits := report.Ranking{Title: "Mean wait", Note: "Each " + r.unit() + "'s whole time in the queue. Less is better.", Format: "%.0f s"}
-	longest := report.Ranking{Title: "Longest wait", Note: "Less is better.", Format: "%.0f s"}
+	since := r.times.name + " since the trace's start"
+	means := report.Ranking{Title: "GPU allocated", Key: true, Note: "The mean over the trace's period, without work lost to evictions.", Format: "%.2f%%"}
+	waits := report.Ranking{Title: "Mean wait", Key: true, Note: "Each " + r.unit() + "'s whole time in the queue. Less is better.", Format: r.times.format}
+	longest := report.Ranking{Title: "Longest wait", Key: true, Note: "Less is better.", Format: r.times.format}
 	allocated := report.Chart{Title: "Allocation", Note: "The mean of each hundredth of the period.", X: since, Y: "% of GPU allocated"}
 	waiting := report.Chart{Title: "Pods waiting", Note: allocated.Note, X: since, Y: "pods"}
 	if r.ofJobs {
@@ -184,11 +199,11 @@ func (r replayReport) page() report.Page {
 		}
 		var curve, queue []report.Point
 		for _, interval := range result.Timeline {
-			at := (interval.Second - result.Timeline[0].Second) / hour
+			at := (interval.Second - result.Timeline[0].Second) / r.times.seconds
 			curve, queue = append(curve, report.Point{X: at, Y: interval.Allocation}), append(queue, report.Point{X: at, Y: interval.Waiting})
 		}
-		means.Values, waits.Values = append(means.Values, result.Allocation), append(waits.Values, result.Wait.Mean)
-		longest.Values = append(longest.Values, float64(result.Wait.Max))
+		means.Values, waits.Values = append(means.Values, result.Allocation), append(waits.Values, result.Wait.Mean/r.times.seconds)
+		longest.Values = append(longest.Values, float64(result.Wait.Max)/r.times.seconds)
 		allocated.Lines, waiting.Lines = append(allocated.Lines, curve), append(waiting.Lines, queue)
 	}
 	page.Rankings, page.Charts = []report.Ranking{means, waits, longest}, []report.Chart{allocated, waiting}

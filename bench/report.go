@@ -55,9 +55,9 @@ func (r benchReport) page() report.Page {
 		Title: "Inlay benchmark: " + r.Workload,
 		Setting: fmt.Sprintf("%d nodes, %d pods and %d quotas on the %s engine; events %s, hand-over %s. Rounds: %d; figures are medians, and curves the middle round's.",
 			inlay.Nodes, inlay.Pods, inlay.Quotas, r.Engine, map[bool]string{true: "on", false: "off"}[r.Events], r.HandOver, len(inlay.Rounds)),
-		Columns: []string{"Scheduler", "Bound", "Pods/s", "Least and most", "Start", "Median wait", "99th percentile", "CPU", "Per pod", "Peak memory", "Violations"},
+		Columns: []string{"Scheduler", "Bound", "Pods/s", "Least and most", "Start", "Median wait", "99th percentile", "CPU", "Per 1,000 pods", "Peak memory", "Violations"},
 	}
-	rates := report.Ranking{Title: "Throughput", Note: "From the first Binding to the last. More is better.", Format: "%.0f pods/s"}
+	rates := report.Ranking{Title: "Throughput", Key: true, Note: "From the first Binding to the last. More is better.", Format: "%.0f pods/s"}
 	tails := report.Ranking{Title: "Latency", Note: "The 99th percentile of the wait for a node. Less is better.", Format: "%.2f s"}
 	bound := report.Chart{Title: "Pods bound", Note: "A flat stretch is a stall, or a full cluster.", X: "seconds since the first Binding", Y: "pods"}
 	waits := report.Chart{Title: "Wait for a node", Note: "From the scheduler's start, when all pods are queued already.", X: "percentile of bound pods", Y: "seconds"}
@@ -70,7 +70,7 @@ func (r benchReport) page() report.Page {
 		page.Entrants = append(page.Entrants, report.Entrant{Name: run.Scheduler, Cells: []string{
 			strconv.Itoa(run.Bound), figure("%.0f", run.PodsPerSecond), spread,
 			figure("%.2f s", run.StartSeconds), figure("%.2f s", report.Percentile(run.Waits, 50).Seconds()), figure("%.2f s", tail),
-			figure("%.1f s", run.CPUSeconds), figure("%.2f ms", run.CPUMillisecondsPerPod), figure("%.0f MiB", float64(run.PeakMemoryMiB)),
+			figure("%.1f s", run.CPUSeconds), figure("%.2f s", run.CPUMillisecondsPerPod), figure("%.0f MiB", float64(run.PeakMemoryMiB)),
 			strconv.Itoa(run.Violations),
 		}})
 		for _, example := range run.Examples {
@@ -100,7 +100,7 @@ func (r packReport) page() report.Page {
 		Columns: []string{"Policy", "Allocated at 100%", "At 130%", "Deviation", "Knew the mix", "Pods/s", "Median latency", "99th percentile", "Violations"},
 	}
 	const arrived = "demand that has arrived, in % of the cluster's GPU"
-	at100 := report.Ranking{Title: "GPU allocated", Note: "Once demand equals the cluster's GPU. More is better.", Format: "%.2f%%"}
+	at100 := report.Ranking{Title: "GPU allocated", Key: true, Note: "Once demand equals the cluster's GPU. More is better.", Format: "%.2f%%"}
 	rates := report.Ranking{Title: "Throughput", Note: "Of one seed, with one pod in flight; seeds share the machine.", Format: "%.0f pods/s"}
 	allocated := report.Chart{Title: "Allocation", Note: "A line leaves the diagonal when pods begin to be dropped.", X: arrived, Y: "% of GPU allocated"}
 	wasted := report.Chart{Title: "Lost to packing", Note: "GPU that is idle although dropped pods asked for it. Less is better.", X: arrived, Y: "% of GPU"}

@@ -248,6 +248,7 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	display.Printf("The dashboard is at http://%s/", listener.Addr())
 	page := dashboard.Dashboard{Name: "simulation: " + cmp.Or(s.origin.file, w.Name), Client: cluster.Client, Dynamic: cluster.Dynamic, Plugins: s.inlay.Plugins}
 	go func() { cancel(page.Serve(ctx, listener)) }()
+	go w.Repeat(ctx, cluster.Client, scheduler.DefaultName)
 	cancel(simqos.Run(klog.NewContext(ctx, logger), cluster.Client, cluster.Dynamic, module, s.interval, w.Events))
 	return context.Cause(ctx)
 }

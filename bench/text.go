@@ -25,6 +25,25 @@ func span(seconds float64) string {
 	return fmt.Sprintf("%.0f s", seconds)
 }
 
+// A timeUnit writes all of a page's times alike, so that they can be compared at a glance.
+type timeUnit struct {
+	seconds      float64
+	name, format string
+}
+
+// unitFor returns the largest unit, up to hours, of which there are two in so many seconds.
+func unitFor(seconds float64) timeUnit {
+	switch {
+	case seconds >= 2*hour:
+		return timeUnit{hour, "hours", "%.2f h"}
+	case seconds >= 2*minute:
+		return timeUnit{minute, "minutes", "%.2f min"}
+	}
+	return timeUnit{1, "seconds", "%.1f s"}
+}
+
+func (u timeUnit) span(seconds float64) string { return fmt.Sprintf(u.format, seconds/u.seconds) }
+
 // cell quotes a user's text if it would upset a table or a terminal.
 func cell(text string) string {
 	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {

@@ -42,7 +42,7 @@ func TestTheDashboardOfASimulation(t *testing.T) {
 	s := &sim{t: t, kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
 	ofSim := startDashboard(t, "sim", "--no-manager", "--profile", profile, "--write-kubeconfig", s.kubeconfig)
 	for _, address := range []string{ofSim, startDashboard(t, "dashboard", "--kubeconfig", s.kubeconfig)} {
-		for _, want := range []string{`"levels":[[100,100]]`, `"reason":"0/1 nodes are available`, `{"name":"team","depth":0,"waiting":1`, `"pods":2}`} {
+		for _, want := range []string{`"levels":[100,100]`, `"details":"0/1 nodes are available`, `"place":1`, `{"name":"team","depth":0,"waiting":1`, `"pods":2}`} {
 			s.eventually(address+" shows "+want, func() bool {
 				response, err := http.Get(address + "state")
 				require.NoError(t, err)

@@ -58,9 +58,9 @@ func TestQuotasWithRevocationAndTrees(t *testing.T) {
 }
 
 func drawnTree(t *testing.T, r *quotaRig) {
-	const want = `org inlay.dev/gpu-milli 4000 8000 7000 7000 7
-├─ serve inlay.dev/gpu-milli 1000 1000 1000 1000 6
-└─ train inlay.dev/gpu-milli 0 6000 6000 6000 1
+	const want = `org inlay.dev/gpu-milli 4 cards 8 cards 7 cards 7 cards 7
+├─ serve inlay.dev/gpu-milli 1 card 1 card 1 card 1 card 6
+└─ train inlay.dev/gpu-milli 0 cards 6 cards 6 cards 6 cards 1
 `
 	show := func(args ...string) string {
 		stdout, stderr, err := inlayctl(t, append([]string{"quota", "org", "--kubeconfig", r.kubeconfig}, args...)...)

@@ -92,3 +92,16 @@ func bars(ranking Ranking) (bars []bar) {
 	}
 	return bars
 }
+
+// stripes returns where each entrant's stripe begins, and the period after which they repeat. Each line is drawn whole and
+// then again within its own stripes, so lines that coincide take turns.
+func stripes(entrants []Entrant) (s struct {
+	Width, Period int
+	Starts        []int
+}) {
+	s.Width = 9
+	for range entrants {
+		s.Starts, s.Period = append(s.Starts, s.Period), s.Period+s.Width
+	}
+	return s
+}

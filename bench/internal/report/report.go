@@ -3,15 +3,17 @@ package report
 
 import (
 	_ "embed"
+	"fmt"
 	"html/template"
 	"io"
+	"math"
 	"time"
 )
 
 //go:embed report.html
 var source string
 
-var layout = template.Must(template.New("report").Funcs(template.FuncMap{"pen": penOf, "plot": plot, "bars": bars}).Parse(source))
+var layout = template.Must(template.New("report").Funcs(template.FuncMap{"pen": penOf, "stripes": stripes, "plot": plot, "bars": bars}).Parse(source))
 
 // A Page compares entrants, such as schedulers or policies.
 type Page struct {
@@ -19,6 +21,8 @@ type Page struct {
 	// Columns head the entrants' names, and then their Cells.
 	Columns  []string
 	Entrants []Entrant
+	// Subject is the entrant that the others are compared with.
+	Subject  int
 	Problems []string
 	Rankings []Ranking
 	Charts   []Chart
@@ -36,6 +40,8 @@ type Entrant struct {
 // A Ranking has a bar for each entrant.
 type Ranking struct {
 	Title, Note string
+	// Key is set for a figure that the page exists to compare.
+	Key bool
 	// Format prints a value.
 	Format string
 	Values []float64
@@ -59,6 +65,37 @@ type Table struct {
 
 // A Point is in the units of its chart's axes.
 type Point struct{ X, Y float64 }
+
+// Findings returns the ratios of the key figures, the subject's to each other entrant's.
+func (p Page) Findings() (findings []string) {
+	for _, r := range p.Rankings {
+		for i, other := range r.Values {
+			if !r.Key || i == p.Subject {
+				continue
+			}
+			own, subject, rival := r.Values[p.Subject], p.Entrants[p.Subject].Name, p.Entrants[i].Name
+			var finding string
+			switch {
+			case own == other:
+				finding = fmt.Sprintf("%s and %s tie, at "+r.Format, subject, rival, own)
+			case own == 0 || other == 0:
+				finding = fmt.Sprintf("%s is at "+r.Format+", and %s at "+r.Format, subject, own, rival, other)
+			default:
+				finding = fmt.Sprintf("%s is at %s times %s ("+r.Format+" against "+r.Format+")", subject, ratio(own/other), rival, own, other)
+			}
+			findings = append(findings, r.Title+": "+finding+".")
+		}
+	}
+	return findings
+}
+
+// ratio has a third decimal where the second would hide the difference.
+func ratio(value float64) string {
+	if value < 0.1 || math.Abs(value-1) < 0.1 {
+		return fmt.Sprintf("%.3f", value)
+	}
+	return fmt.Sprintf("%.2f", value)
+}
 
 // Write writes the page.
 func (p Page) Write(out io.Writer) error { return layout.Execute(out, p) }

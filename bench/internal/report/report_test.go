@@ -47,3 +47,14 @@ func TestARunThatPlacedNothingHasNoCurves(t *testing.T) {
 	require.Contains(t, text.String(), `<rect width="0.0%"`)
 	require.NotContains(t, text.String(), "<polyline")
 }
+
+func TestAPageStatesTheRatiosOfItsKeyFigures(t *testing.T) {
+	page := Page{Entrants: []Entrant{{Name: "a"}, {Name: "b"}, {Name: "c"}, {Name: "d"}, {Name: "e"}}, Subject: 1, Rankings: []Ranking{
+		{Title: "Wait", Key: true, Format: "%.0f s", Values: []float64{120, 300, 300, 0, 299}},
+		{Title: "Other", Format: "%.0f", Values: []float64{1, 2, 3, 4, 5}},
+	}}
+	require.Equal(t, []string{
+		"Wait: b is at 2.50 times a (300 s against 120 s).", "Wait: b and c tie, at 300 s.", "Wait: b is at 300 s, and d at 0 s.",
+		"Wait: b is at 1.003 times e (300 s against 299 s).",
+	}, page.Findings())
+}

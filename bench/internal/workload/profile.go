@@ -84,6 +84,9 @@ func parseProfile(name string, data []byte) (*Workload, error) {
 		},
 		"seed":   func(v configfile.Value) { seed = v.Int(0, 1<<62) },
 		"events": func(v configfile.Value) { r.Events = v.Bool() },
+		"repeatFor": func(list configfile.Value) {
+			list.OneOrMore(func(v configfile.Value) { r.RepeatFor = append(r.RepeatFor, time.Duration(readDuration(v))) })
+		},
 		"handOver": func(v configfile.Value) {
 			r.HandOver = hami.HandOver(strings.ToLower(v.Text()))
 			if !slices.Contains([]hami.HandOver{hami.HandOverNone, hami.HandOverAgent, hami.HandOverLock}, r.HandOver) {

@@ -50,6 +50,8 @@ type Workload struct {
 	// Pods is in the order of arrival, which is that of their names.
 	Pods []Pod
 	QoS  QoS
+	// RepeatFor has the run times of the pods that take the place of those that end. See [Workload.Repeat].
+	RepeatFor []time.Duration
 
 	unknownModels []unknownModel
 }

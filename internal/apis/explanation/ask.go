@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -20,7 +21,8 @@ import (
 	"github.com/inlay-scheduler/inlay/internal/cli"
 )
 
-const pollInterval = 100 * time.Millisecond
+// polling slows down for a scheduler that is busy or away.
+var polling = wait.Backoff{Duration: 50 * time.Millisecond, Factor: 1.2, Cap: time.Second, Steps: math.MaxInt32}
 
 // An Asker puts a command's questions to the leading scheduler.
 type Asker struct {
@@ -35,6 +37,16 @@ func NewAsker(flags *pflag.FlagSet, timeout time.Duration) *Asker {
 	a := &Asker{loader: cli.Kubeconfig(flags)}
 	flags.DurationVar(&a.timeout, "timeout", timeout, "how long to wait for the scheduler's answer")
 	return a
+}
+
+// Through returns an asker that is connected already.
+func Through(client dynamic.Interface, namespace string, timeout time.Duration) *Asker {
+	return &Asker{client: client, namespace: namespace, timeout: timeout}
+}
+
+// Pod has the scheduler try a pod of the asker's namespace.
+func (a *Asker) Pod(ctx context.Context, name string) (*Report, error) {
+	return a.ask(ctx, a.namespace, Question{Pod: name})
 }
 
 func (a *Asker) checkTimeout() error {
@@ -90,7 +102,7 @@ func (a *Asker) ask(ctx context.Context, namespace string, question Question) (*
 	} else if err != nil {
 		return nil, fmt.Errorf("the scheduler cannot be asked: %w", err)
 	}
-	err = wait.PollUntilContextCancel(ctx, pollInterval, false, func(ctx context.Context) (bool, error) {
+	err = polling.DelayFunc().Until(ctx, false, true, func(ctx context.Context) (bool, error) {
 		object, err := explanations.Get(ctx, explanation.Name, metav1.GetOptions{})
 		if err == nil {
 			err = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &explanation)

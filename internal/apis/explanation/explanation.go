@@ -94,6 +94,8 @@ type Report struct {
 	Pod     string `json:"pod"`
 	State   State  `json:"state"`
 	Node    string `json:"node,omitempty"`
+	// Summary is one sentence about a waiting pod: what is in its way, and what to do.
+	Summary string `json:"summary,omitempty"`
 	// Notes hold what concerns no node in particular.
 	Notes []string `json:"notes,omitempty"`
 	Quota *Quota   `json:"quota,omitempty"`
@@ -127,8 +129,10 @@ type Quota struct {
 
 // A Refusal counts the nodes that one plugin or filter was the first to refuse, for one reason.
 type Refusal struct {
-	By      string `json:"by"`
-	Reason  string `json:"reason"`
+	By     string `json:"by"`
+	Reason string `json:"reason"`
+	// Meaning puts the reason in plain words, where that is not plain itself.
+	Meaning string `json:"meaning,omitempty"`
 	Nodes   int    `json:"nodes"`
 	Example string `json:"example"`
 }
@@ -163,4 +167,11 @@ type Waiter struct {
 	Quota         string       `json:"quota,omitempty"`
 	ExpectedStart *metav1.Time `json:"expectedStart,omitempty"`
 	RoomKept      bool         `json:"roomKept,omitempty"`
+	// KeptOn names the first few nodes on which room is kept.
+	KeptOn []string `json:"keptOn,omitempty"`
+	// Summary and PolicyReason are parts of the reason, which may have been cut before them.
+	Summary      string `json:"summary,omitempty"`
+	PolicyReason string `json:"policyReason,omitempty"`
+	// Members names the first of a group's waiting pods.
+	Members []string `json:"members,omitempty"`
 }

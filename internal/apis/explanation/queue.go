@@ -29,9 +29,9 @@ func NewQueueCommand() *cobra.Command {
 		if _, err := a.Connect(); err != nil {
 			return err
 		}
-		queue, err := a.queue(command.Context(), all)
+		queue, err := a.Queue(command.Context(), all)
 		if all && apierrors.IsForbidden(err) {
-			if queue, err = a.queue(command.Context(), false); err == nil {
+			if queue, err = a.Queue(command.Context(), false); err == nil {
 				fmt.Fprintf(command.ErrOrStderr(), "Note: you may not list the pods of all namespaces, so this is namespace %s; name another with -n\n", a.namespace)
 			}
 		}
@@ -46,7 +46,8 @@ func NewQueueCommand() *cobra.Command {
 	return command
 }
 
-func (a *Asker) queue(ctx context.Context, all bool) (*Queue, error) {
+// Queue returns the waiting workloads of all namespaces, or of the asker's.
+func (a *Asker) Queue(ctx context.Context, all bool) (*Queue, error) {
 	report, err := a.ask(ctx, a.namespace, Question{Queue: &QueueQuestion{AllNamespaces: all}})
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ func NewCommand() *cobra.Command {
 	var loader *clientcmd.ClientConfigLoadingRules
 	command := &cobra.Command{
 		Use:   "dashboard",
-		Short: "Serve a live, read-only page of a cluster's cards, quotas, waiting pods and plugins, until interrupted",
+		Short: "Serve a live page of a cluster's cards, queue, teams, pods and plugins, until interrupted",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			listener, err := Listen(address)
@@ -53,6 +53,7 @@ func connect(loader *clientcmd.ClientConfigLoadingRules) (*Dashboard, error) {
 	if err != nil {
 		return nil, err
 	}
+	config.QPS = -1
 	d := &Dashboard{Name: config.Host}
 	if d.Client, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, err

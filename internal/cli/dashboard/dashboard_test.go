@@ -6,10 +6,10 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -19,7 +19,8 @@ import (
 
 	"github.com/inlay-scheduler/inlay/hal"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
-	"github.com/inlay-scheduler/inlay/internal/apis/hami"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
+	"github.com/inlay-scheduler/inlay/internal/apis/usagerecord"
 	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
@@ -37,18 +38,19 @@ func TestOnlyLoopbackIsListenedOn(t *testing.T) {
 func TestTheServerReadsOnlyOnceOpenedAndOnlyForLoopback(t *testing.T) {
 	client := fake.NewSimpleClientset(Node("n", "A10", 2))
 	custom := dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
-		map[schema.GroupVersionResource]string{pluginResource: "PluginList", elasticquota.Resource: "ElasticQuotaList"})
+		map[schema.GroupVersionResource]string{pluginResource: "PluginList", elasticquota.Resource: "ElasticQuotaList", usagerecord.Resource: "UsageRecordList"})
 	for resource, err := range map[string]error{
 		"elasticquotas": apierrors.NewNotFound(elasticquota.Resource.GroupResource(), ""),
 		"plugins":       apierrors.NewForbidden(pluginResource.GroupResource(), "", errors.New("no role")),
 	} {
 		custom.PrependReactor("list", resource, func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, err })
 	}
-	d := &Dashboard{Client: client, Dynamic: custom}
+	d := &Dashboard{Client: client, Dynamic: custom, Now: func() time.Time { return time.Time{} }}
 	handler := d.Handler(t.Context())
 	ask := func(method, host, path, tag string) *httptest.ResponseRecorder {
 		request, answer := httptest.NewRequest(method, path, nil), httptest.NewRecorder()
 		request.Host = host
+		request.Header.Set("Sec-Fetch-Site", "cross-site")
 		request.Header.Set("If-None-Match", tag)
 		handler.ServeHTTP(answer, request)
 		return answer
@@ -60,55 +62,56 @@ func TestTheServerReadsOnlyOnceOpenedAndOnlyForLoopback(t *testing.T) {
 		require.Equal(t, http.StatusOK, ask("GET", host, "/", "").Code, host)
 	}
 	require.Equal(t, http.StatusMethodNotAllowed, ask("POST", "localhost", "/state", "").Code)
+	require.Equal(t, http.StatusForbidden, ask("POST", "localhost", "/explain?pod=default/p", "").Code)
 	require.Nil(t, d.nodes.records, "it follows the cluster already")
 
+	a10, err := hal.FindCard("A10")
+	require.NoError(t, err)
 	var s state
 	require.Eventually(t, func() bool {
 		answer := ask("GET", "localhost", "/state", "")
 		return json.Unmarshal(answer.Body.Bytes(), &s) == nil && !s.Loading &&
 			ask("GET", "localhost", "/state", answer.Header().Get("ETag")).Code == http.StatusNotModified
 	}, time.Minute, 20*time.Millisecond)
-	require.Equal(t, totals{Nodes: 1, Cards: 2, Idle: 2}, s.Totals)
+	require.Equal(t, totals{Nodes: 1, stock: stock{Cards: 2, Idle: 2, MemoryMiB: 2 * int64(a10.Memory)}}, s.Totals)
 	require.Equal(t, status{Failing: true, Problems: []string{"Cannot read plugins: plugins.inlay.dev is forbidden: no role"}, Unread: []string{"plugins"}}, s.status)
 	for _, action := range append(client.Actions(), custom.Actions()...) {
-		require.Contains(t, []string{"list", "watch"}, action.GetVerb())
+		if action.GetResource() != explanation.Resource {
+			require.Contains(t, []string{"list", "watch"}, action.GetVerb())
+		}
 	}
 }
 
-func TestACardsLevel(t *testing.T) {
-	d := &Dashboard{Vendors: hami.DefaultVendors()}
-	nvidia := d.Vendors.Find(string(hal.NVIDIA))
-	shared := Registered("n", hal.NVIDIA, "a,10,1000,100,A10,0,true:b,10,1000,100,A10,0,true:c,10,1000,100,A10,0,false:")
-	plain, cordoned := Registered("n", hal.NVIDIA, ""), shared.DeepCopy()
-	plain.Status.Allocatable[nvidia.Count], cordoned.Annotations[hami.CordonKey] = Amounts("n=3")["n"], "b"
-	holder := func(allocated string, wants ...Want) *corev1.Pod {
-		p := Pod("p", wants...)
-		p.Spec.NodeName, p.Annotations[nvidia.AllocatedKey] = "n", allocated
-		return p
-	}
-	one := GPU(1, 1, 0)
-	starting, ended := holder("a,NVIDIA,600,0:;a,NVIDIA,300,0:;", one), holder("a,NVIDIA,600,0:;", one)
-	starting.Spec.InitContainers, ended.Status.Phase = []corev1.Container{one.Container("init")}, corev1.PodSucceeded
-
-	for _, c := range []struct {
-		name string
-		node *corev1.Node
-		pods []*corev1.Pod
-		want []int
-	}{
-		{"the larger of memory and cores", shared, []*corev1.Pod{holder("a,NVIDIA,100,30:;b,NVIDIA,400,5:;", one, one), holder("a,NVIDIA,100,20:;", one)}, []int{50, 40, -1}},
-		{"a sliver is not idle", shared, []*corev1.Pod{holder("b,NVIDIA,1,0:;", one)}, []int{0, 1, -1}},
-		{"an edited amount stays on the scale", shared, []*corev1.Pod{holder("a,NVIDIA,999999,0:;", one)}, []int{100, 0, -1}},
-		{"an init container runs alone", shared, []*corev1.Pod{starting}, []int{60, 0, -1}},
-		{"a pod that has ended holds nothing", shared, []*corev1.Pod{ended}, []int{0, 0, -1}},
-		{"a cordoned card", cordoned, nil, []int{0, -1, -1}},
-		{"a plain device plugin's cards", plain, []*corev1.Pod{holder("", GPU(2, 0, -1))}, []int{100, 100, 0}},
-	} {
-		var pods []*pod
-		for _, object := range c.pods {
-			pods = append(pods, d.readPod(object))
+// A hung API server ends no watch, so only a question that goes unanswered shows it.
+func TestThePageIsToldOfAnAPIServerOrSchedulerThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, answers, questions := &Dashboard{Now: time.Now}, make(chan struct{}), 0
+		poll := func(after time.Duration) *state {
+			time.Sleep(after)
+			d.pulse.renew(d, func() (struct{}, time.Duration, error) { return <-answers, patience, nil })
+			d.queue.renew(d, func() (*explanation.Queue, time.Duration, error) {
+				questions++
+				<-answers
+				return &explanation.Queue{}, time.Second, nil
+			})
+			synctest.Wait()
+			return d.state(view{})
 		}
-		groups := heatMap([]*node{d.readNode(c.node)}, map[string][]*pod{"n": pods}, func(string) bool { return true }, &totals{})
-		require.Equal(t, [][]int{c.want}, groups[0].Levels, c.name)
-	}
+		require.False(t, poll(0).Failing)
+		require.False(t, poll(patience).Failing)
+		version := d.changes.Load()
+		late := poll(time.Second)
+		require.True(t, late.Failing)
+		require.Contains(t, late.Problems[0], "The API server does not answer")
+		require.Contains(t, late.QueueNote, "scheduler does not answer")
+		require.Greater(t, d.changes.Load(), version, "the page would be told that nothing has changed")
+		poll(time.Hour)
+		require.Equal(t, 1, questions, "unanswered questions pile up in the cluster")
+
+		close(answers)
+		synctest.Wait()
+		back := poll(0)
+		require.False(t, back.Failing)
+		require.Empty(t, back.QueueNote)
+	})
 }

@@ -131,7 +131,7 @@ func (f *feed[Record]) read(s *status) []Record {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
-	case f.custom && apierrors.IsNotFound(f.failure): // The cluster lacks the CRD, and so has none.
+	case f.custom && apierrors.IsNotFound(f.failure): // The cluster does not serve the kind, and so has none.
 		return nil
 	case f.failure != nil:
 		cause := f.failure

@@ -2,15 +2,17 @@ package dashboard
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
-	"github.com/inlay-scheduler/inlay/internal/cli/quotatree"
+	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
 // The most that a page lists of each thing. Its filter finds the others.
-const mostModels, mostQuotas, mostPods, mostReasons, mostPlugins, mostProblems = 50, 200, 100, 5, 50, 5
+const mostModels, mostQuotas, mostWaiting, mostRunning, mostReasons, mostPlugins, mostProblems = 50, 200, 100, 50, 5, 50, 5
+
+const claimsFeed = "resource claims"
 
 // A capped list holds the first of Total items.
 type capped[T any] struct {
@@ -31,58 +33,100 @@ type status struct {
 	Unread []string `json:"unread,omitempty"`
 }
 
-// A state is all that the page shows. The types in static/dashboard.js mirror it.
+type totals struct {
+	stock
+	Nodes   int `json:"nodes"`
+	Running int `json:"running"`
+	Waiting int `json:"waiting"`
+}
+
+// A view is what the user has typed and picked.
+type view struct{ filter, node, pod string }
+
+// A state is all that the page shows. static/types.js mirrors it.
 type state struct {
 	status
-	Cluster string                `json:"cluster"`
-	Totals  totals                `json:"totals"`
-	Groups  capped[*group]        `json:"groups"`
-	Quotas  capped[quotatree.Row] `json:"quotas"`
-	Waiting capped[*pod]          `json:"waiting"`
-	Reasons capped[reason]        `json:"reasons"`
-	Plugins capped[plugin]        `json:"plugins"`
-	// Cards are those of the node that the user has picked.
-	Cards []load `json:"cards,omitempty"`
+	Cluster   string            `json:"cluster"`
+	Totals    totals            `json:"totals"`
+	Models    capped[*model]    `json:"models"`
+	Queue     capped[*workload] `json:"queue"`
+	QueueNote string            `json:"queueNote,omitempty"`
+	Reasons   capped[counted]   `json:"reasons"`
+	Teams     capped[team]      `json:"teams"`
+	UsageNote string            `json:"usageNote,omitempty"`
+	Running   capped[running]   `json:"running"`
+	Plugins   capped[plugin]    `json:"plugins"`
+	// These are nil unless the view names one that exists.
+	Node *nodePanel `json:"node,omitempty"`
+	Pod  *podPanel  `json:"pod,omitempty"`
 }
 
-type reason struct {
-	Text string `json:"text"`
-	Pods int    `json:"pods"`
+// A cluster is the feeds' records at one moment.
+type cluster struct {
+	vendors hami.Vendors
+	// nodes is by name, and pods by age.
+	nodes  []*node
+	pods   []*pod
+	byName map[string]*pod
+	podsOn map[string][]*pod
+	loads  map[string][]load
+	quotas []*elasticquota.ElasticQuota
+	index  *elasticquota.Index
 }
 
-func (d *Dashboard) state(filter, picked string) *state {
-	s := &state{Cluster: d.Name}
-	filter = strings.ToLower(strings.TrimSpace(filter))
-	matches := func(text string) bool { return filter == "" || strings.Contains(strings.ToLower(text), filter) }
+func (c *cluster) quotaOf(p *pod) string { return c.index.Find(p.namespace, p.quotaLabel) }
 
-	nodes, pods := d.nodes.read(&s.status), d.pods.read(&s.status)
-	slices.SortFunc(nodes, func(a, b *node) int { return cmp.Compare(a.name, b.name) })
-	slices.SortFunc(pods, func(a, b *pod) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Name, b.Name)) })
-	podsOn, decided, reasons := map[string][]*pod{}, map[string]int{}, map[string]int{}
-	var waiting []*pod
-	for _, p := range pods {
+func (d *Dashboard) cluster(s *status) *cluster {
+	c := &cluster{
+		vendors: d.Vendors, nodes: d.nodes.read(s), pods: d.pods.read(s), quotas: d.quotas.read(s),
+		byName: map[string]*pod{}, podsOn: map[string][]*pod{}, loads: map[string][]load{},
+	}
+	c.index = elasticquota.NewIndex(c.quotas, elasticquota.Gates{})
+	slices.SortFunc(c.nodes, func(a, b *node) int { return cmp.Compare(a.name, b.name) })
+	slices.SortFunc(c.pods, func(a, b *pod) int { return cmp.Or(a.since.Compare(b.since), cmp.Compare(a.name, b.name)) })
+	for _, p := range c.pods {
+		c.byName[p.name] = p
 		if p.node != "" {
-			s.Totals.Placed++
-			podsOn[p.node] = append(podsOn[p.node], p)
-			for _, weighted := range p.plugins {
-				decided[clip(weighted.Name)]++
-			}
-		} else if p.Reason != "" {
-			if s.Totals.Waiting++; matches(p.Name) || matches(p.Reason) {
-				waiting = append(waiting, p)
-				reasons[p.Reason]++
-			}
+			c.podsOn[p.node] = append(c.podsOn[p.node], p)
 		}
 	}
-	s.Totals.Nodes = len(nodes)
-	s.Groups = first(mostModels, heatMap(nodes, podsOn, matches, &s.Totals))
-	s.Waiting, s.Reasons = first(mostPods, waiting), first(mostReasons, commonest(reasons))
-	s.Quotas = upperLevels(quotatree.Rows(d.quotas.read(&s.status), matches))
-	s.Plugins = first(mostPlugins, d.allPlugins(d.plugins.read(&s.status), decided))
-	for _, n := range nodes {
-		if n.name == picked {
-			s.Cards = loads(n, podsOn[picked])
+	published, claims := d.slices.read(s), d.claims.read(s)
+	devices := gather(published, claims, slices.Contains(s.Unread, claimsFeed))
+	for _, n := range c.nodes {
+		c.loads[n.name] = loads(n, c.podsOn[n.name], devices)
+	}
+	return c
+}
+
+func (d *Dashboard) state(v view) *state {
+	s := &state{Cluster: d.Name}
+	filter := strings.ToLower(strings.TrimSpace(v.filter))
+	matches := func(text string) bool { return filter == "" || strings.Contains(strings.ToLower(text), filter) }
+	c, queue, usage := d.cluster(&s.status), d.queue.read(), d.usage.read()
+
+	s.Totals.Nodes = len(c.nodes)
+	for _, pods := range c.podsOn {
+		s.Totals.Running += len(pods)
+	}
+	s.Models = first(mostModels, c.models(matches, &s.Totals.stock))
+	workloads, reasons := c.workloads(queue.value), map[string]int{}
+	var matching []*workload
+	for _, w := range workloads {
+		s.Totals.Waiting += w.Pods
+		if w.matches(matches) {
+			matching = append(matching, w)
+			reasons[w.Summary] += w.Pods
 		}
+	}
+	s.Queue, s.Reasons, s.QueueNote = first(mostWaiting, matching), first(mostReasons, commonest(reasons)), queueNote(queue)
+	s.Teams, s.UsageNote = c.teams(matches, usage.value, s.Totals.Cards, !queue.overdue), usageNote(usage)
+	s.Running, s.Plugins = c.runningPods(matches), first(mostPlugins, d.allPlugins(d.plugins.read(&s.status), c.pods))
+	s.Node, s.Pod = c.nodePanel(v.node, workloads), c.podPanel(v.pod, workloads)
+
+	if pulse := d.pulse.read(); pulse.overdue || pulse.err != nil {
+		s.Failing, s.Problems = true, []string{"The API server does not answer, so this page may be out of date. It will catch up by itself."}
+	}
+	for _, n := range c.nodes {
 		if len(s.Problems) < mostProblems && matches(n.name) {
 			s.Problems = append(s.Problems, n.problems...)
 		}
@@ -90,38 +134,15 @@ func (d *Dashboard) state(filter, picked string) *state {
 	return s
 }
 
-func commonest(counts map[string]int) (reasons []reason) {
+type counted struct {
+	Text string `json:"text"`
+	Pods int    `json:"pods"`
+}
+
+func commonest(counts map[string]int) (all []counted) {
 	for text, pods := range counts {
-		reasons = append(reasons, reason{text, pods})
+		all = append(all, counted{text, pods})
 	}
-	slices.SortFunc(reasons, func(a, b reason) int { return cmp.Or(cmp.Compare(b.Pods, a.Pods), cmp.Compare(a.Text, b.Text)) })
-	return reasons
-}
-
-// upperLevels leaves out the deepest quotas first, so that a large tree keeps its shape.
-func upperLevels(rows []quotatree.Row) capped[quotatree.Row] {
-	total := len(rows)
-	if total > mostQuotas {
-		byDepth := slices.SortedFunc(slices.Values(rows), func(a, b quotatree.Row) int { return cmp.Compare(a.Depth, b.Depth) })
-		tooDeep := max(1, byDepth[mostQuotas].Depth)
-		rows = slices.DeleteFunc(rows, func(row quotatree.Row) bool { return row.Depth >= tooDeep })
-	}
-	return capped[quotatree.Row]{first(mostQuotas, rows).Items, total}
-}
-
-// allPlugins adds to the resources those that only pods' decisions, or the command line, tell of.
-func (d *Dashboard) allPlugins(plugins []plugin, decided map[string]int) []plugin {
-	slices.SortFunc(plugins, func(a, b plugin) int { return cmp.Compare(a.Source, b.Source) })
-	unclaimed := maps.Clone(decided)
-	for i, p := range plugins {
-		plugins[i].Pods = decided[p.Name]
-		delete(unclaimed, p.Name)
-	}
-	for _, given := range d.Plugins {
-		plugins = append(plugins, plugin{Name: given, Source: "--plugin"})
-	}
-	for _, named := range commonest(unclaimed) {
-		plugins = append(plugins, plugin{Name: named.Text, Source: "pods' decisions", Pods: named.Pods})
-	}
-	return plugins
+	slices.SortFunc(all, func(a, b counted) int { return cmp.Or(cmp.Compare(b.Pods, a.Pods), cmp.Compare(a.Text, b.Text)) })
+	return all
 }

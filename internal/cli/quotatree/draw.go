@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"maps"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -61,8 +63,12 @@ func (d *drawing) add(n *node, branch, trunk string, parentBroken bool) {
 	if len(n.Max) == 0 {
 		fmt.Fprintf(d.table, "%s\t-\t-\t-\t-\t-\t%s\n", label, waiting)
 	}
-	for _, r := range n.resources() {
-		fmt.Fprintf(d.table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", label, printable(r.Name), r.Min, r.Max, r.Runtime, r.Used, waiting)
+	for _, name := range slices.Sorted(maps.Keys(n.Max)) {
+		amount, runtime := func(list corev1.ResourceList) string { return elasticquota.Amount(name, list[name]) }, "-"
+		if n.shares() {
+			runtime = amount(n.Runtime)
+		}
+		fmt.Fprintf(d.table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", label, printable(string(name)), amount(n.Min), amount(n.Max), runtime, amount(n.Used), waiting)
 		label, waiting = below, ""
 	}
 	for i, child := range n.Children {
@@ -71,28 +77,6 @@ func (d *drawing) add(n *node, branch, trunk string, parentBroken bool) {
 		} else {
 			d.add(child, trunk+"└─ ", trunk+"   ", n.Broken != "")
 		}
-	}
-}
-
-// amount writes a column's figures alike, where Kubernetes would put 8k beside 7500.
-func amount(list corev1.ResourceList, name corev1.ResourceName) string {
-	const unlimited = 1 << 52
-	quantity := list[name]
-	switch units := elasticquota.Units(name, quantity); {
-	case quantity.CmpInt64(unlimited) >= 0:
-		return "unlimited"
-	case name == corev1.ResourceCPU:
-		return strconv.FormatFloat(float64(units)/1000, 'f', -1, 64)
-	case strings.HasSuffix(string(name), "memory") || name == corev1.ResourceEphemeralStorage || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix):
-		size, unit := float64(units), ""
-		for _, larger := range []string{"Ki", "Mi", "Gi", "Ti", "Pi"} {
-			if size >= 1024 {
-				size, unit = size/1024, larger
-			}
-		}
-		return strconv.FormatFloat(size, 'g', 4, 64) + unit
-	default:
-		return strconv.FormatInt(units, 10)
 	}
 }
 

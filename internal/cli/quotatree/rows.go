@@ -1,30 +1,18 @@
 package quotatree
 
 import (
-	"maps"
-	"slices"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
 
-// A Row is a quota, ready to be shown.
+// A Row is a quota in its place in the tree.
 type Row struct {
-	Name      string     `json:"name"`
-	Depth     int        `json:"depth"`
-	Waiting   int        `json:"waiting"`
-	Resources []Resource `json:"resources,omitempty"`
-	Problems  []string   `json:"problems,omitempty"`
-}
-
-// A Resource holds a quota's figures as "inlayctl quota" writes them.
-type Resource struct {
-	Name    string `json:"name"`
-	Min     string `json:"min"`
-	Max     string `json:"max"`
-	Runtime string `json:"runtime"`
-	Used    string `json:"used"`
-	// Share is the part of the max that is used.
-	Share float64 `json:"share"`
+	Name, Namespace string
+	Depth           int
+	// Runtime is nil for a quota that takes no part in sharing.
+	Min, Max, Runtime corev1.ResourceList
+	Problems          []string
 }
 
 // Rows returns the quotas whose names match, with all above and below them, each after its parent.
@@ -34,7 +22,10 @@ func Rows(quotas []*elasticquota.ElasticQuota, matches func(name string) bool) (
 	add = func(n *node, depth int, wanted bool) {
 		at := len(rows)
 		wanted = wanted || matches(n.Name)
-		rows = append(rows, Row{Name: n.Name, Depth: depth, Waiting: n.Waiting, Resources: n.resources(), Problems: n.Warnings})
+		rows = append(rows, Row{Name: n.Name, Namespace: n.Namespace, Depth: depth, Min: n.Min, Max: n.Max, Problems: n.Warnings})
+		if n.shares() {
+			rows[at].Runtime = n.Runtime
+		}
 		if n.Broken != "" {
 			rows[at].Problems = append(rows[at].Problems, n.Broken)
 		}
@@ -56,14 +47,4 @@ func Rows(quotas []*elasticquota.ElasticQuota, matches func(name string) bool) (
 	return rows
 }
 
-func (n *node) resources() (resources []Resource) {
-	for _, name := range slices.Sorted(maps.Keys(n.Max)) {
-		r := Resource{Name: string(name), Min: amount(n.Min, name), Max: amount(n.Max, name), Runtime: amount(n.Runtime, name), Used: amount(n.Used, name)}
-		if n.Broken != "" || elasticquota.IsBuiltIn(n.Name) { // These take no part in sharing.
-			r.Runtime = "-"
-		}
-		r.Share = float64(elasticquota.Units(name, n.Used[name])) / float64(max(1, elasticquota.Units(name, n.Max[name])))
-		resources = append(resources, r)
-	}
-	return resources
-}
+func (n *node) shares() bool { return n.Broken == "" && !elasticquota.IsBuiltIn(n.Name) }

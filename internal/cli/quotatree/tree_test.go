@@ -34,12 +34,12 @@ func TestTheTreeIsDrawnWithItsFigures(t *testing.T) {
 		busy(gpu+"500", "1", ElasticQuota("serve", "", gpu+"2k", "parent=org", `runtime: {"inlay.dev/gpu-milli":"500"}`)),
 	}
 	require.Equal(t, `
-QUOTA                       RESOURCE              MIN    MAX         RUNTIME   USED    WAITING
-koordinator-default-quota   cpu                   0      unlimited   -         0.5     0
-                            memory                0      1023Gi      -         1.5Gi
-org                         inlay.dev/gpu-milli   6000   16000       8000      8000    3
-├─ serve                    inlay.dev/gpu-milli   0      2000        500       500     1
-└─ train                    inlay.dev/gpu-milli   4000   16000       7500      7500    2
+QUOTA                       RESOURCE              MIN       MAX         RUNTIME     USED        WAITING
+koordinator-default-quota   cpu                   0         unlimited   -           0.5         0
+                            memory                0 GiB     1023 GiB    -           1.5 GiB
+org                         inlay.dev/gpu-milli   6 cards   16 cards    8 cards     8 cards     3
+├─ serve                    inlay.dev/gpu-milli   0 cards   2 cards     0.5 cards   0.5 cards   1
+└─ train                    inlay.dev/gpu-milli   4 cards   16 cards    7.5 cards   7.5 cards   2
 `, drawn(t, "", quotas...))
 	require.Equal(t, 3, strings.Count(drawn(t, "train", quotas...), "\n"))
 

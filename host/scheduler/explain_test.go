@@ -54,7 +54,7 @@ func TestExplanations(t *testing.T) {
 	report := r.ask("why", explanation.Question{Pod: "waits"})
 	require.Equal(t, explanation.Waiting, report.State)
 	require.Equal(t, []explanation.Refusal{
-		{By: "plugin device", Reason: "1/1 CardInsufficientMemory", Nodes: 2, Example: "full"},
+		{By: "plugin device", Reason: "1/1 CardInsufficientMemory", Meaning: "too little card memory is free", Nodes: 2, Example: "full"},
 		{By: "plugin coolest", Reason: "InletTooHot", Nodes: 1, Example: "hot"},
 		{By: "filter TaintToleration", Reason: "node(s) had untolerated taint(s)", Nodes: 1, Example: "tainted"},
 	}, report.Refusals)

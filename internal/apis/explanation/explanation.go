@@ -169,7 +169,7 @@ type Waiter struct {
 	RoomKept      bool         `json:"roomKept,omitempty"`
 	// KeptOn names the first few nodes on which room is kept.
 	KeptOn []string `json:"keptOn,omitempty"`
-	// Summary and PolicyReason are parts of the reason, which may have been cut before them.
+	// Summary is the reason in one sentence, with what to do. PolicyReason is the queue policy's part of it.
 	Summary      string `json:"summary,omitempty"`
 	PolicyReason string `json:"policyReason,omitempty"`
 	// Members names the first of a group's waiting pods.

@@ -69,6 +69,12 @@ func (q *Queue) write(out io.Writer, now time.Time) error {
 		if w.ExpectedStart != nil {
 			start = "in " + duration.HumanDuration(max(0, w.ExpectedStart.Sub(now)))
 		}
+		if w.Summary != "" {
+			w.Reason = w.Summary
+			if w.PolicyReason != "" {
+				w.Reason += " Queue policy: " + w.PolicyReason + "."
+			}
+		}
 		if w.RoomKept {
 			start += ", room kept"
 		}

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // summaryMark ends the part of a pod's message that alerts match, and begins the sentence for people.
@@ -14,7 +16,7 @@ func WithSummary(message, summary string) string {
 	if summary == "" {
 		return message
 	}
-	return message + summaryMark + summary
+	return strings.TrimSuffix(message, ".") + "." + summaryMark + summary
 }
 
 var (
@@ -31,6 +33,9 @@ func Summarize(message string) (summary, details string) {
 	found := unavailable.FindStringSubmatch(message)
 	if found == nil {
 		return message, message
+	}
+	if first, size := utf8.DecodeRuneInString(found[1]); unicode.IsLetter(first) { // It is about no node in particular.
+		return string(unicode.ToUpper(first)) + found[1][size:] + ".", message
 	}
 	causes := slices.DeleteFunc(nodeCount.Split(found[1], -1), func(cause string) bool { return cause == "" })
 	slices.Sort(causes)

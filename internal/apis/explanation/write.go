@@ -3,12 +3,8 @@ package explanation
 import (
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strings"
 	"text/tabwriter"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/inlay-scheduler/inlay/internal/wasm/guest"
 )
@@ -30,10 +26,13 @@ func write(out io.Writer, reports []*Report) error {
 			p.row()
 		}
 		p.row(r.Pod + map[State]string{Placed: " is on node ", Fits: " would go to node ", Waiting: " cannot run now"}[r.State] + r.Node + ".")
+		if r.Summary != "" {
+			p.row(r.Summary)
+		}
 		for _, note := range r.Notes {
 			p.row("Note: " + note)
 		}
-		if r.State == Waiting && r.Nodes == 0 && len(r.Notes) == 0 { // Whatever else ends an attempt early leaves a note.
+		if r.State == Waiting && r.Nodes == 0 && len(r.Notes) == 0 && r.Summary == "" { // Whatever else ends an attempt early leaves a note.
 			p.row("The cluster has no nodes.")
 		}
 		p.quota(r.Quota)
@@ -58,12 +57,9 @@ func (p page) quota(q *Quota) {
 	default:
 		p.row("Quota " + q.Name + " has room for it.")
 	}
-	p.row("RESOURCE", "MIN", "MAX", "RUNTIME", "USED", "REQUEST")
-	for _, name := range slices.Sorted(maps.Keys(q.Max)) {
-		cells := []string{string(name)}
-		for _, list := range []corev1.ResourceList{q.Min, q.Max, q.Runtime, q.Used, q.Request} {
-			quantity := list[name]
-			cells = append(cells, quantity.String())
+	for i, cells := range q.Figures() {
+		for j := 0; i == 0 && j < len(cells); j++ {
+			cells[j] = strings.ToUpper(cells[j])
 		}
 		p.row(cells...)
 	}
@@ -81,6 +77,9 @@ func (p page) refusals(r *Report) {
 	p.row(fmt.Sprintf("%d of %d nodes are refused.", refused, r.Nodes))
 	p.row("NODES", "BY", "EXAMPLE", "REASON")
 	for _, refusal := range r.Refusals {
+		if refusal.Meaning != "" {
+			refusal.Reason += " (" + refusal.Meaning + ")"
+		}
 		p.row(fmt.Sprint(refusal.Nodes), refusal.By, refusal.Example, refusal.Reason)
 	}
 	if miss := r.Nearest; miss != nil {

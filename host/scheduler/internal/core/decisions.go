@@ -160,12 +160,34 @@ func (c *Core) Line() (line []explanation.Waiter) {
 		if w.group != nil {
 			waiter.Name = w.group.Name
 		}
+		c.detail(&waiter, w)
 		if w.expectedStart != 0 {
 			waiter.ExpectedStart = new(metav1.Unix(max(w.expectedStart, c.Loop.Now().Unix()), 0))
 		}
 		line = append(line, waiter)
 	}
 	return line
+}
+
+func (c *Core) detail(waiter *explanation.Waiter, w *workload) {
+	const mostNodes, mostMembers = 10, 1000
+	waiter.Summary = w.summary
+	if d := c.decision(w.ID); !d.GetHeld() {
+		waiter.PolicyReason = d.GetReason()
+	}
+	if kept := c.Reservations.Of(w.ID); kept != nil {
+		for _, room := range kept.Rooms {
+			if len(waiter.KeptOn) < mostNodes && !slices.Contains(waiter.KeptOn, room.Node) {
+				waiter.KeptOn = append(waiter.KeptOn, room.Node)
+			}
+		}
+	}
+	if w.group != nil {
+		pods := c.waiting(w)
+		for _, pod := range pods[:min(len(pods), mostMembers)] {
+			waiter.Members = append(waiter.Members, pod.Name)
+		}
+	}
 }
 
 func (c *Core) inLine() (line []*workload) {

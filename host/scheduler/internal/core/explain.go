@@ -68,6 +68,7 @@ func (c *Core) Explain(ctx context.Context, pod *corev1.Pod, report *explanation
 	} else if report.Quota != nil && !admission.Refused() {
 		report.Quota.Limit, report.Quota.UnusableModels = admission.Reason, c.unusableModels(t.Members[0].Pod)
 	}
+	c.explainInShort(t, admission, report)
 	err = c.explainGroup(ctx, pod, report)
 	c.explainReservations(t, report)
 	c.explainMoves(t, report)
@@ -115,6 +116,7 @@ func (c *Core) explainGroup(ctx context.Context, pod *corev1.Pod, report *explan
 	}
 	if refused != nil {
 		waits("%s", refused.Reason)
+		report.Summary = c.summary(t.ID, c.advise(t, refused, refused.Cause == txn.NoNode && t.CouldRun()))
 	} else {
 		note("all %d pods of group %s fit", len(readiness.Needed), key)
 	}

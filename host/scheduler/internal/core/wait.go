@@ -11,12 +11,14 @@ import (
 	"k8s.io/klog/v2"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/advice"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queue"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/txn"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
@@ -30,6 +32,7 @@ type refusal struct {
 	// reason is "" if the pods are not to be told. kind is equal for reasons not worth telling all members again.
 	reason, kind string
 	remedy       remedy
+	advice       advice.Advice
 	// condition is the reason in the pods' condition, unless that is Unschedulable.
 	condition string
 	// pod is the one that upstream's filters were asked about.
@@ -74,6 +77,9 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 	anyNode := func(_, _ string) bool { return true }
 	uniform := t.IsGroup && plain && (refused.Cause == txn.NoNode || refused.Cause == txn.Quota) && len(t.Members) == len(t.Pods) && t.Uniform()
 
+	couldRun := refused.Cause == txn.NoNode && t.CouldRun()
+	r.advice = c.advise(t, refused, couldRun)
+
 	switch refused.Cause {
 	case txn.Unfinished:
 		r.Retry, r.obstacle, r.expectedStart = c.Loop.Now(), cmp.Or(w.obstacle, abi.Obstacle_OBSTACLE_UNTRIED), w.expectedStart
@@ -91,7 +97,6 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 		if !t.IsGroup {
 			r.nodes.Decided()
 		}
-		couldRun := t.CouldRun()
 		r.pod, r.unusable = r.nodes.Pod.Object, !plain || !couldRun
 		if couldRun && (plain || !r.nodes.Outright() && t.LacksRoom()) {
 			r.obstacle = abi.Obstacle_OBSTACLE_ROOM
@@ -255,7 +260,8 @@ func (c *Core) tell(w *workload, r *refusal, pods []*corev1.Pod) {
 	if r.remedy.note != "" {
 		message += " " + r.remedy.note + "."
 	}
-	w.message = message
+	w.message, w.summary = message, c.summary(w.ID, r.advice)
+	message = explanation.WithSummary(message, w.summary)
 	withEvents := w.history.Attempts <= firstAttempts || w.group != nil && len(pods) > 1 || c.Loop.Since(w.lastEvent) >= period ||
 		r.condition == corev1.PodReasonSchedulerError
 	if withEvents {

@@ -49,8 +49,10 @@ type waitState struct {
 	moveSearchAt time.Time
 
 	// These are as of the last refusal.
-	owner         reservation.Owner
-	message       string
+	owner   reservation.Owner
+	message string
+	// summary is the message in one sentence, or "".
+	summary       string
 	obstacle      abi.Obstacle
 	expectedStart int64
 	awaitsShare   bool

@@ -21,7 +21,9 @@ func queueOf(line []explanation.Waiter, e *explanation.Explanation) *explanation
 			continue
 		}
 		if size <= maxQueueBytes {
-			w.Reason = guest.PlainText(w.Reason, maxReasonBytes)
+			for _, text := range []*string{&w.Reason, &w.Summary, &w.PolicyReason} {
+				*text = guest.PlainText(*text, maxReasonBytes)
+			}
 			text, _ := json.Marshal(w) // It has only text, whole numbers and a time.
 			size += len(text) + len(",")
 		}

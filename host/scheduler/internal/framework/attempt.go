@@ -60,6 +60,8 @@ type Attempt struct {
 	ranking rank.Ranking
 	// filtered holds the nodes that are known to have failed a filter.
 	filtered sets.Set[string]
+	// refusals counts the nodes by reason, once the short cut has failed.
+	refusals map[string]int
 	assumed  *corev1.Pod
 	upstream *UpstreamAttempt
 }
@@ -90,6 +92,15 @@ type Refusal struct {
 // Refusal returns a refusal by some of upstream's plugins, or by none.
 func (a *Attempt) Refusal(reason string, plugins ...string) *Refusal {
 	return &Refusal{Pod: a.Pod, Reason: reason, Plugins: sets.New(plugins...), attempt: a}
+}
+
+// Reasons returns each that some node gave.
+func (r *Refusal) Reasons() []string {
+	reasons := sets.KeySet(r.attempt.refusals)
+	if r.failure != nil && len(reasons) == 0 {
+		r.failure.Diagnosis.NodeToStatus.ForEachExplicitNode(func(_ string, status *fwk.Status) { reasons.Insert(status.Reasons()...) })
+	}
+	return reasons.UnsortedList()
 }
 
 // plain are the filters whose answers change only when a node does, or room on it is freed.

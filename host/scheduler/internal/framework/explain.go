@@ -45,7 +45,8 @@ func (f *Framework) Explain(ctx context.Context, a *Attempt, report *explanation
 		}
 		a.filter(name)
 		by, forRoom := f.refuser(a, name, status)
-		reason := strings.TrimSuffix(status.Message(), " ("+by+")")
+		// A filter may list the same reasons in any order.
+		reason := strings.TrimSuffix(strings.Join(slices.Sorted(slices.Values(status.Reasons())), ", "), " ("+by+")")
 		key := [2]string{by, reason}
 		if refusals[key] == nil {
 			refusals[key] = &explanation.Refusal{By: by, Reason: reason, Example: name}

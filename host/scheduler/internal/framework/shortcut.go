@@ -112,7 +112,7 @@ func explain(failure *framework.FitError, a *Attempt, allowed *fwk.PreFilterResu
 	if left > 0 {
 		counts[absent] += left
 	}
-	diagnosis.PreFilterMsg = summary(counts)
+	a.refusals, diagnosis.PreFilterMsg = counts, summary(counts)
 }
 
 // summary lists the most common reasons first.

@@ -40,6 +40,10 @@ type simAudit struct {
 	pods   []*corev1.Pod
 	nodes  map[string]int
 	quotas map[string][2]int
+	// products has each node's model, and h100Quotas each quota's min and max of H100s.
+	products       map[string]string
+	h100Quotas     map[string][2]int
+	reclaimedH100s int
 
 	history               []string
 	placements, evictions int
@@ -60,14 +64,14 @@ type simAudit struct {
 func newSimAudit(r *rig, nodes []*corev1.Node) *simAudit {
 	a := &simAudit{
 		rig: r, cards: audit.New(nodes, true), jobs: map[string]*simJob{}, nodes: map[string]int{}, quotas: map[string][2]int{},
-		started: map[string]time.Time{}, gaining: sets.New[string](),
+		started: map[string]time.Time{}, gaining: sets.New[string](), products: map[string]string{}, h100Quotas: map[string][2]int{},
 	}
 	r.client.Follow(r.t.Context(), corev1.SchemeGroupVersion.WithResource("pods"), func(o runtime.Object, deleted bool) { a.setPod(o.(*corev1.Pod), deleted) })
 	r.client.Follow(r.t.Context(), corev1.SchemeGroupVersion.WithResource("nodes"), func(o runtime.Object, deleted bool) {
 		node := o.(*corev1.Node)
-		a.nodes[node.Name] = cardsOf(node)
+		a.nodes[node.Name], a.products[node.Name] = cardsOf(node), node.Labels[productLabel]
 		a.nodeChanges++
-		a.note("node %s of %d cards, deleted: %t", node.Name, cardsOf(node), deleted)
+		a.note("node %s of %d %s, deleted: %t", node.Name, cardsOf(node), a.products[node.Name], deleted)
 		if deleted {
 			delete(a.nodes, node.Name)
 		}
@@ -76,7 +80,8 @@ func newSimAudit(r *rig, nodes []*corev1.Node) *simAudit {
 		var q elasticquota.ElasticQuota
 		require.NoError(r.t, runtime.DefaultUnstructuredConverter.FromUnstructured(o.(*unstructured.Unstructured).Object, &q))
 		a.quotas[q.Name] = [2]int{int(amount(q.Spec.Min, milli)), int(amount(q.Spec.Max, milli))}
-		a.note("quota %s %v", q.Name, a.quotas[q.Name])
+		a.h100Quotas[q.Name] = h100Terms(&q)
+		a.note("quota %s %v, of H100s %v", q.Name, a.quotas[q.Name], a.h100Quotas[q.Name])
 	})
 	return a
 }
@@ -159,7 +164,9 @@ func (a *simAudit) room(job *simJob, nodes map[string]int, gone func(*corev1.Pod
 		}
 	}
 	for name, cards := range nodes {
-		members += (cards - taken[name]) * 1000 / job.milli()
+		if job.model == "" || a.has(name, job.model) {
+			members += (cards - taken[name]) * 1000 / job.milli()
+		}
 	}
 	return members
 }
@@ -172,7 +179,7 @@ func (a *simAudit) setPod(pod *corev1.Pod, deleted bool) {
 	}
 	if i < 0 {
 		a.pods = append(a.pods, pod)
-		a.note("%s comes: %s, priority %d, %d x %d, protected: %t", pod.Name, job.quota, job.priority, job.members, job.milli(), job.protected)
+		a.note("%s comes: %s, priority %d, %d x %d %s, protected: %t", pod.Name, job.quota, job.priority, job.members, job.milli(), job.model, job.protected)
 		return
 	}
 	old := a.pods[i]
@@ -188,6 +195,7 @@ func (a *simAudit) setPod(pod *corev1.Pod, deleted bool) {
 		if countBound(a.staying()[job.name]) == 0 {
 			a.started[job.name] = a.rig.clock.Now()
 		}
+		a.checkModel(job, pod)
 		if used := a.used(job.quota, nobody) + job.milli(); used > a.quotas[job.quota][1] {
 			a.report(overfilled, "%s takes %s to %d", pod.Name, job.quota, used)
 		}
@@ -216,6 +224,9 @@ func (a *simAudit) Eventf(object, _ runtime.Object, _, _, action, format string,
 	pod := object.(*corev1.Pod)
 	loser, winner, preempted := a.jobOf(pod), a.jobs[match[2]], match[1] == "Preempted by"
 	a.note("%s %s", match[1], winner.name)
+	if strings.HasPrefix(match[1], "Evicted") {
+		a.checkReclaim(loser, pod)
+	}
 	switch {
 	case loser.protected:
 		a.report(wronglyEvicted, "%s is protected", pod.Name)
@@ -297,10 +308,11 @@ func (a *simAudit) mayStart(job *simJob, missing int, staying map[string][]*core
 		pods, _ := a.rig.core.Reservations.On(name, asker)
 		return len(pods) > 0
 	})
-	total, mins, wanted := 0, 0, missing*job.milli()+a.used(job.quota, nobody)
+	more := missing * job.milli()
 	for _, room := range a.rig.core.Reservations.InQuota(asker) {
-		wanted += int(room.Cost.Milli)
+		more += int(room.Cost.Milli)
 	}
+	total, mins, wanted, wantedH100 := 0, 0, more+a.used(job.quota, nobody), more+a.usedH100(job.quota)
 	for _, cards := range a.nodes {
 		total += 1000 * cards
 	}
@@ -316,13 +328,21 @@ func (a *simAudit) mayStart(job *simJob, missing int, staying map[string][]*core
 		alone = alone && (a.jobs[name].quota == job.quota || countBound(pods) == len(pods))
 	}
 	guaranteed := wanted <= a.quotas[job.quota][0] && mins <= total
-	return (guaranteed || alone && !job.protected && wanted <= min(a.quotas[job.quota][1], left)) && a.room(job, nodes, nobody) >= missing
+	borrows := alone && !job.protected && wanted <= min(a.quotas[job.quota][1], left)
+	if (guaranteed || borrows) && a.room(job, a.nodesWith("T4", nodes), nobody) >= missing {
+		return true
+	}
+	total, mins, left = a.h100s(job.quota)
+	terms := a.h100Quotas[job.quota]
+	guaranteed = wantedH100 <= terms[0] && mins <= total && !job.protected && wanted <= a.quotas[job.quota][1]
+	return (guaranteed || borrows && wantedH100 <= min(terms[1], left)) && a.room(job, a.nodesWith("H100", nodes), nobody) >= missing
 }
 
 // leftOver is for a job that has not started though the cluster has long been empty.
 func (a *simAudit) leftOver(name string) {
 	job := a.jobs[name]
-	if !job.protected && job.members*job.milli() <= a.quotas[job.quota][1] && a.room(job, a.nodes, nobody) >= job.members {
+	room := a.room(job, a.nodesWith("T4", a.nodes), nobody) + min(a.room(job, a.nodesWith("H100", a.nodes), nobody), a.h100Quotas[job.quota][1]/job.milli())
+	if !job.protected && job.members*job.milli() <= a.quotas[job.quota][1] && room >= job.members {
 		a.report(endlessWait, "%s never ran: %s", name, message(a.staying()[name][0]))
 	}
 }

@@ -43,6 +43,8 @@ func TestASeedReplaysExactly(t *testing.T) {
 	history := func() []string {
 		w := newWorld(t, 2)
 		w.play(1)
+		require.Empty(t, w.audit.violation())
+		require.Positive(t, w.audit.reclaimedH100s, "this seed is to cover models")
 		return w.audit.history
 	}
 	require.Equal(t, history(), history())

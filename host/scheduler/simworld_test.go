@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -26,8 +27,10 @@ const (
 // A simJob is a controller that keeps its pods in being until they have run together for long enough.
 type simJob struct {
 	name, quota string
-	priority    int32
-	members     int
+	// model is "" for a job that takes any.
+	model    string
+	priority int32
+	members  int
 	// With no cards, a member wants a quarter of one.
 	cards     int
 	protected bool
@@ -56,6 +59,8 @@ type world struct {
 	failing, lastWrites int
 	// A write's fate is drawn apart from the rest, since their number is the scheduler's choice.
 	fate *rand.Rand
+	// models is nil in a cluster of one model.
+	models *rand.Rand
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
@@ -63,8 +68,11 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{rig: newRig(t).virtual(), random: rand.New(rand.NewPCG(seed, 1)), fate: rand.New(rand.NewPCG(seed, 2)), lastWrites: -1}
 	w.options.CustomResources, w.options.NoQuotaStatus, w.options.NoEvents = w.client.Dynamic(), true, false
 	w.options.MoveRate = new(simMoveRate)
+	if seed%2 == 0 {
+		w.models = rand.New(rand.NewPCG(seed, 3))
+	}
 	for i := range 3 + w.random.IntN(6) {
-		w.nodes = append(w.nodes, Node(fmt.Sprint("n", i), "T4", 2<<w.random.IntN(3)))
+		w.nodes = append(w.nodes, Node(fmt.Sprint("n", i), w.modelOfNode(i), 2<<w.random.IntN(3)))
 	}
 	w.audit = newSimAudit(w.rig, w.nodes)
 	w.events = w.audit
@@ -109,7 +117,7 @@ func (w *world) quota(name string) *elasticquota.ElasticQuota {
 		total += cardsOf(node)
 	}
 	least := w.random.IntN(total/3 + 1)
-	return cards(name, least, least+1+w.random.IntN(total))
+	return w.withModel(cards(name, least, least+1+w.random.IntN(total)))
 }
 
 // play goes through rounds of turmoil, calm and draining, until the first violation.
@@ -173,8 +181,9 @@ func (w *world) disturb() {
 	switch n := w.random.IntN(300); {
 	case n < 6:
 		q := w.quota(fmt.Sprint("q", w.random.IntN(3)))
-		w.patchCustom(elasticquota.Resource, q.Namespace, q.Name,
-			fmt.Sprintf(`{"spec":{"min":{%q:"%d"},"max":{%[1]q:"%[3]d"}}}`, milli, amount(q.Spec.Min, milli), amount(q.Spec.Max, milli)))
+		patch, err := json.Marshal(map[string]elasticquota.Spec{"spec": q.Spec})
+		require.NoError(w.t, err)
+		w.patchCustom(elasticquota.Resource, q.Namespace, q.Name, string(patch))
 	case n < 14:
 		w.toggle(w.nodes[w.random.IntN(len(w.nodes))], n < 10)
 	case n < 24:
@@ -206,7 +215,7 @@ func (w *world) submitJob() {
 		cards: pick(0, 1, 1, 1, 1, 2, 2, 4, 8), protected: w.random.IntN(15) == 0, runs: time.Duration(pick(1, 1, 5, 10, 20, 200)) * time.Second,
 		stops: time.Duration(pick(0, 0, 0, 5, 5, 5, 20, 20, 29, 600)) * time.Second,
 	}
-	job.owned, job.movable = w.made%7 > 0, w.made%4 > 0
+	job.owned, job.movable, job.model = w.made%7 > 0, w.made%4 > 0, w.modelOfJob()
 	if !w.crowded && w.random.IntN(100) > 0 {
 		job.members, job.cards, job.runs, job.protected = pick(1, 1, 2, 3), 0, 0, false
 	}
@@ -251,7 +260,7 @@ func (w *world) control() {
 func (job *simJob) pod() *corev1.Pod {
 	want := GPU(int64(job.cards), 0, -1)
 	if job.cards == 0 {
-		want = GPU(1, 3840, 0)
+		want = GPU(1, 0, 0).With("nvidia.com/gpumem-percentage", "25")
 	}
 	job.made++
 	pod := PodOfQuota(job.quota, fmt.Sprint(job.name, "-", job.made), want)
@@ -262,6 +271,7 @@ func (job *simJob) pod() *corev1.Pod {
 	} else if job.owned {
 		ownedBy("apps/v1", "ReplicaSet", job.name)(pod)
 	}
+	job.nameModel(pod)
 	if job.movable {
 		consenting(pod)
 	}

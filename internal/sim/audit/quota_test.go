@@ -1,6 +1,8 @@
 package audit
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -82,5 +84,22 @@ func TestAPodOnAQuotaThatItMayNotUseIsFound(t *testing.T) {
 		} else {
 			require.Equal(t, []string{"pod p of namespace " + test.namespace + " is placed, though it may not use quota " + test.quota}, a.Violations)
 		}
+	}
+}
+
+func TestAModelPastItsMaxIsFound(t *testing.T) {
+	model := strings.Join(wordsOf(auditor().nodes["n"].cards["a"].Type), "-")
+	require.NotEmpty(t, model)
+	for word, found := range map[string]bool{strings.ToLower(model): true, model + "0": false, model[:len(model)-1]: false} {
+		a := auditor()
+		// Only the parent names the model.
+		for _, q := range []*elasticquota.ElasticQuota{testkit.ElasticQuota("org", "", ofModel+word+"=300"), testkit.ElasticQuota("x", "", "cpu=2", "parent=org")} {
+			object, err := runtime.DefaultUnstructuredConverter.ToUnstructured(q)
+			require.NoError(t, err)
+			a.AddQuotas([]*unstructured.Unstructured{{Object: object}})
+		}
+		a.Observe(inQuota("x", placed("p", testkit.GPU(1, 400, 0), "a,NVIDIA,400,0:;")), false)
+		require.Equal(t, found, slices.Contains(a.Violations, "pod p takes "+ofModel+model+" in quota org to 400 of 300"), word)
+		require.Equal(t, found, len(a.Violations) > 0, word)
 	}
 }

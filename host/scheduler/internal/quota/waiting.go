@@ -54,7 +54,7 @@ func (m *Manager) Wait(pods []*corev1.Pod, a *Admission) (class string) {
 // step returns what an admitted workload could use. One that waits for a counted model keeps that, and leaves the share of all
 // cards to those that can use the others.
 func (a *Admission) step() (step amounts) {
-	for _, i := range firstOfEachKind(a.choices, a.admits) {
+	for _, i := range firstOfEachKind(a.choices, func(i int) bool { return a.answers[i].Refusal != abi.Refusal_REFUSAL_LIMIT }) {
 		held := a.choices[i].amounts
 		if slices.ContainsFunc(held, isModel) {
 			held = except(held, isAllCards)
@@ -117,9 +117,13 @@ func (m *Manager) lack(a *Admission, w awaited) (watched []awaited, lacking amou
 		return watched, parts[i]
 	}
 	ofModels := answer.Admissions[len(parts)-1].Refusal
-	watched = append(watched, awaited{models, ofModels})
-	if ofModels != abi.Refusal_REFUSAL_NONE {
+	if ofModels == w.refusal {
 		return watched, models
+	}
+	// It turns from all cards to its model as soon as that is lacking, but not back. What it waits for decides what others may
+	// borrow, so two workloads that followed both ways could wake each other for ever.
+	if w.refusal == abi.Refusal_REFUSAL_SHARE {
+		watched = append(watched, awaited{models, ofModels})
 	}
 	return watched, only(counted, isAllCards)
 }

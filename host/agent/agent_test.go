@@ -15,6 +15,7 @@ import (
 	k8stesting "k8s.io/client-go/testing"
 	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/inlay-scheduler/inlay/internal/apis/agentstatus"
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
@@ -199,4 +200,13 @@ func TestBadOptionsNameTheWayOut(t *testing.T) {
 		change(&options)
 		require.ErrorContains(t, Run(t.Context(), r.client, options), message)
 	}
+}
+
+func TestTheAgentSaysThatItLooksForIdlePods(t *testing.T) {
+	r := newRig(t, "MI210").start()
+	r.eventually("the node has a list", func() bool {
+		idle, err := agentstatus.IdleOf(r.node())
+		require.NoError(t, err)
+		return idle != nil
+	})
 }

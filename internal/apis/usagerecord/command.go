@@ -56,12 +56,12 @@ func NewCommand() *cobra.Command {
 	asJSON := flags.Bool("json", false, "print one JSON document")
 	asCSV := flags.Bool("csv", false, "print CSV")
 	idle := flags.String("idle", "", "list the pods whose cards have done no work for this long, such as 2h")
-	for _, other := range []string{"since", "before", "by"} {
-		command.MarkFlagsMutuallyExclusive("idle", other)
-	}
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
 		if *asJSON && *asCSV {
 			return errors.New("give --json or --csv, not both")
+		}
+		if flags.Changed("idle") && slices.ContainsFunc([]string{"since", "before", "by"}, flags.Changed) {
+			return errors.New("--idle lists the pods that are idle now, so it takes no --since, --before or --by")
 		}
 		var r printable
 		if ctx := command.Context(); flags.Changed("idle") {

@@ -264,7 +264,7 @@ func (a *simAudit) check() {
 		if at, started := a.started[name]; bound > 0 && (started && a.lastFailure.Before(at) && !a.lost(name) || lasts(a.partly, partly, name) > longestPartly) {
 			a.report(partlyBound, "%s has %d of %d pods", name, bound, job.members)
 		}
-		if a.gaining.Has(name) && now.Sub(a.lastFailure) > longestIdle && job.cards > 0 && a.room(job, a.nodes, leaves) < missing && a.kept(name) {
+		if a.gaining.Has(name) && now.Sub(a.lastFailure) > longestIdle && job.cards > 0 && a.room(job, a.nodes, leaves) < missing && a.kept(name) && !a.outranked(job) {
 			a.report(wronglyEvicted, "%s does not fit without its victims", name)
 		}
 		if len(staying[name]) < job.members {
@@ -293,6 +293,11 @@ func awaitsVictims(message string) bool {
 // lost reports whether a job has a pod that is terminating.
 func (a *simAudit) lost(name string) bool {
 	return slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool { return pod.Labels[jobLabel] == name && leaves(pod) })
+}
+
+// outranked reports whether a more important job has just started. Room is not kept from such a one.
+func (a *simAudit) outranked(job *simJob) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(a.started)), func(name string) bool { return a.jobs[name].priority > job.priority })
 }
 
 // kept reports whether a job is waiting for its victims.

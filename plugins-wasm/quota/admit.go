@@ -33,7 +33,7 @@ func (p *plugin) shift(pod *sdk.QuotaPod, apply func(total, value int64) int64) 
 				p.undo = append(p.undo, supposition{s, s.total})
 			}
 			s.supposed = true
-			s.gaps.forgetHeld()
+			s.touch()
 			s.total[used] = apply(s.total[used], a.Value)
 			if !pod.Leaving {
 				s.total[staying] = apply(s.total[staying], a.Value)
@@ -49,7 +49,7 @@ func (p *plugin) forget() {
 	for i := range p.undo {
 		s := p.undo[i].share
 		s.total, s.supposed = p.undo[i].total, false
-		s.gaps.forgetHeld()
+		s.touch()
 	}
 	p.undo = p.undo[:0]
 }

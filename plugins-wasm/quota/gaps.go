@@ -66,11 +66,8 @@ func (p *plugin) held(s *share, l look) int64 {
 func (p *plugin) heldWithin(s *share, l look) wide {
 	p.settle(s, p.stakeOut(s))
 	if !s.gaps.heldKnown[l] {
-		var sum wide
-		for _, child := range s.children {
-			sum.add(p.held(child, l))
-		}
-		s.gaps.held[l], s.gaps.heldKnown[l] = sum, true
+		s.gaps.held[l] = p.heldByChildren(s, l)
+		s.gaps.heldKnown[l] = true
 	}
 	sum, pods := s.gaps.held[l], s.pods()
 	sum.add(pods.staying())

@@ -26,6 +26,9 @@ type division struct {
 	// cohorts, unless nil, holds those who lack something. divisions counts those since the staking.
 	cohorts   cohorts
 	divisions int
+	// peers, unless nil, holds all. sums counts how often what they hold has been added up since the staking.
+	peers *peers
+	sums  int
 	// While settled is set too, rounds are those of pool. No other division has the same serial number.
 	settled bool
 	pool    int64

@@ -50,7 +50,9 @@ type share struct {
 	stake    stake
 	division division
 	gaps     gaps
-	reported snapshot
+	// membership holds while the parent's division has peers.
+	membership membership
+	reported   snapshot
 }
 
 type limits struct {
@@ -115,7 +117,7 @@ func (s *share) refresh() {
 		s.set(demand, min(s.request, s.max))
 
 		s.gaps.stepKnown = false
-		s.gaps.forgetHeld()
+		s.touch()
 		if s.payer != nil {
 			s.payer.paid.add(total[used] - oldUsed)
 		}

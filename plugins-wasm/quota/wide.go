@@ -40,6 +40,11 @@ func (w wide) clamped() int64 {
 
 func (w wide) less(v wide) bool { return w.high < v.high || w.high == v.high && w.low < v.low }
 
+func (w wide) plus(v wide) wide {
+	low, carry := bits.Add64(w.low, v.low, 0)
+	return wide{w.high + v.high + carry, low}
+}
+
 func (w wide) sub(v wide) wide {
 	low, borrow := bits.Sub64(w.low, v.low, 0)
 	return wide{w.high - v.high - borrow, low}

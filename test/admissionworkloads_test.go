@@ -100,6 +100,7 @@ func workloadRefusals(r *admissionRig, kind string) {
 		"container main is privileged":                                                edited(of(oneShare), "WORKER/spec/containers/0/securityContext", privileged),
 		"pod has node assigned":                                                       edited(of(oneCard), "WORKER/spec/nodeName", "a100-0"),
 		"one pod needs 7k of inlay.dev/gpu-milli, but the max of quota vision is 6k":  of(GPU(7, 0, -1), managed, inQueue+"vision"),
+		"one pod needs 8k of inlay.dev/gpu-milli, but the max of quota vision is 6k":  of(GPU(8, 0, -1), inQueue+"vision"),
 		"one pod needs 3k of inlay.dev/gpu-milli, but the max of quota org is 2k":     of(GPU(3, 0, -1), managed, inQuota+"lab"),
 		"one pod needs 9 of cpu, but the max of quota speech is 8, so it could never": within("bound", of(oneCard.CPU(9000))),
 		"quota org, which holds quotas rather than pods":                              of(oneCard, managed, inQuota+"org"),

@@ -61,6 +61,8 @@ func (r *review) checkOptIn(grouped bool) error {
 		return fmt.Errorf("annotation %s asks Inlay for a group, but a template names another scheduler; remove one of them", podgroup.OptInKey)
 	case r.old != nil && r.old.frozen:
 		r.warn("a %s's group changes only while it is suspended", w.kind.Kind)
+	case !grouped && !w.asksForGroup() && (w.Labels[queueLabel] != "" || slices.ContainsFunc(w.parts, w.hasOwnGroup)):
+		// The scheduler reads the topology from the workload of a group that the webhook has not made.
 	case !grouped && (w.asksForGroup() || w.Annotations[podgroup.TopologyKey] != ""):
 		r.warn("annotations %s and %s have no effect: it has no pods, a group of its own, or has not opted in", podgroup.OptInKey, podgroup.TopologyKey)
 	}

@@ -6,14 +6,24 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/inlay-scheduler/inlay/host/manager/internal/hooks"
 	"github.com/inlay-scheduler/inlay/host/manager/internal/quotas"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
+	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
 
 type quota = elasticquota.ElasticQuota
+
+// followQueue gives a pod the label that the scheduler will, if its queue or its workload's is a quota that it may use.
+func (r *review) followQueue(pod *corev1.Pod) {
+	queue := podgroup.QueueOf(pod, &podgroup.Spec{Queue: podgroup.QueueOn(&r.w.ObjectMeta)}, nil)
+	if pod.Labels[quotaLabel] == "" && r.index.CheckQueue(pod.Namespace, queue) == nil {
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, quotaLabel, queue)
+	}
+}
 
 // pathOf returns a pod's quota and its ancestors, as they were a moment ago, or nothing if it has no stored one.
 func (r *review) pathOf(pod *corev1.Pod) ([]*quota, error) {

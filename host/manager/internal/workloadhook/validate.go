@@ -110,6 +110,7 @@ func (r *review) checkPart(p *part) error {
 	if err := cmp.Or(p.malformed, checkAmounts(pod), checkGroupKeys(pod.Annotations)); err != nil {
 		return err
 	}
+	r.followQueue(pod)
 	r.checked[p] = pod
 	if copies, why := r.Nodes.Room(pod, 1); copies == 0 {
 		r.warn("%s: no present node could hold this pod, even if idle: %s", p.field, why)

@@ -11,6 +11,13 @@ tasks:
     cmds:
       - go build -ldflags '-w -X k8s.io/component-base/version.gitVersion={{.KUBERNETES}}' -o bin/ ./cmd/...
 
+  demo:
+    desc: Run a simulated cluster under the example policy, until Ctrl-C
+    deps: [build]
+    cmds:
+      - bin/inlayctl plugin build examples/runtimes -o bin/policy.wasm
+      - bin/inlayctl sim --plugin bin/policy.wasm
+
   image:
     desc: Build bin/inlay-image.tar, named IMAGE, without Docker
     deps: [build]

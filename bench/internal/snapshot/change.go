@@ -108,7 +108,7 @@ func overrideQuota(old, added *elasticquota.ElasticQuota) *elasticquota.ElasticQ
 	// As the manager's webhook would, give a resource that is new in the max a weight. Without one it gets only its min.
 	if given, _ := q.Resources(elasticquota.WeightKey); len(given) > 0 { // The scheduler ignores a malformed one.
 		weight := maps.Clone(q.Spec.Max)
-		maps.Copy(weight, quotautil.Mask(given, quotautil.ResourceNames(weight)))
+		maps.Copy(weight, quotautil.Mask(q.Spelled(given), quotautil.ResourceNames(weight)))
 		text, _ := json.Marshal(weight) // Quantities always encode.
 		q.Annotations[elasticquota.WeightKey] = string(text)
 	}

@@ -52,7 +52,7 @@ type agent struct {
 	cluster   *follow.Node
 	inventory atomic.Pointer[inventory.Inventory]
 	status    atomic.Pointer[agentstatus.Status]
-	listings  atomic.Pointer[publish.Listings]
+	serving   atomic.Pointer[duties]
 	pool      *publish.Pool
 	allocator *allocate.Allocator
 	plugins   *kubelet.Plugins

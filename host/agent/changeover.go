@@ -4,8 +4,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/inlay-scheduler/inlay/host/agent/internal/inventory"
+	"github.com/inlay-scheduler/inlay/host/agent/internal/kubelet"
 	"github.com/inlay-scheduler/inlay/host/agent/internal/publish"
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
@@ -18,6 +20,8 @@ type duty struct {
 	plugin bool
 	// claims puts the cards in the pool.
 	claims bool
+	// dropCount removes the vendor's count from the node's status, where the kubelet has left it at 0.
+	dropCount bool
 }
 
 func (d duty) changingOver() bool { return d.listing != publish.Open && !d.claims }
@@ -35,8 +39,20 @@ func (a *agent) dutyFor(vendor *hami.Vendor, node *corev1.Node) duty {
 	case registered && counted:
 		// Until the kubelet has dropped the count, it would pass for that of a plain device plugin.
 		return duty{listing: publish.Closed}
+	case a.options.Interface != draInterface || registered || counted:
+		return duty{listing: publish.Unlisted}
 	}
-	return duty{listing: publish.Unlisted, claims: a.options.Interface == draInterface && !registered && !counted}
+	if left, listed := node.Status.Capacity[vendor.Count]; listed && tripsOverOldCounts(node) {
+		return duty{listing: publish.Unlisted, dropCount: left.IsZero() && !kubelet.Remembers(a.options.KubeletDir, vendor.Count)}
+	}
+	return duty{listing: publish.Unlisted, claims: true}
+}
+
+// tripsOverOldCounts reports whether a node's kubelet fails a pod whose limits a claim serves, for as long as it remembers
+// a device plugin for that resource or the node's status lists it.
+func tripsOverOldCounts(node *corev1.Node) bool {
+	release, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion)
+	return err == nil && release.LessThan(version.MajorMinor(1, 36))
 }
 
 func (ds duties) listings() publish.Listings {

@@ -260,3 +260,18 @@ func TestEachInterfaceWaitsForTheOthersPods(t *testing.T) {
 	r.eventually("the cards are registered", func() bool { return r.node().Annotations[r.vendor.RegisterKey] != "" })
 	r.awaitHealth(true, true)
 }
+
+func TestAnOldKubeletMustForgetTheDevicePluginFirst(t *testing.T) {
+	r := newDRARig(t, "MI210")
+	r.write("device-plugins/kubelet_internal_checkpoint", `{"Data": {"RegisteredDevices": {"amd.com/gpu": []}}}`)
+	const status = `{"status": {"nodeInfo": {"kubeletVersion": "v1.34.3"}, "capacity": {"amd.com/gpu": "0"}, "allocatable": {"amd.com/gpu": "0"}}}`
+	_, err := r.client.CoreV1().Nodes().Patch(t.Context(), nodeName, types.StrategicMergePatchType, []byte(status), metav1.PatchOptions{})
+	require.NoError(t, err)
+	r.launch()
+	r.eventually("the agent waits", func() bool { return len(r.status().ChangingOver) == 1 })
+	require.Contains(t, r.node().Status.Capacity, r.vendor.Count)
+	r.write("device-plugins/kubelet_internal_checkpoint", `{"Data": {"RegisteredDevices": {}}}`)
+	r.awaitDevices(2)
+	require.Empty(t, r.node().Status.Capacity)
+	require.Empty(t, r.node().Status.Allocatable)
+}

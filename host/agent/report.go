@@ -51,9 +51,14 @@ func (a *agent) report(ctx context.Context) {
 func (a *agent) round(ctx context.Context, publisher *publish.Publisher, alerter *alert.Alerter) error {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	status, node, cards := *a.status.Load(), a.cluster.Object(), a.cards()
+	status, node, cards, ds := *a.status.Load(), a.cluster.Object(), a.cards(), *a.serving.Load()
 	// A kubelet that comes back fails the pods that were sent meanwhile, if it sees them before it sees the plugins.
-	err := publisher.Publish(ctx, node, cards, status, *a.listings.Load(), a.plugins.Lost())
+	err := publisher.Publish(ctx, node, cards, status, ds.listings(), a.plugins.Lost())
+	for vendor, d := range ds {
+		if d.dropCount && err == nil {
+			err = publisher.DropCount(ctx, node, vendor.Count)
+		}
+	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		err = nil // The node's next version starts another round.
 	}
@@ -68,6 +73,6 @@ func (a *agent) withdraw(ctx context.Context, publisher *publish.Publisher) erro
 		if err != nil {
 			return err
 		}
-		return publisher.Publish(ctx, node, a.cards(), *a.status.Load(), *a.listings.Load(), true)
+		return publisher.Publish(ctx, node, a.cards(), *a.status.Load(), a.serving.Load().listings(), true)
 	})
 }

@@ -159,7 +159,7 @@ func (s *survey) adopt(ctx context.Context, devices []hal.Device) error {
 	}
 	s.devices, s.node, s.duties = devices, node, ds
 	s.host.LimitDCUs(cards)
-	s.listings.Store(new(ds.listings()))
+	s.serving.Store(&ds)
 	s.inventory.Store(&cards)
 	s.status.Store(status)
 	s.offer(ds, node, cards, s.noCDI)

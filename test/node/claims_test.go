@@ -43,16 +43,11 @@ func (n *rig) installClasses(t *testing.T) {
 	})
 }
 
-// retrySoon restarts the kubelet so that, until the test ends, it does not wait a minute after finding no driver.
-func (n *rig) retrySoon(t *testing.T) {
-	restartWith := func(args []string) {
-		n.kubelet.kill()
-		n.kubelet.Args = args
-		n.kubelet.restart(t)
-	}
-	usual := n.kubelet.Args
-	restartWith(append(slices.Clone(usual), "--sync-frequency=3s"))
-	t.Cleanup(func() { restartWith(usual) })
+// forgetPlugins restarts the kubelet without its memory of device plugins, which would last five minutes.
+func (n *rig) forgetPlugins(t *testing.T) {
+	n.kubelet.kill()
+	require.NoError(t, os.RemoveAll("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"))
+	n.kubelet.restart(t)
 }
 
 // offered returns the vendor's cards in the node's slices, by their devices' names.
@@ -182,7 +177,11 @@ func TestPodsWithClaimsSeeTheirOwnCardsAndLimits(t *testing.T) {
 	n := theNode(t)
 	install(t, library, "")
 	n.installClasses(t)
-	n.retrySoon(t)
+	// Otherwise a pod that found no driver would wait a minute for the kubelet's next try.
+	usual := n.kubelet.Args
+	n.kubelet.Args = append(slices.Clone(usual), "--sync-frequency=3s")
+	n.forgetPlugins(t)
+	t.Cleanup(func() { n.kubelet.Args = usual; n.forgetPlugins(t) })
 	for _, f := range families[1:] {
 		t.Run(f.card, func(t *testing.T) {
 			agent, c := n.startAgent(t, f.flags("dra")...), claimants{}
@@ -219,6 +218,9 @@ func (f family) runClaims(t *testing.T, n *rig) {
 	requireSameContainers(t, old, n.awaitRunning(t))
 	f.verify(t, n, old)
 	n.delete(t, &old[0])
+	agent.await(t, "the registration is removed", func() bool { return len(f.cards(t, n)) == 0 })
+	require.Empty(t, f.offered(t, n), "this kubelet would still fail a pod written for HAMi")
+	n.forgetPlugins(t)
 	cards := f.awaitOffered(t, n, agent)
 
 	step("twenty pods with claims, and two written for HAMi")

@@ -14,7 +14,7 @@ rules:
   {{- if include "inlay.dra" . }}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
   {{- end }}
-  {{- if or .Values.qos.enabled .Values.qos.undo }}
+  {{- if or .Values.qos.enabled .Values.qos.undo (include "inlay.dra" .) }}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}
   {{- if .Values.qos.enabled }}

@@ -63,7 +63,7 @@ func (c *cluster) judgeCards(n *node, vendor *hami.Vendor, models map[string]int
 	}
 	switch {
 	case n.changesOver(vendor):
-		f.noteOn(n, "the %s cards are changing over, and take no new pods until those that got them in the former way have ended and no other device plugin runs.", vendor.Word)
+		f.noteOn(n, "the %s cards are changing over, and take no new pods until those that got them in the former way have ended and no other device plugin runs. Before Kubernetes 1.36 a change to DRA takes five minutes more.", vendor.Word)
 	case unhealthy && (running || n.offers(vendor)):
 		f.failOn(n, "some %s cards are unhealthy and take no pods. See that the device plugin runs, and read the node's events or run inlay devices there.", vendor.Word)
 	case n.offers(vendor):

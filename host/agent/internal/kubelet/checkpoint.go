@@ -12,26 +12,40 @@ import (
 
 const checkpointFile = "kubelet_internal_checkpoint"
 
-// Saved counts a pod's containers whose answers for a resource the kubelet has saved, and so will not ask for again
-// even after a restart. No API tells that of a pod which a new kubelet has yet to admit. The file is the kubelet's own,
-// so callers must do without one that is not known.
-func Saved(root string, pod types.UID, resource corev1.ResourceName) (containers int, known bool) {
-	var checkpoint struct {
-		Data *struct {
-			PodDeviceEntries []struct {
-				PodUID       types.UID
-				ResourceName corev1.ResourceName
-			}
-		}
+type checkpoint struct {
+	PodDeviceEntries []struct {
+		PodUID       types.UID
+		ResourceName corev1.ResourceName
 	}
+	RegisteredDevices map[corev1.ResourceName][]string
+}
+
+// readCheckpoint returns an empty one if the file is not known. It is the kubelet's own, so callers must do without.
+func readCheckpoint(root string) (saved checkpoint, known bool) {
+	var file struct{ Data *checkpoint }
 	data, err := configfile.ReadFile(filepath.Join(pluginDir(root), checkpointFile), 64<<20)
-	if err != nil || json.Unmarshal(data, &checkpoint) != nil || checkpoint.Data == nil {
-		return 0, false
+	if err != nil || json.Unmarshal(data, &file) != nil || file.Data == nil {
+		return saved, false
 	}
-	for _, entry := range checkpoint.Data.PodDeviceEntries {
+	return *file.Data, true
+}
+
+// Saved counts a pod's containers whose answers for a resource the kubelet has saved, and so will not ask for again
+// even after a restart. No API tells that of a pod which a new kubelet has yet to admit.
+func Saved(root string, pod types.UID, resource corev1.ResourceName) (containers int, known bool) {
+	saved, known := readCheckpoint(root)
+	for _, entry := range saved.PodDeviceEntries {
 		if entry.PodUID == pod && entry.ResourceName == resource {
 			containers++
 		}
 	}
-	return containers, true
+	return containers, known
+}
+
+// Remembers reports whether the kubelet takes a resource for a device plugin's, as it does for five minutes after the
+// plugin has gone.
+func Remembers(root string, resource corev1.ResourceName) bool {
+	saved, _ := readCheckpoint(root)
+	_, registered := saved.RegisteredDevices[resource]
+	return registered
 }

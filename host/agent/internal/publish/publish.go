@@ -4,6 +4,7 @@ package publish
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"time"
 
@@ -77,6 +78,16 @@ func (p *Publisher) Publish(ctx context.Context, node *corev1.Node, cards invent
 	if err == nil {
 		_, err = p.Nodes.Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	}
+	return err
+}
+
+// DropCount removes a resource of which a node has none from its status. It fails with a conflict as Publish does.
+func (p *Publisher) DropCount(ctx context.Context, node *corev1.Node, name corev1.ResourceName) error {
+	if left, listed := node.Status.Capacity[name]; !listed || !left.IsZero() {
+		return nil
+	}
+	patch := fmt.Appendf(nil, `{"metadata": {"resourceVersion": %q}, "status": {"capacity": {%q: null}, "allocatable": {%[2]q: null}}}`, node.ResourceVersion, name)
+	_, err := p.Nodes.Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
 	return err
 }
 

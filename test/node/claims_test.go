@@ -4,6 +4,7 @@ package node
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/big"
 	"os"
@@ -43,10 +44,20 @@ func (n *rig) installClasses(t *testing.T) {
 	})
 }
 
-// forgetPlugins restarts the kubelet without its memory of device plugins, which would last five minutes.
+// forgetPlugins brings about what the kubelet does by itself five minutes after a device plugin has gone.
 func (n *rig) forgetPlugins(t *testing.T) {
 	n.kubelet.kill()
 	require.NoError(t, os.RemoveAll("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"))
+	none := corev1.ResourceList{}
+	for _, v := range hami.DefaultVendors() {
+		if _, listed := n.node(t).Status.Capacity[v.Count]; listed {
+			none[v.Count] = resource.Quantity{}
+		}
+	}
+	patch, err := json.Marshal(map[string]map[string]corev1.ResourceList{"status": {"capacity": none, "allocatable": none}})
+	require.NoError(t, err)
+	_, err = n.Client.CoreV1().Nodes().PatchStatus(context.WithoutCancel(t.Context()), nodeName, patch)
+	require.NoError(t, err)
 	n.kubelet.restart(t)
 }
 

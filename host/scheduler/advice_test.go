@@ -47,6 +47,9 @@ func TestAPodIsToldInOneSentenceWhatIsInItsWay(t *testing.T) {
 		assert.Equal(t, c.summary, summary, name)
 		report := r.ask(name, explanation.Question{Pod: name})
 		assert.Equal(t, c.summary, report.Summary, name)
+		if name == "amd" {
+			assert.NotContains(t, fmt.Sprint(report.Refusals), "taken")
+		}
 		if c.lack != "" {
 			assert.Contains(t, fmt.Sprint(report.Nearest.Lacks), c.lack, name)
 		}

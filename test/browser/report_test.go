@@ -76,7 +76,7 @@ func TestAReplaysReport(t *testing.T) {
 			second.setAttribute(name, first.getAttribute(name));
 		}
 		document.body.style.visibility = "hidden";
-		chart.style.visibility = "visible";
+		for (const shown of [chart, document.querySelector("pattern").parentElement]) shown.style.visibility = "visible";
 		return true;
 	})()`)
 	drawn := b.look("tied")

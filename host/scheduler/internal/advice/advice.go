@@ -96,6 +96,7 @@ func NotNow(pod *ledger.Pod, members int, reasons []string) Advice {
 			}
 		}
 	}
+	found[cardsTaken] = found[cardsTaken] || found[tooFewOffered] && len(others) == 0 && !found[unavailable]
 	var a Advice
 	switch {
 	case found[kept]:

@@ -20,6 +20,8 @@ const (
 	unsuitable
 	unavailable
 	cardsTaken
+	// tooFewOffered is how Kubernetes refuses both a node whose cards are taken and one that has none.
+	tooFewOffered
 	nodeFull
 	kept
 	overQuota
@@ -99,7 +101,7 @@ func read(pod *ledger.Pod, reason string) (parts []known) {
 		}
 		for _, request := range pod.Requests {
 			if name == "Insufficient "+string(request.From.Count) {
-				k = known{cardsTaken, taken}
+				k = known{tooFewOffered, "too few cards of that vendor, or too few free"}
 			}
 		}
 		// A card with any tenant has too little memory for a pod that wants all of it.

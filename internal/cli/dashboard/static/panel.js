@@ -5,7 +5,7 @@ import { outlook, waited, why } from "./lists.js";
 import { count, figure, fold, memory, meter, name, note, opener, openers, problem, row, several, table, text } from "./parts.js";
 
 /** @import {Content} from "./dom.js" */
-/** @import {Decision, Explained, NodePanel, PodPanel} from "./types.js" */
+/** @import {Decision, Explained, NodePanel, PodPanel, QuotaAnswer} from "./types.js" */
 
 /** @param {Content[]} content */
 const line = (...content) => element("p", "", ...content);
@@ -33,6 +33,14 @@ function scores(d) {
   return table(["Node", "Total", ...d.plugins.map((p) => p.weight === 1 ? p.name : `${p.name} (×${p.weight})`)], rows);
 }
 
+/** @param {QuotaAnswer} quota */
+function verdict({ name, refusal, limit, unusableModels }) {
+  if (refusal) return `Quota ${name} refuses it.`;
+  if (limit) return `Quota ${name} refuses it some cards, and none of the others is to be had.`;
+  if (unusableModels) return `Quota ${name} does not refuse it, but it cannot use the idle cards of ${unusableModels.join(", ")}.`;
+  return `Quota ${name} has room for it.`;
+}
+
 /** @param {Explained} e */
 function explanation(e) {
   if (e.problem) return problem(e.problem);
@@ -41,7 +49,7 @@ function explanation(e) {
   return [
     e.node ? line(e.state === "Fits" ? "It would go to " : "It is on ", opener("node", e.node), ".") : line(e.summary ?? "It cannot run now."),
     ...e.notes ? [element("ul", "", ...e.notes.map((said) => element("li", "", said.replace(/^(it|its|room|all|group) /, (word) => word[0].toUpperCase() + word.slice(1)))))] : [],
-    ...quota ? [keyed("quota", fold(`Quota ${quota.name} ${quota.refusal ? "refuses it" : "has room for it"}.`, ...quota.refusal ? [line(quota.refusal)] : [],
+    ...quota ? [keyed("quota", fold(verdict(quota), line(quota.refusal ?? quota.limit ?? ""),
       table(headings ?? [], figures.map(([resource, ...amounts]) => row(resource, name(resource), ...amounts.map((amount) => figure(amount)))))))] : [],
     ...refused ? [keyed("refusals", fold(`${count(refused)} of ${several(e.nodes ?? 0, "node")} refused it.`, table(["Nodes", "Because", "For example"],
       refusals.map((r) => row(r.by + r.reason, figure(count(r.nodes)), text(r.meaning ?? r.reason, element("div", "note", r.meaning ? `${r.by}: ${r.reason}` : r.by)),

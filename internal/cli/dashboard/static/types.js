@@ -23,7 +23,8 @@
  * @typedef {{closed: string, taints: string, cards?: Card[], keptFor?: string[]}} NodePanel
  * @typedef {{plugins: {name: string, weight: number}[], nodes: {node: string, scores: number[]}[]}} Decision
  * @typedef {{quota: string, running?: Running, decision?: Decision, waiting?: Workload}} PodPanel
- * @typedef {{problem?: string, state?: string, node?: string, summary?: string, notes?: string[], quota?: {name: string, refusal?: string},
+ * @typedef {{name: string, refusal?: string, limit?: string, unusableModels?: string[]}} QuotaAnswer
+ * @typedef {{problem?: string, state?: string, node?: string, summary?: string, notes?: string[], quota?: QuotaAnswer,
  *   figures?: string[][], nodes?: number, refusals?: {by: string, reason: string, meaning?: string, nodes: number, example: string}[],
  *   nearest?: {node: string, by: string, reason: string, lacks?: string[]}, decision?: Decision}} Explained
  * @typedef {{loading: boolean, failing: boolean, problems?: string[], unread?: string[], cluster: string, totals: Totals,

@@ -52,6 +52,7 @@ func TestAQueuePluginIsExplainedAndSwappedOut(t *testing.T) {
 	require.NoError(t, r.explain(t.Context(), r.pod("held"), report))
 	require.Equal(t, explanation.Waiting, report.State)
 	require.Contains(t, report.Notes, "it is number 1 of 1 in line, and the queue policy holds it back: not today")
+	require.Contains(t, report.Summary, "The queue policy holds it back: not today")
 
 	wasm, err = os.ReadFile(wasmtest.Build(t, "examples/tenminutes"))
 	require.NoError(t, err)

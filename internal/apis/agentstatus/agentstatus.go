@@ -36,8 +36,15 @@ type NVIDIA struct {
 	Library string `json:"library,omitempty"`
 }
 
+const version = 1
+
+type stored struct {
+	Version int `json:"version"`
+	Status
+}
+
 func (s Status) String() string {
-	text, _ := json.Marshal(s) // It has only numbers and strings.
+	text, _ := json.Marshal(stored{version, s}) // It has only numbers and strings.
 	return string(text)
 }
 
@@ -47,9 +54,12 @@ func Of(node *corev1.Node) (*Status, error) {
 	if !found {
 		return nil, nil
 	}
-	var status Status
+	var status stored
 	if err := json.Unmarshal([]byte(text), &status); err != nil {
 		return nil, fmt.Errorf("annotation %s of node %s: %w", Key, node.Name, err)
 	}
-	return &status, nil
+	if status.Version != version {
+		return nil, fmt.Errorf("annotation %s of node %s has version %d, and this program reads %d", Key, node.Name, status.Version, version)
+	}
+	return &status.Status, nil
 }

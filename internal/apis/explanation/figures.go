@@ -14,7 +14,7 @@ func (q *Quota) Figures() [][]string {
 	if q == nil {
 		return nil
 	}
-	rows := [][]string{{"Resource", "Min", "Max", "Runtime", "Used", "Request"}}
+	rows := [][]string{{"Resource", "Min", "Max", "Runtime", "Used", "Demand"}}
 	for _, name := range slices.Sorted(maps.Keys(q.Max)) {
 		row := []string{string(name)}
 		for _, list := range []corev1.ResourceList{q.Min, q.Max, q.Runtime, q.Used, q.Request} {

@@ -32,8 +32,8 @@ const (
 	NextVersion = "v1/"
 )
 
-// StartedKey is written along with NextKey if the group's minimum follows its workload's size. Its value is the minimum
-// with which the group started, which holds until it stops: scaling up is no reason to restart what runs.
+// StartedKey is written along with NextKey if the group's minimum follows its workload's size. Its value is NextVersion and
+// the minimum with which the group started, which holds until it stops: scaling up is no reason to restart what runs.
 const StartedKey = "inlay.dev/group-started-with"
 
 // OptInKey is an annotation of workloads: "true" makes their pods a group, and "false" keeps them from being one

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"cmp"
+
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/advice"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/quota"
@@ -30,7 +32,9 @@ func (c *Core) adviseOnNodes(pod *ledger.Pod, members int, reasons []string, cou
 
 // summary asks nothing of the owner of a workload for which room is being made.
 func (c *Core) summary(id string, a advice.Advice) string {
-	if c.Reservations.Of(id) != nil {
+	if d := c.decision(id); d.GetHeld() {
+		a = advice.Advice{Cause: "The queue policy holds it back: " + cmp.Or(d.Reason, "it is not its turn"), Remedy: "it is tried again when the policy lets it go"}
+	} else if c.Reservations.Of(id) != nil {
 		a.Remedy = "it starts once the pods in its way have ended"
 	}
 	return a.String()

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/advice"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queue"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/queuepolicy"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/reservation"
@@ -222,6 +223,7 @@ func (c *Core) explainPlace(id string, report *explanation.Report) {
 	d, note := c.decision(id), fmt.Sprintf("it is number %d of %d in line", i+1, len(line))
 	if d.GetHeld() {
 		note, report.State, report.Node, report.Decision = note+", and the queue policy holds it back", explanation.Waiting, "", nil
+		report.Summary = c.summary(id, advice.Advice{})
 	}
 	if d.GetReason() != "" {
 		note += ": " + d.Reason

@@ -185,7 +185,7 @@ func startedWith(g *group.Group) string {
 	if g == nil || !g.Follows() {
 		return ""
 	}
-	return strconv.Itoa(g.Size())
+	return podgroup.NextVersion + strconv.Itoa(g.Size())
 }
 
 // asDeclared returns a pod as it will be tried, and what it asks for in vain.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -85,7 +86,7 @@ func (s *Groups) Set(d *podgroup.Declaration, pod *corev1.Pod, node string) (g *
 		g.waiting[pod.UID] = m
 	} else {
 		g.placed[pod.UID] = m
-		if started, err := strconv.Atoi(pod.Annotations[podgroup.StartedKey]); err == nil && g.follows {
+		if started, err := strconv.Atoi(strings.TrimPrefix(pod.Annotations[podgroup.StartedKey], podgroup.NextVersion)); err == nil && g.follows {
 			g.startedWith = max(g.startedWith, started)
 		}
 	}

@@ -85,7 +85,7 @@ func TestAnOperatorsFirstQuestions(t *testing.T) {
 
 	b.click("#queue summary")
 	b.click(`#queue [data-opens="pod"]`)
-	b.shows(`#panel [data-key="answer"]`, taken+"|It is number 1 of 2 in line|Quota train has room for it.|Resource|Min|Max|Runtime|Used|Request|"+
+	b.shows(`#panel [data-key="answer"]`, taken+"|It is number 1 of 2 in line|Quota train has room for it.|Resource|Min|Max|Runtime|Used|Demand|"+
 		"inlay.dev/gpu-milli|0 cards|1304 cards|0 cards|1100 cards|0 cards|90 of 90 nodes refused it.|Nodes|Because|For example|"+
 		"90|its cards are taken|plugin device: 8/8 CardInsufficientMemory|"+aws(0)+"|The nearest miss is |"+aws(0)+"|:|card 0 is taken")
 	require.Equal(t, 1, b.count("#queue details[open]"), "an update has folded the details in")

@@ -36,6 +36,7 @@ type simAudit struct {
 	rig   *rig
 	cards *audit.Auditor
 	jobs  map[string]*simJob
+	auditedClaims
 	// pods are in the order of their creation, nodes has the number of each one's cards, and quotas each one's min and max.
 	pods   []*corev1.Pod
 	nodes  map[string]int
@@ -83,11 +84,12 @@ func newSimAudit(r *rig, nodes []*corev1.Node) *simAudit {
 		a.h100Quotas[q.Name] = h100Terms(&q)
 		a.note("quota %s %v, of H100s %v", q.Name, a.quotas[q.Name], a.h100Quotas[q.Name])
 	})
+	a.followClaims()
 	return a
 }
 
 func cardsOf(node *corev1.Node) int {
-	return strings.Count(node.Annotations["hami.io/node-nvidia-register"], `"id"`)
+	return strings.Count(node.Annotations["hami.io/node-nvidia-register"], `"id"`) + draCardsOf(node)
 }
 
 func (a *simAudit) note(format string, args ...any) {
@@ -143,7 +145,7 @@ func (job *simJob) milli() int { return max(250, 1000*job.cards) }
 func (a *simAudit) used(quota string, gone func(*corev1.Pod) bool) (used int) {
 	for _, pod := range a.pods {
 		if job := a.jobOf(pod); job.quota == quota && pod.Spec.NodeName != "" && !gone(pod) {
-			used += job.milli()
+			used += a.cost(pod)
 		}
 	}
 	return used
@@ -163,10 +165,17 @@ func (a *simAudit) room(job *simJob, nodes map[string]int, gone func(*corev1.Pod
 			}
 		}
 	}
+	claims := a.needsDRA(job)
+	for _, node := range a.claimedCards(gone) {
+		taken[node]++
+	}
 	for name, cards := range nodes {
-		if job.model == "" || a.has(name, job.model) {
+		if (job.model == "" || a.has(name, job.model)) && (!claims || a.draNodes.Has(name)) {
 			members += (cards - taken[name]) * 1000 / job.milli()
 		}
+	}
+	if job.shares && (members > 0 || a.allocated[job.claimName()] != nil) {
+		return job.members
 	}
 	return members
 }
@@ -196,7 +205,7 @@ func (a *simAudit) setPod(pod *corev1.Pod, deleted bool) {
 			a.started[job.name] = a.rig.clock.Now()
 		}
 		a.checkModel(job, pod)
-		if used := a.used(job.quota, nobody) + job.milli(); used > a.quotas[job.quota][1] {
+		if used := a.used(job.quota, nobody) + a.cost(pod); a.cost(pod) > 0 && used > a.quotas[job.quota][1] {
 			a.report(overfilled, "%s takes %s to %d", pod.Name, job.quota, used)
 		}
 	case *simTrace && message(old) != message(pod):
@@ -252,7 +261,7 @@ func (a *simAudit) check() {
 		}
 		return min(now.Sub(is[name]), now.Sub(a.lastFailure))
 	}
-	awaited := slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool {
+	awaited := a.releasing() || slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool {
 		return leaves(pod) && now.Sub(pod.DeletionTimestamp.Add(-simGrace)) <= longestStop+longestIdle
 	})
 	for _, name := range slices.Sorted(maps.Keys(staying)) {
@@ -279,6 +288,7 @@ func (a *simAudit) check() {
 		}
 	}
 	a.checkMoves(staying)
+	a.checkClaims()
 	a.partly, a.fit = partly, fit
 	clear(a.started)
 	clear(a.gaining)
@@ -308,12 +318,16 @@ func (a *simAudit) kept(name string) bool {
 // mayStart reports whether a job's missing members surely fit, in room that is free, not kept and within their quota. That
 // is so below a min, and while no other quota has a waiting pod, up to its max or what they leave. Kept room counts as used.
 func (a *simAudit) mayStart(job *simJob, missing int, staying map[string][]*corev1.Pod) bool {
+	// A shared claim that is allocated has one node, and may be about to lose it.
+	if job.shares && a.allocated[job.claimName()] != nil {
+		return false
+	}
 	nodes, asker := maps.Clone(a.nodes), reservation.Owner{Priority: -1, Quota: job.quota}
 	maps.DeleteFunc(nodes, func(name string, _ int) bool {
 		pods, _ := a.rig.core.Reservations.On(name, asker)
 		return len(pods) > 0
 	})
-	more := missing * job.milli()
+	more := missing*job.milli() + a.unpaid()
 	for _, room := range a.rig.core.Reservations.InQuota(asker) {
 		more += int(room.Cost.Milli)
 	}

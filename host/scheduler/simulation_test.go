@@ -40,14 +40,17 @@ func TestSimulation(t *testing.T) {
 }
 
 func TestASeedReplaysExactly(t *testing.T) {
-	history := func() []string {
-		w := newWorld(t, 2)
+	audit := func(seed uint64) *simAudit {
+		w := newWorld(t, seed)
 		w.play(1)
 		require.Empty(t, w.audit.violation())
-		require.Positive(t, w.audit.reclaimedH100s, "this seed is to cover models")
-		return w.audit.history
+		return w.audit
 	}
-	require.Equal(t, history(), history())
+	models, claims := audit(2), audit(3)
+	require.Positive(t, models.reclaimedH100s, "this seed is to cover models")
+	require.Positive(t, claims.sharings, "this seed is to cover shared claims")
+	require.Equal(t, models.history, audit(2).history)
+	require.Equal(t, claims.history, audit(3).history)
 }
 
 // Each case has the scheduler misread its pods, as a fault in it might.

@@ -34,6 +34,8 @@ type simJob struct {
 	// With no cards, a member wants a quarter of one.
 	cards     int
 	protected bool
+	// With claims each pod has one from a template, unless the job shares the one of its size with others.
+	claims, shares bool
 	// A job of one pod may have a controller that Inlay knows, and consent to moves.
 	owned, movable bool
 	runs           time.Duration
@@ -59,6 +61,8 @@ type world struct {
 	failing, lastWrites int
 	// A write's fate is drawn apart from the rest, since their number is the scheduler's choice.
 	fate *rand.Rand
+	// dra is nil in a world without it.
+	dra *worldClaims
 	// models is nil in a cluster of one model.
 	models *rand.Rand
 }
@@ -74,22 +78,16 @@ func newWorld(t *testing.T, seed uint64) *world {
 	for i := range 3 + w.random.IntN(6) {
 		w.nodes = append(w.nodes, Node(fmt.Sprint("n", i), w.modelOfNode(i), 2<<w.random.IntN(3)))
 	}
+	w.useDRA(seed)
 	w.audit = newSimAudit(w.rig, w.nodes)
 	w.events = w.audit
 	for _, node := range w.nodes {
-		w.addNode(node)
+		w.toggle(node, false)
 	}
 	for i := range 3 {
 		w.createCustom(elasticquota.Resource, w.quota(fmt.Sprint("q", i)))
 	}
-	w.client.AroundBind = func(_ *corev1.Binding, apply func() error) error {
-		err := w.write()
-		// The answer to one that was made can be lost too.
-		if err == nil || w.lastWrites != 0 && w.fate.IntN(3) == 0 {
-			return errors.Join(apply(), err)
-		}
-		return err
-	}
+	w.client.AroundBind = func(_ *corev1.Binding, apply func() error) error { return w.uncertainly(apply) }
 	w.client.BeforeEvict = func(eviction *policyv1.Eviction) error {
 		err := w.write()
 		if err == nil {
@@ -197,7 +195,9 @@ func (w *world) disturb() {
 func (w *world) toggle(node *corev1.Node, mayGo bool) {
 	if w.audit.nodes[node.Name] == 0 {
 		w.addNode(node)
+		w.setSlice(node.Name, true)
 	} else if mayGo {
+		w.setSlice(node.Name, false)
 		require.NoError(w.t, w.client.CoreV1().Nodes().Delete(w.t.Context(), node.Name, metav1.DeleteOptions{}))
 		for _, pod := range slices.Clone(w.audit.pods) {
 			if pod.Spec.NodeName == node.Name {
@@ -219,6 +219,7 @@ func (w *world) submitJob() {
 	if !w.crowded && w.random.IntN(100) > 0 {
 		job.members, job.cards, job.runs, job.protected = pick(1, 1, 2, 3), 0, 0, false
 	}
+	w.dra.chooseClaim(job)
 	w.jobs, w.audit.jobs[job.name] = append(w.jobs, job), job
 }
 
@@ -239,6 +240,7 @@ func (w *world) end(ends func(*simJob) bool) {
 
 // control does the work of the kubelets and the jobs' controllers.
 func (w *world) control() {
+	w.dra.control(w.clock.Now())
 	for _, pod := range slices.Clone(w.audit.pods) {
 		if pod.DeletionTimestamp != nil && w.clock.Since(pod.DeletionTimestamp.Add(-simGrace)) >= w.audit.jobOf(pod).stops {
 			w.remove(pod.Name)
@@ -266,6 +268,7 @@ func (job *simJob) pod() *corev1.Pod {
 	pod := PodOfQuota(job.quota, fmt.Sprint(job.name, "-", job.made), want)
 	pod.Labels[jobLabel], pod.Labels[elasticquota.PreemptibleLabel] = job.name, fmt.Sprint(!job.protected)
 	pod.Spec.Priority, pod.Spec.TerminationGracePeriodSeconds = &job.priority, new(int64(simGrace.Seconds()))
+	job.askByClaim(pod)
 	if job.members > 1 {
 		annotated(pod, podgroup.NameKey, job.name, podgroup.MinKey, fmt.Sprint(job.members))
 	} else if job.owned {

@@ -127,9 +127,10 @@ func TestANewLeaderFinishesOrReleasesWhatTheLastHadWritten(t *testing.T) {
 			require.Empty(t, r.allocated())
 			require.Empty(t, r.core.Ledger.Node("n1").Pods)
 			r.addNode(Node("plugin", "A10", 2))
-			if name == "a resource" {
-				require.Nil(t, r.bound("p").Status.ExtendedResourceClaimStatus)
-			}
+			r.pass(time.Minute)
+			require.Empty(t, r.pod("p").Spec.NodeName, "its kubelet would wait for the claim")
+			r.addDRANode("n2", dra.Name, inlayCard, 2)
+			require.Equal(t, "n2", r.bound("p").Spec.NodeName)
 		})
 	}
 }

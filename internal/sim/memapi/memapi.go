@@ -167,6 +167,8 @@ func (p pods) Patch(_ context.Context, name string, _ types.PatchType, patch []b
 		}
 		status := &corev1.Pod{Status: pod.Status}
 		err := applyPatch(status, patch)
+		// As on the API server, this cannot be cleared.
+		status.Status.ExtendedResourceClaimStatus = cmp.Or(status.Status.ExtendedResourceClaimStatus, pod.Status.ExtendedResourceClaimStatus)
 		pod.Status, pod.ResourceVersion = status.Status, status.ResourceVersion
 		return watch.Modified, err
 	})

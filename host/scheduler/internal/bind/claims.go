@@ -112,7 +112,7 @@ func (w *claimWrite) reserve(ctx context.Context, uid types.UID, allocation *res
 	return w.setStatus(ctx, status)
 }
 
-// SetExtendedClaim tells the kubelet which claim serves a pod's extended resources, or with nil that none does.
+// SetExtendedClaim tells the kubelet which claim serves a pod's extended resources.
 func (w *Writer) SetExtendedClaim(ctx context.Context, pod *corev1.Pod, status *corev1.PodExtendedResourceClaimStatus) error {
 	encoded, err := json.Marshal(status)
 	if err != nil {

@@ -2,6 +2,7 @@ package claims
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,7 +30,7 @@ func (s *Store) Complete(pod *ledger.Pod) error {
 	case object.Spec.NodeName != "":
 		s.describeBound(pod)
 		return nil
-	case len(object.Spec.ResourceClaims)+len(s.classes) == 0:
+	case len(object.Spec.ResourceClaims)+len(s.classes) == 0 && !tied(pod):
 		return nil
 	case s.leftover(object) != nil:
 		return notReady("the claim that an earlier attempt made for it is being deleted")
@@ -42,6 +43,9 @@ func (s *Store) Complete(pod *ledger.Pod) error {
 	ways := [][]hami.Request{pod.Requests}
 	if !pod.Fallback {
 		ways = s.waysToServe(pod)
+		if pod.Generated == "" && tied(pod) {
+			return NoDevice{errors.New("an earlier attempt has tied it to the cards of DRA drivers, and none can serve it now; create it again to let it use others")}
+		}
 	}
 	for _, options := range choices {
 		var longer [][]hami.Request

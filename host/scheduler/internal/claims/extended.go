@@ -59,7 +59,7 @@ func (s *Store) waysToServe(pod *ledger.Pod) [][]hami.Request {
 		return [][]hami.Request{pod.Requests}
 	}
 	pod.Generated = GeneratedName(pod.Object)
-	if !transient && s.PluginKnows() {
+	if !transient && s.PluginKnows() && !tied(pod) {
 		return [][]hami.Request{granted}
 	}
 	// A claim keeps an init container's cards for as long as the pod, and a plugin that knows no claims keeps its say
@@ -73,7 +73,19 @@ func (s *Store) waysToServe(pod *ledger.Pod) [][]hami.Request {
 		}
 		claimed = append(claimed, r)
 	}
+	if tied(pod) {
+		return [][]hami.Request{claimed}
+	}
 	return [][]hami.Request{pod.Requests, claimed}
+}
+
+// tied reports whether an attempt that failed has named a claim in a waiting pod's status. The API server lets nobody clear that,
+// and the kubelet would wait for the claim on any node, so only DRA cards can serve the pod from then on.
+func tied(pod *ledger.Pod) bool {
+	status := pod.Object.Status.ExtendedResourceClaimStatus
+	return status != nil && slices.ContainsFunc(status.RequestMappings, func(m corev1.ContainerExtendedResourceRequest) bool {
+		return slices.ContainsFunc(pod.Requests, func(r hami.Request) bool { return m.ResourceName == string(r.From.Count) })
+	})
 }
 
 // twin returns the position of a later, lasting request that is like an init container's and so can lend it its cards, or -1.

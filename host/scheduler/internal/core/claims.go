@@ -214,8 +214,7 @@ func (c *Core) writeClaims(ctx context.Context, p *txn.Placement) error {
 		}
 		c.Loop.Post(func() { c.ClaimWritten(claim) })
 	}
-	// The kubelet would wait for ever for the claim of an earlier attempt.
-	if stale := pod.Status.ExtendedResourceClaimStatus; extended != nil || stale != nil && len(p.Attempt.Pending) == 0 {
+	if extended != nil {
 		return writer.SetExtendedClaim(ctx, pod, extended)
 	}
 	return nil

@@ -68,7 +68,7 @@ func (c *Core) prepare(ctx context.Context, abort context.CancelCauseFunc, place
 		} else if needs {
 			needy = append(needy, p)
 		}
-		if len(p.Writes) > 0 || p.Pod.Object.Status.ExtendedResourceClaimStatus != nil {
+		if len(p.Writes) > 0 {
 			claiming = append(claiming, p)
 		}
 	}

@@ -194,7 +194,7 @@ func (f *Framework) judge(a *Attempt, name string) (rank.Verdict, error) {
 	}
 	node = a.Open(node)
 	view := a.withKept(node)
-	if view != node && node.MayFit(a.Pod) && !view.MayFit(a.Pod) {
+	if view != node && (node.MayFit(a.Pod) && !view.MayFit(a.Pod) || joinsKept(a.Pod, view)) {
 		_, reason := a.Kept(name)
 		return rank.Verdict{Reason: reason}, nil
 	}
@@ -206,6 +206,15 @@ func (f *Framework) judge(a *Attempt, name string) (rank.Verdict, error) {
 		return rank.Verdict{Reason: refusal, Refuser: "quota"}, nil
 	}
 	return verdict, nil
+}
+
+// joinsKept reports whether a pod has a claim on a card that must be vacated for the room that is kept. It would take no more of
+// the card, but the claim would outlast the pods that are waited for.
+func joinsKept(pod *ledger.Pod, view *ledger.Node) bool {
+	return len(pod.Claims) > 0 && slices.ContainsFunc(view.CardsOf(pod), func(i int) bool {
+		card := view.Cards[i]
+		return card.UsedMemoryMib > card.MemoryMib || card.UsedCores > card.Cores || card.UsedSlots > card.Slots
+	})
 }
 
 // Decision returns the scores behind the choice of a node. It and Decided must come before the next search.

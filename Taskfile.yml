@@ -117,14 +117,18 @@ tasks:
       - go run ./internal/wasm/builtin/gen {{.FORCE}} ./plugins-wasm/queue internal/wasm/builtin/queue.wasm.gz
 
   generate:
-    desc: Regenerate the ABI's Go and Rust code and rebuild the built-in modules
+    desc: Regenerate the ABI's Go and Rust code and the reference tables, and rebuild the built-in modules
     cmds:
       - >-
         go run -C tools ./protogen ../plugins-wasm/abi/inlay.proto
         paths=source_relative,features=marshal+unmarshal+unmarshal_unsafe+size+clone go tool protoc-gen-go-lite
       - go run -C tools ./protogen ../plugins-wasm/abi/inlay.proto ../sdk/rust/src/abi.rs go run ./rustgen
+      - go run -C tools ./protogen ../plugins-wasm/abi/inlay.proto ../../docs/reference/abi-messages.md go run ./protodoc
       - task: plugins
         vars: {FORCE: -force}
+      # This comes after the modules, which it embeds, so that "build" finds every package compiled.
+      # It links both programs: Go's package plugin, which one has, would have the other's NVML symbols bound at the start.
+      - go run {{if eq OS "linux"}}-ldflags=-extldflags=-Wl,-z,lazy{{end}} ./docs/internal/generate
 
   generate-bpf:
     desc: Recompile the agent's eBPF program, which needs clang and llvm-strip
@@ -139,13 +143,14 @@ tasks:
       - go run ./deploy/internal/render
 
   check-generated:
-    desc: Fail if go.mod, generated code, a manifest or a built-in module differs from what is committed
+    desc: Fail if go.mod, generated code, a reference table, a manifest or a built-in module differs from what is committed
     deps: [generate, manifests]
     cmds:
       - git status --short deploy/inlay.yaml deploy/chart/definitions deploy/chart/policies
       - test -z "$(git status --short deploy/inlay.yaml deploy/chart/definitions deploy/chart/policies)"
       - go mod tidy -diff
       - git diff --exit-code --stat HEAD -- plugins-wasm/abi/inlay.pb.go plugins-wasm/sdk/rust/src/abi.rs internal/wasm/builtin/*.gz
+      - git diff --exit-code --stat HEAD -- docs/reference/abi-messages.md docs/reference/chart-values.md docs/reference/commands.md
 
   lint:
     desc: Run go vet and golangci-lint, which must be installed

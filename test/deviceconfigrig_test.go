@@ -27,7 +27,7 @@ const (
 	holderLabel = "inlay.dev/device-config"
 	runLabel    = "inlay.dev/device-plugin"
 
-	// deviceConfigRights are those that docs/deviceconfig.md lists, and then those of the rest of the manager.
+	// deviceConfigRights are those that docs/reference/deviceconfig.md lists, and then those of the rest of the manager.
 	deviceConfigRights = `
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

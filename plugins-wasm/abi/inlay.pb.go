@@ -13,7 +13,7 @@ import (
 	strconv "strconv"
 )
 
-// The contract between Inlay and its plugins. docs/abi.md describes the calling convention.
+// The contract between Inlay and its plugins. docs/reference/abi.md describes the calling convention.
 //
 // Within one ABI version, fields, roles and operations are only ever added. A plugin is sent an operation only
 // if its manifest asks for it, and both sides skip fields that they do not know.

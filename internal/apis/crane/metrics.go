@@ -1,6 +1,6 @@
 package crane
 
-// A Metric is the name of a kind of series. docs/qos.md gives their units.
+// A Metric is the name of a kind of series. docs/reference/qos.md gives their units.
 type Metric string
 
 // The node's metrics.

@@ -32,7 +32,7 @@ var version1Cases = []conformanceCase{
 			ask([]*abi.Node{{Slot: 300, CpuMilli: 7}, {Slot: 1, Name: "é"}, {Slot: 2, Name: "a"}, {}}, 300, 1, 2, 1, 0))
 		require.Equal(t, []float32{1.5, abi.MaxScore}, ask([]*abi.Node{{Slot: 1, CpuMilli: math.MaxInt64}}, 300, 1).Values)
 	}},
-	{"score", "the exchange in docs/abi.md", func(t *testing.T, p *probe) {
+	{"score", "the exchange in docs/reference/abi.md", func(t *testing.T, p *probe) {
 		query := &abi.Query{}
 		require.NoError(t, query.UnmarshalVT([]byte("\x0a\x02\x20\x04\x12\x04\x08\x01\x18\x07\x1a\x01\x01")))
 		scores, err := p.Score(query)

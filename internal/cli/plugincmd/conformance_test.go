@@ -56,7 +56,7 @@ func kept(t *testing.T, lang string) []byte {
 	return wasm
 }
 
-// withRole sets a probe's role: see "Conformance" in docs/abi.md.
+// withRole sets a probe's role: see "Conformance" in docs/reference/abi.md.
 func withRole(t *testing.T, probe []byte, role string) []byte {
 	t.Helper()
 	const marker = "probe-role="

@@ -1,4 +1,4 @@
-//! Probe shows the conformance suite what the Rust SDK passes to a plugin. See "Conformance" in docs/abi.md.
+//! Probe shows the conformance suite what the Rust SDK passes to a plugin. See "Conformance" in docs/reference/abi.md.
 
 use std::hint::black_box;
 

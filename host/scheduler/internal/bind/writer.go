@@ -3,6 +3,7 @@
 package bind
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,7 +78,8 @@ func (w *Writer) do(ctx context.Context, request func(context.Context) error) er
 	select {
 	case w.slots <- struct{}{}:
 		defer func() { <-w.slots }()
-		err = w.mayAct()
+		// The select chooses at random if both are ready.
+		err = cmp.Or(ctx.Err(), w.mayAct())
 	case <-ctx.Done():
 		err = ctx.Err()
 	}

@@ -147,6 +147,10 @@ func (t claimsTracker) SignalClaimPendingAllocation(uid types.UID, claim *resour
 // AssumeClaimAfterAPICall is called in the background.
 func (t claimsTracker) AssumeClaimAfterAPICall(claim *resourcev1.ResourceClaim) error {
 	t.f.Loop.Post(func() { t.f.host.ClaimWritten(claim) })
+	// Upstream would wait for a claim that it has made to reach its cache. That has been posted, ahead of the next attempt.
+	if t.f.Loop.Inline() {
+		return nil
+	}
 	return t.ResourceClaimTracker.AssumeClaimAfterAPICall(claim)
 }
 

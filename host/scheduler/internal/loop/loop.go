@@ -60,6 +60,9 @@ func (l *Loop) Go(f func()) {
 	}
 }
 
+// Inline reports whether what Go starts runs on the loop, which can then apply nothing meanwhile.
+func (l *Loop) Inline() bool { return l.inline }
+
 // Sleep is for what Go has started, and returns early if ctx ends. It takes no virtual time.
 func (l *Loop) Sleep(ctx context.Context, d time.Duration) {
 	if l.inline {

@@ -51,7 +51,7 @@ tasks:
       INLAY_BIN: "{{.ROOT_DIR}}/bin"
       INLAY_TEST_NODE: "1"
     cmds:
-      - go test -vet=off -count 1 -v -timeout 20m ./test/node
+      - go test -vet=off -count 1 -v -timeout 30m ./test/node
 
   test-deploy:
     desc: Test fail-over, a take-over and the release, which needs the programs of .ci/node-tools

@@ -27,13 +27,14 @@ func (b *benchmark) checkCluster(ctx context.Context) error {
 		return nil
 	case b.Engine != compare.KWOK:
 		return errors.New("give either --kubeconfig or --engine memory")
-	case b.Workload.UsesDRA():
-		return fmt.Errorf("%s uses DRA, whose classes would act on the whole cluster; run it without --kubeconfig", b.Workload.Name)
 	case len(b.Workload.QoS.Objects) > 0:
 		return fmt.Errorf("%s has QoS rules, which would act on the whole cluster; run it without --kubeconfig", b.Workload.Name)
 	}
 	if err := refuseTrials(b.Workload, "--kubeconfig"); err != nil {
 		return err
+	}
+	if b.Workload.UsesDRA() {
+		return fmt.Errorf("%s uses DRA, whose classes would act on the whole cluster; run it without --kubeconfig", b.Workload.Name)
 	}
 	config, _, err := controlplane.Connect(b.Kubeconfig)
 	if err == nil {

@@ -42,7 +42,7 @@ func (r *rig) countClaimWrites() *int {
 func TestAClaimIsPackedAndChargedForWhatItConsumes(t *testing.T) {
 	r := draRig(t).withTeams("a")
 	writes := r.countClaimWrites()
-	r.start().placed(r.claiming("first", wanting("memory: 40Gi", onCard("n1-1"))))
+	r.start().placed(r.claiming("first", wanting("memory: 40Gi", onG1)))
 	require.Equal(t, []string{"n1/g1 40960Mi 0"}, r.results("first"))
 
 	*writes = 0
@@ -337,7 +337,7 @@ func TestSelectorsTaintsAndConstraintsHold(t *testing.T) {
 
 	r.start().placed(r.claiming("pair", wanting("", "count: 2")+"\nconstraints: [{matchAttribute: resource.kubernetes.io/numaNode}]"))
 	require.Equal(t, []string{"n1/g2 81920Mi 0", "n1/g3 81920Mi 0"}, r.results("pair"))
-	r.placed(r.claiming("tolerant", wanting("memory: 1Gi", onCard("n1-1"), "tolerations: [{key: sick, operator: Exists}]")))
+	r.placed(r.claiming("tolerant", wanting("memory: 1Gi", onG1, "tolerations: [{key: sick, operator: Exists}]")))
 	r.placed(r.claiming("most", wanting("memory: 60Gi")))
 	require.Equal(t, []string{"n1/g0 61440Mi 0"}, r.results("most"))
 	r.refused(r.claiming("waits", wanting("memory: 60Gi")), "CardClaimMismatch")
@@ -371,7 +371,7 @@ func TestAClaimForAnyVendorIsPackedBesideANIC(t *testing.T) {
 	r.addDRANode("n2", dra.Name, "attributes: {vendor: {string: AMD}}", 1)
 	r.publish(r.sliceOf("n1", "nic.example.com", "attributes: {speed: {int: 400}}", 1))
 	r.start().addClaim("nic", wantingOf("nic.example.com", ""))
-	r.placed(r.claiming("first", wanting("memory: 40Gi", onCard("n1-1"))))
+	r.placed(r.claiming("first", wanting("memory: 40Gi", onG1)))
 	r.placed(using(r.claiming("both", wanting("memory: 20Gi")), "nic"))
 	require.Equal(t, []string{"n1/g1 20480Mi 0"}, r.results("both"))
 	require.Equal(t, []string{"n1/g0"}, r.results("nic"))

@@ -72,9 +72,10 @@ func TestAWriteWithoutAnAnswerIsUndoneWhetherOrNotItLands(t *testing.T) {
 						if writes++; writes != failing+1 {
 							return apply()
 						}
-						if lands == "at once" {
+						switch lands {
+						case "at once":
 							require.NoError(t, apply())
-						} else if lands == "late" {
+						case "late":
 							late = apply
 						}
 						return context.DeadlineExceeded
@@ -198,7 +199,7 @@ func TestUpstreamsGroupsHaveTheirClaimsPacked(t *testing.T) {
 		Spec:       schedulingv1beta1.PodGroupSpec{SchedulingPolicy: schedulingv1beta1.PodGroupSchedulingPolicy{Gang: &schedulingv1beta1.GangSchedulingPolicy{MinCount: 2}}},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
-	r.start().placed(r.claiming("first", wanting("memory: 40Gi", onCard("n1-1"))))
+	r.start().placed(r.claiming("first", wanting("memory: 40Gi", onG1)))
 	for _, name := range []string{"native-0", "native-1"} {
 		pod := r.claiming(name, wanting("memory: 20Gi"))
 		pod.Spec.SchedulingGroup = &corev1.PodSchedulingGroup{PodGroupName: new("native")}

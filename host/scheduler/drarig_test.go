@@ -160,10 +160,8 @@ func inQuota(quota string, pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// onCard is a selector for one card.
-func onCard(uuid string) string {
-	return fmt.Sprintf(`selectors: [{cel: {expression: 'device.attributes["%s"].uuid == "%s"'}}]`, dra.Name, uuid)
-}
+// onG1 is a selector for the second card of n1.
+const onG1 = `selectors: [{cel: {expression: 'device.attributes["gpu.inlay.dev"].uuid == "n1-1"'}}]`
 
 // claim returns nil for one that is gone.
 func (r *rig) claim(name string) *resourcev1.ResourceClaim {

@@ -21,7 +21,7 @@ import (
 const useModel = "nvidia.com/use-gputype"
 
 // ofModels returns a quota whose min and max are written in cards, as "H100=24 all=72".
-func ofModels(name, least, most string, marks ...string) *elasticquota.ElasticQuota {
+func ofModels(name, least, most string) *elasticquota.ElasticQuota {
 	expand := func(text string) string {
 		var items []string
 		for item := range strings.FieldsSeq(text) {
@@ -29,7 +29,7 @@ func ofModels(name, least, most string, marks ...string) *elasticquota.ElasticQu
 		}
 		return strings.Join(items, " ")
 	}
-	return ElasticQuota(name, expand(least), expand(most), marks...)
+	return ElasticQuota(name, expand(least), expand(most))
 }
 
 // nodesOf returns nodes that are named after their model.

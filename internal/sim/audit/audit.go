@@ -166,9 +166,9 @@ func (a *Auditor) place(pod *corev1.Pod) *placement {
 }
 
 // raise keeps a pod's peak, as one more container starts beside those that are running.
-func (peak amounts) raise(running, container amounts, lasting bool) {
+func (all amounts) raise(running, container amounts, lasting bool) {
 	for thing, amount := range container {
-		if peak[thing] = max(peak[thing], running[thing]+amount); lasting {
+		if all[thing] = max(all[thing], running[thing]+amount); lasting {
 			running[thing] += amount
 		}
 	}

@@ -107,14 +107,14 @@ var word = regexp.MustCompile(`[A-Z0-9]+`)
 func wordsOf(model string) []string { return word.FindAllString(strings.ToUpper(model), -1) }
 
 // addCards counts cards among all, and under their model's whole name.
-func (taken amounts) addCards(model string, milli int64) {
-	taken[gpuMilli] += milli
-	taken[ofCard+model] += milli
+func (all amounts) addCards(model string, milli int64) {
+	all[gpuMilli] += milli
+	all[ofCard+model] += milli
 }
 
 // ofModels adds up the cards whose model has some words in a row.
-func (taken amounts) ofModels(words []string) (milli int64) {
-	for thing, amount := range taken {
+func (all amounts) ofModels(words []string) (milli int64) {
+	for thing, amount := range all {
 		model, isCard := strings.CutPrefix(thing, ofCard)
 		for own := wordsOf(model); isCard && len(own) >= len(words); own = own[1:] {
 			if slices.Equal(own[:len(words)], words) {

@@ -168,7 +168,7 @@ func (c *Core) awaitClaims(pod *corev1.Pod) *refusal {
 
 // releaseIdle frees what earlier attempts, of this scheduler or the last, have left allocated for pods that must wait after all.
 func (c *Core) releaseIdle(w *workload) {
-	const pause = 5 * time.Second
+	const afterSuccess, afterFailure = time.Second, 5 * time.Second
 	if c.Claims.Empty() {
 		return
 	}
@@ -176,11 +176,11 @@ func (c *Core) releaseIdle(w *workload) {
 		for _, key := range c.Claims.Idle(pod) {
 			released := func() { c.Claims.Released(key); c.reconcile(key, "") }
 			c.Loop.Go(func() {
+				pause := afterFailure
 				if c.releaseClaim(c.ctx, pod, key.Name) {
-					c.Loop.Post(func() { c.Loop.After(time.Second, released) })
-				} else {
-					c.Loop.Post(func() { c.Loop.After(pause, released) })
+					pause = afterSuccess
 				}
+				c.Loop.Post(func() { c.Loop.After(pause, released) })
 			})
 		}
 	}

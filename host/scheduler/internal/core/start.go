@@ -47,11 +47,13 @@ func (c *Core) start(w *workload, placements []*txn.Placement) {
 				errs[i] = c.bind(c.ctx, placements[i], nodes[i], marks, history)
 			})
 		}
-		c.Loop.Each(len(errs), len(errs), func(i int) {
-			if errs[i] != nil {
-				c.releaseClaims(placements[i])
+		var unbound []*txn.Placement
+		for i, err := range errs {
+			if err != nil {
+				unbound = append(unbound, placements[i])
 			}
-		})
+		}
+		c.Loop.Each(len(unbound), len(unbound), func(i int) { c.releaseClaims(unbound[i]) })
 		// A pod that is bound ends its workload by the watch's word.
 		if together || errs[0] != nil {
 			c.Loop.Post(func() { c.started(w, placements, errs) })

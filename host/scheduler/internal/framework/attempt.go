@@ -9,8 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
@@ -238,13 +236,11 @@ func (a *Attempt) filter(node string) {
 
 // Admits returns a quick test of a node's labels and taints. It errs only by saying yes.
 func (f *Framework) Admits(pod *corev1.Pod) func(*corev1.Node) bool {
-	filters, affinity := f.profiles[pod.Spec.SchedulerName].filters, nodeaffinity.GetRequiredNodeAffinity(pod)
+	filters, admits := f.profiles[pod.Spec.SchedulerName].filters, ledger.Admits(pod)
 	byLabels, byTaints := filters.Has(names.NodeAffinity), filters.Has(names.TaintToleration)
 	return func(node *corev1.Node) bool {
-		_, tainted := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations,
-			func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
-		matches, _ := affinity.Match(node) // A malformed affinity matches nothing.
-		return (matches || !byLabels) && (!tainted || !byTaints)
+		matches, tolerated := admits(node)
+		return (matches || !byLabels) && (tolerated || !byTaints)
 	}
 }
 

@@ -3,10 +3,7 @@ package ledger
 import (
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/klog/v2"
+	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
 // Capacity returns the cards of all nodes that are not broken, in thousandths.
@@ -63,22 +60,6 @@ func (n *Node) Closing(models []string) *Node {
 	}
 	closed := *n
 	closed.Cards, closed.closed = slices.Clone(n.Cards), models
-	for i, card := range n.Cards {
-		if card.Unavailable == "" && slices.Contains(models, card.Model) {
-			own := *card
-			own.Unavailable, closed.Cards[i] = reasonNoQuota, &own
-		}
-	}
+	closed.withhold(reasonNoQuota, func(card *abi.Card) bool { return slices.Contains(models, card.Model) })
 	return &closed
-}
-
-// MayEverFit returns a test that a node's size, labels and taints let the pod run there. It errs only by saying yes.
-func (p *Pod) MayEverFit() func(*Node) bool {
-	affinity := nodeaffinity.GetRequiredNodeAffinity(p.Object)
-	return func(node *Node) bool {
-		_, tainted := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), node.Object.Spec.Taints, p.Object.Spec.Tolerations,
-			func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
-		matches, _ := affinity.Match(node.Object) // A malformed affinity matches nothing.
-		return matches && !tainted && node.MayFitEmpty(p)
-	}
 }

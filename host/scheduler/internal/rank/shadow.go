@@ -5,11 +5,6 @@ import (
 	"math"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/klog/v2"
-
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/shadow"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
@@ -121,15 +116,13 @@ func place(node string, cards []uint32) string {
 // best returns the position of the top node among those that pass the filters which need only the pod and the node.
 func (d *decision) best(totals []float64) int {
 	pod := d.q.Pod
-	affinity := nodeaffinity.GetRequiredNodeAffinity(pod.Object)
+	admits := ledger.Admits(pod.Object)
 	best, top := -1, math.Inf(-1)
 	for i, node := range d.nodes {
 		if totals[i] <= top || !node.MayFit(pod) {
 			continue
 		}
-		_, tainted := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), node.Object.Spec.Taints, pod.Object.Spec.Tolerations,
-			func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
-		if matches, _ := affinity.Match(node.Object); matches && !tainted { // A malformed selector matches nothing.
+		if matches, tolerated := admits(node.Object); matches && tolerated {
 			best, top = i, totals[i]
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/inlay-scheduler/inlay/internal/apis/podgroup"
 )
 
 // preferredTries bounds the sets of nodes that a preference adds to a plan.
@@ -33,23 +31,11 @@ func (t *Txn) planPreferred(required []domain) bool {
 // preferredWithin divides some nodes by the preferred label. It returns the values that may hold the members, the one with
 // the least room first, and then the fewest values that may do so together. Values that have placed members come before others.
 func (t *Txn) preferredWithin(within sets.Set[string]) (single, several []sets.Set[string]) {
-	label, largest := t.Group.Preferred(), t.shapes()[0]
-	nodes, room, used := map[string]sets.Set[string]{}, map[string]int64{}, map[string]int{}
-	placed := sets.New(t.Group.Nodes()...)
-	for _, node := range t.each(within) {
-		value, labelled := node.Object.Labels[label]
-		if !labelled {
-			continue
-		}
-		if nodes[value] == nil {
-			nodes[value] = sets.New[string]()
-		}
-		nodes[value].Insert(node.Object.Name)
-		if placed.Has(node.Object.Name) {
+	largest, used, placed := t.shapes()[0], map[string]int{}, t.Group.Nodes()
+	nodes, room := divide(t.each(within), t.Group.Preferred(), largest)
+	for value, names := range nodes {
+		if names.HasAny(placed...) {
 			used[value] = 1
-		}
-		if largest.admits(node.Object) {
-			room[value] += node.MayHold(largest.Pod, podgroup.MaxSize)
 		}
 	}
 	byRoom := func(sign int) []string {

@@ -141,16 +141,10 @@ type domain struct {
 	mayHold bool
 }
 
-// domains returns those to try the workload in. The one with the least room comes first, which leaves the others to
-// larger groups. A group with placed members has only theirs.
-func (t *Txn) domains() (domains []domain) {
-	if t.Group == nil || t.Group.Topology() == "" {
-		return []domain{{mayHold: true}}
-	}
-	t.sync()
-	label, largest := t.Group.Topology(), t.shapes()[0]
-	nodes, room := map[string]sets.Set[string]{}, map[string]int64{}
-	for _, node := range t.Ranker.Nodes() {
+// divide returns the nodes that have each value of a label, and how many members of a shape they could hold at most.
+func divide(all []*ledger.Node, label string, s shape) (nodes map[string]sets.Set[string], room map[string]int64) {
+	nodes, room = map[string]sets.Set[string]{}, map[string]int64{}
+	for _, node := range all {
 		value, labelled := node.Object.Labels[label]
 		if !labelled {
 			continue
@@ -159,10 +153,21 @@ func (t *Txn) domains() (domains []domain) {
 			nodes[value] = sets.New[string]()
 		}
 		nodes[value].Insert(node.Object.Name)
-		if largest.admits(node.Object) {
-			room[value] += node.MayHold(largest.Pod, podgroup.MaxSize)
+		if s.admits(node.Object) {
+			room[value] += node.MayHold(s.Pod, podgroup.MaxSize)
 		}
 	}
+	return nodes, room
+}
+
+// domains returns those to try the workload in. The one with the least room comes first, which leaves the others to
+// larger groups. A group with placed members has only theirs.
+func (t *Txn) domains() (domains []domain) {
+	if t.Group == nil || t.Group.Topology() == "" {
+		return []domain{{mayHold: true}}
+	}
+	label, largest := t.Group.Topology(), t.shapes()[0]
+	nodes, room := divide(t.each(nil), label, largest)
 	for _, name := range t.Group.Nodes() {
 		if anchor := t.Ranker.Node(name); anchor != nil && nodes[anchor.Object.Labels[label]].Has(name) {
 			return []domain{{nodes: nodes[anchor.Object.Labels[label]], mayHold: true}}

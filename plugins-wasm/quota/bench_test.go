@@ -17,10 +17,13 @@ import (
 // onePod is what each pod of a forest asks for.
 var onePod = amounts{cpu: 4000, "inlay.dev/gpu-milli": 1000, memory: 16 << 30, gpu: 1}.list()
 
-func times(pods int64) []*sdk.Amount {
+func times(pods int64) []*sdk.Amount { return skewed(pods, 0) }
+
+// skewed adds a fraction of a pod, which may be negative.
+func skewed(pods int64, skew float64) []*sdk.Amount {
 	list := make([]*sdk.Amount, len(onePod))
 	for i, a := range onePod {
-		list[i] = &sdk.Amount{Resource: a.Resource, Value: a.Value * pods}
+		list[i] = &sdk.Amount{Resource: a.Resource, Value: max(a.Value*pods+int64(float64(a.Value)*skew), 0)}
 	}
 	return list
 }
@@ -41,28 +44,45 @@ type forest struct {
 type leaf struct {
 	name          string
 	pods, backlog int64
+	skew          float64
 }
 
 func (l *leaf) usage(waiting int64) *sdk.Usage {
 	waiting += l.backlog
-	u := &sdk.Usage{Quota: l.name, Request: times(l.pods + waiting), Used: times(l.pods)}
+	u := &sdk.Usage{Quota: l.name, Request: skewed(l.pods+waiting, l.skew), Used: skewed(l.pods, l.skew)}
 	if waiting > 0 {
 		u.SmallestWaiting = onePod
 	}
 	return u
 }
 
-// plant returns a forest, whose cluster has room for podsPerLeaf, and the query that loads it. Leaves have up to so many
-// different weights.
-func plant(t testing.TB, size, levels, weights int, podsPerLeaf int64) (*forest, *abi.QuotaQuery) {
+// A shape is what a forest is like at any size. Its leaves have up to so many different weights, and its cluster has
+// room for podsPerLeaf.
+type shape struct {
+	levels, weights int
+	podsPerLeaf     int64
+	// These make the leaves differ by fractions of a pod: in their demands and uses, or in their mins.
+	unlikePods, unlikeMins bool
+}
+
+// skewOf gives each quota its own fraction of a pod. They add up to 0.
+func skewOf(i, size int, unlike bool) float64 {
+	if !unlike {
+		return 0
+	}
+	return float64(i/2+1) / float64(size) * float64(i%2*2-1)
+}
+
+// plant returns a forest and the query that loads it.
+func plant(t testing.TB, size int, s shape) (*forest, *abi.QuotaQuery) {
 	f := &forest{module: load(t, ""), size: size, random: rand.New(rand.NewPCG(1, 2))}
 	t.Cleanup(f.module.Release)
-	fanOut := int(math.Ceil(math.Pow(float64(size), 1/float64(levels))))
+	fanOut := int(math.Ceil(math.Pow(float64(size), 1/float64(s.levels))))
 	changes, leaves := &sdk.QuotaChanges{}, make([]int64, size)
 	// The quotas are numbered level by level.
 	for i := size - 1; i >= 0; i-- {
 		if leaves[i] == 0 {
-			leaves[i], f.leaves = 1, append(f.leaves, &leaf{name: fmt.Sprint("quota-", i), pods: f.random.Int64N(40)})
+			leaves[i], f.leaves = 1, append(f.leaves, &leaf{name: fmt.Sprint("quota-", i), pods: f.random.Int64N(40), skew: skewOf(i, size, s.unlikePods)})
 			changes.Usage = append(changes.Usage, f.leaves[len(f.leaves)-1].usage(0))
 		}
 		if i >= fanOut {
@@ -70,13 +90,13 @@ func plant(t testing.TB, size, levels, weights int, podsPerLeaf int64) (*forest,
 		}
 	}
 	for i, n := range leaves {
-		q := &sdk.Quota{Name: fmt.Sprint("quota-", i), Min: times(8 * n), Max: times(64 * n), Weight: times(64*n + int64(i%weights))}
+		q := &sdk.Quota{Name: fmt.Sprint("quota-", i), Min: skewed(8*n, skewOf(i, size, s.unlikeMins)), Max: times(64 * n), Weight: times(64*n + int64(i%s.weights))}
 		if i >= fanOut {
 			q.Parent = fmt.Sprint("quota-", i/fanOut-1)
 		}
 		changes.Quotas = append(changes.Quotas, q)
 	}
-	changes.Capacity = &sdk.Capacity{Total: times(podsPerLeaf * int64(len(f.leaves)))}
+	changes.Capacity = &sdk.Capacity{Total: times(s.podsPerLeaf * int64(len(f.leaves)))}
 	f.bound = f.leaves[0]
 	return f, &abi.QuotaQuery{Changes: changes, Report: true}
 }
@@ -135,7 +155,7 @@ func (f *forest) anyLeaf() *leaf { return f.leaves[f.random.IntN(len(f.leaves))]
 
 func TestTenThousandQuotasFitTheSandbox(t *testing.T) {
 	for _, levels := range []int{1, 4} {
-		f, everything := plant(t, 10_000, levels, 7, 16)
+		f, everything := plant(t, 10_000, shape{levels: levels, weights: 7, podsPerLeaf: 16})
 		answer, took := f.ask(t, everything)
 		require.Len(t, answer.Statuses, 10_000)
 		t.Logf("%d levels: %v, %d million fuel, %d MiB of memory, an answer of %d KiB",
@@ -145,20 +165,28 @@ func TestTenThousandQuotasFitTheSandbox(t *testing.T) {
 
 // BenchmarkPod takes turns between 1,000 and 10,000 quotas. A scarce cluster has lost a fifth of the room that its
 // pods need. A full one has a queue, and room for ten pods. An unlike one is scarce, and no two weights are equal.
+// A suffix names what else differs from leaf to leaf.
 func BenchmarkPod(b *testing.B) {
 	for _, c := range []struct {
-		name            string
-		levels, weights int
-		podsPerLeaf     int64
-		full            bool
+		name string
+		shape
+		full bool
 	}{
-		{"tree/ample", 4, 7, 64, false}, {"tree/scarce", 4, 7, 16, false}, {"tree/full", 4, 7, 16, true},
-		{"flat/ample", 1, 7, 64, false}, {"flat/scarce", 1, 7, 16, false}, {"flat/full", 1, 7, 16, true}, {"flat/unlike", 1, 10_000, 16, false},
+		{name: "tree/ample", shape: shape{levels: 4, weights: 7, podsPerLeaf: 64}},
+		{name: "tree/scarce", shape: shape{levels: 4, weights: 7, podsPerLeaf: 16}},
+		{name: "tree/full", shape: shape{levels: 4, weights: 7, podsPerLeaf: 16}, full: true},
+		{name: "flat/ample", shape: shape{levels: 1, weights: 7, podsPerLeaf: 64}},
+		{name: "flat/scarce", shape: shape{levels: 1, weights: 7, podsPerLeaf: 16}},
+		{name: "flat/full", shape: shape{levels: 1, weights: 7, podsPerLeaf: 16}, full: true},
+		{name: "flat/scarce-pods", shape: shape{levels: 1, weights: 7, podsPerLeaf: 16, unlikePods: true}},
+		{name: "flat/scarce-mins", shape: shape{levels: 1, weights: 7, podsPerLeaf: 16, unlikeMins: true}},
+		{name: "flat/full-pods", shape: shape{levels: 1, weights: 7, podsPerLeaf: 16, unlikePods: true}, full: true},
+		{name: "flat/unlike", shape: shape{levels: 1, weights: 10_000, podsPerLeaf: 16}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			var forests [2]*forest
 			for i, size := range []int{1_000, 10_000} {
-				f, everything := plant(b, size, c.levels, c.weights, c.podsPerLeaf)
+				f, everything := plant(b, size, c.shape)
 				f.ask(b, everything)
 				if forests[i] = f; c.full {
 					f.fill(b, c.podsPerLeaf)
@@ -197,7 +225,7 @@ func BenchmarkPod(b *testing.B) {
 
 // BenchmarkReport times the report that follows 800 pods among 1,000 quotas.
 func BenchmarkReport(b *testing.B) {
-	f, everything := plant(b, 1_000, 4, 7, 64)
+	f, everything := plant(b, 1_000, shape{levels: 4, weights: 7, podsPerLeaf: 64})
 	f.ask(b, everything)
 	var spent time.Duration
 	for b.Loop() {

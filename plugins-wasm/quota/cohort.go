@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 )
 
@@ -9,75 +10,114 @@ import (
 // many times.
 const manySiblings, manyDivisions = 64, 16
 
-// A cohort is the siblings that have the same weight and lack as much. Only their names tell them apart, so a
-// division can take them as one.
+// cohortSize balances the two costs of a round: a look at every cohort, and at every member of the one that it cuts.
+const cohortSize = 128
+
+// A bid is what the share at a position lacks.
+type bid struct {
+	lack int64
+	// sum adds up the lacks of a list as far as this one. It may wrap around, since only differences are used.
+	sum      int64
+	position int32
+}
+
+// bids are in the order of their lacks.
+type bids []bid
+
+// A cohort is the siblings of one weight in one block of positions. Unless a round's cut falls in that block, it
+// offers them all the same, so a division can take them as one.
 type cohort struct {
-	weight, lack int64
-	// members are their positions, in order.
-	members []int32
+	weight int64
+	// gain is what each has won so far in a division.
+	gain int64
+	bids bids
 }
 
-// cohorts are in the order of their weights, and then of what they lack.
-type cohorts []cohort
-
-func (c cohort) compare(weight, lack int64) int {
-	return cmp.Or(cmp.Compare(c.weight, weight), cmp.Compare(c.lack, lack))
+type cohorts struct {
+	// list is in the order of the weights.
+	list []cohort
+	// A position's block is what is left of it without so many low bits.
+	blockBits int
 }
 
-// group returns nil if too few of the shares are alike.
-func group(shares []*share) cohorts {
-	hungry := slices.DeleteFunc(slices.Clone(shares), func(s *share) bool { return s.stake.lack == 0 })
-	// In this order each joins at the end.
-	slices.SortFunc(hungry, func(a, b *share) int {
-		return cmp.Or(cohort{weight: a.weight, lack: a.stake.lack}.compare(b.weight, b.stake.lack), a.position-b.position)
-	})
-	grouped := cohorts{}
-	for _, s := range hungry {
-		grouped.join(s, s.stake.lack)
+func group(shares []*share) *cohorts {
+	sorted := slices.Clone(shares)
+	slices.SortFunc(sorted, func(a, b *share) int { return cmp.Or(cmp.Compare(a.weight, b.weight), a.position-b.position) })
+	weights := 1
+	for i := 1; i < len(sorted); i++ {
+		if sorted[i].weight != sorted[i-1].weight {
+			weights++
+		}
 	}
-	if 4*len(grouped) > 3*len(hungry) {
-		return nil
+	c := &cohorts{blockBits: bits.Len(uint(min(weights*cohortSize, len(shares)) - 1))}
+	// Each cohort has room for all its shares, and lies next to the one that a round visits before it.
+	room := make(bids, len(sorted))
+	for i, s := range sorted {
+		if i == 0 || s.weight != sorted[i-1].weight || s.position>>c.blockBits != sorted[i-1].position>>c.blockBits {
+			c.list = append(c.list, cohort{weight: s.weight, bids: room[i:i]})
+		}
+		s.stake.cohort = len(c.list) - 1
+		c.move(s, 0)
 	}
-	return grouped
+	return c
 }
 
-func (c cohorts) search(s *share, lack int64) (i int, found bool) {
-	return slices.BinarySearchFunc(c, s, func(other cohort, s *share) int { return other.compare(s.weight, lack) })
+// move follows a change of what a share lacks. One that lacks nothing has no bid.
+func (c *cohorts) move(s *share, oldLack int64) {
+	list, position := c.list[s.stake.cohort].bids, int32(s.position)
+	if oldLack > 0 {
+		i := list.upTo(oldLack - 1)
+		for list[i].position != position {
+			i++
+		}
+		list = slices.Delete(list, i, i+1)
+	}
+	if lack := s.stake.lack; lack > 0 {
+		list = slices.Insert(list, list.upTo(lack), bid{lack: lack, position: position})
+	}
+	list.addUp()
+	c.list[s.stake.cohort].bids = list
 }
 
-func (c *cohorts) join(s *share, lack int64) {
-	if lack == 0 {
-		return
-	}
-	i, found := c.search(s, lack)
-	if !found {
-		*c = slices.Insert(*c, i, cohort{weight: s.weight, lack: lack})
-	}
-	members := &(*c)[i].members
-	*members = slices.Insert(*members, before(*members, int32(s.position)), int32(s.position))
-}
-
-func (c *cohorts) leave(s *share, lack int64) {
-	if lack == 0 {
-		return
-	}
-	i, _ := c.search(s, lack)
-	members := &(*c)[i].members
-	at := before(*members, int32(s.position))
-	if *members = slices.Delete(*members, at, at+1); len(*members) == 0 {
-		*c = slices.Delete(*c, i, i+1)
+func (b bids) addUp() {
+	var sum int64
+	for i := range b {
+		sum += b[i].lack
+		b[i].sum = sum
 	}
 }
 
-// before counts the members below a position. Unlike slices.BinarySearch it is inlined, and calls are dear in Wasm.
-func before(members []int32, position int32) int {
-	low, high := 0, len(members)
+// upTo counts the bids that lack no more than so much.
+func (b bids) upTo(lack int64) int {
+	low, high := 0, len(b)
 	for low < high {
-		if middle := (low + high) >> 1; members[middle] < position {
+		if middle := (low + high) >> 1; b[middle].lack <= lack {
 			low = middle + 1
 		} else {
 			high = middle
 		}
 	}
 	return low
+}
+
+// split copies the bids into room, which is as long, and returns those before a position and the others.
+func (b bids) split(room bids, position int32) (below, others bids) {
+	n := 0
+	for i := range b {
+		if b[i].position < position {
+			n++
+		}
+	}
+	low, high := 0, n
+	for i := range b {
+		to := high
+		if b[i].position < position {
+			to, low = low, low+1
+		} else {
+			high++
+		}
+		room[to].lack, room[to].position = b[i].lack, b[i].position
+	}
+	room.addUp()
+	return room[:n], room[n:]
 }

@@ -1,17 +1,22 @@
 package main
 
-import "slices"
+import (
+	"math/bits"
+	"slices"
+)
 
 // A divider shares a pool out by weight. It keeps its buffers, since allocation is dear.
 type divider struct {
-	// parted holds the members that were not rounded up with the rest of their cohort.
-	bidders, parted []cohort
-	runs            []run
-	remainders      []remainder
-	tied            [][]int32
-	splits          []int
-	// positions counts from 0, to give a lone bidder its members.
-	positions []int32
+	bidders   []cohort
+	blockBits int
+	// room holds the bids that last for one division.
+	room       bids
+	runs       []run
+	remainders []remainder
+	// tied lists the bidders whose remainder is a round's least. counts and marks serve to find the cut among them.
+	tied   []int
+	counts []int64
+	marks  []uint64
 }
 
 // A run is the bidders before end that have the same weight, and what each gets in a round before rounding up.
@@ -49,67 +54,94 @@ func gainIn(rounds []round, s *share, lack int64) (gain int64) {
 }
 
 // enter makes the bidders: the cohorts if there are any, or else each share that lacks something.
-func (d *divider) enter(shares []*share, grouped cohorts) {
-	if d.bidders = append(d.bidders[:0], grouped...); grouped != nil {
-		return
-	}
-	for len(d.positions) < len(shares) {
-		d.positions = append(d.positions, int32(len(d.positions)))
-	}
-	bidders, n := slices.Grow(d.bidders, len(shares))[:len(shares)], 0
-	for i, s := range shares {
-		if s.stake.lack > 0 {
-			b := &bidders[n]
-			b.weight, b.lack, b.members, n = s.weight, s.stake.lack, d.positions[i:i+1], n+1
+func (d *divider) enter(shares []*share, grouped *cohorts) {
+	d.room = d.room[:0]
+	if grouped != nil {
+		d.bidders, d.blockBits = append(d.bidders[:0], grouped.list...), grouped.blockBits
+	} else {
+		d.bidders, d.blockBits = resized(d.bidders, len(shares)), bits.Len(uint(len(shares)))
+		room, n := d.take(len(shares)), 0
+		for i, s := range shares {
+			if lack := s.stake.lack; lack > 0 {
+				b := &d.bidders[n]
+				room[n].lack, room[n].position = lack, int32(i)
+				b.weight, b.gain, b.bids, n = s.weight, 0, room[n:n+1], n+1
+			}
 		}
+		d.bidders = d.bidders[:n]
 	}
-	d.bidders = bidders[:n]
+	d.counts, d.marks = resized(d.counts, len(shares)>>d.blockBits+1), resized(d.marks, 1<<d.blockBits/64+1)
+}
+
+// resized returns a buffer of length n, with any contents.
+func resized[T any](buffer []T, n int) []T { return slices.Grow(buffer[:0], n)[:n] }
+
+// take returns room for n bids.
+func (d *divider) take(n int) bids {
+	start := len(d.room)
+	d.room = slices.Grow(d.room, n)[:start+n]
+	return d.room[start:]
 }
 
 // divide appends the rounds among the bidders, whose weights add up to weights. Whoever gets more than it lacks
 // returns the rest for another round.
 func (d *divider) divide(rounds []round, pool int64, weights wide) []round {
-	for pool > 0 && len(d.bidders) > 0 {
+	for d.retire(); pool > 0 && len(d.bidders) > 0; {
 		r := d.plan(pool, weights)
-		rounds, pool = append(rounds, r), 0
-		bidders, parted, hungry, i := d.bidders, d.parted[:0], 0, 0
-		for k := range d.runs {
-			run := &d.runs[k]
-			gain, tied := run.gain, run.rest == r.least
-			if r.least.less(run.rest) {
-				gain++
-			}
-			for ; i < run.end; i++ {
-				b := &bidders[i]
-				if b.lack -= gain; tied && b.members[0] < r.cut {
-					up := before(b.members, r.cut)
-					if rest := (cohort{b.weight, b.lack, b.members[up:]}); rest.lack <= 0 {
-						pool, weights = rest.retire(pool, weights)
-					} else if len(rest.members) > 0 {
-						parted = append(parted, rest)
-					}
-					b.lack, b.members = b.lack-1, b.members[:up]
-				}
-				if b.lack <= 0 {
-					pool, weights = b.retire(pool, weights)
-					continue
-				}
-				if hungry < i {
-					// Field by field, since Wasm makes a call of a copy with pointers.
-					to := &bidders[hungry]
-					to.weight, to.lack, to.members = b.weight, b.lack, b.members
-				}
-				hungry++
-			}
-		}
-		d.bidders, d.parted = append(bidders[:hungry], parted...), parted
+		rounds = append(rounds, r)
+		d.award(r)
+		returned, retired := d.retire()
+		pool, weights = returned, weights.sub(retired)
 	}
 	return rounds
 }
 
-// retire takes a bidder that lacks nothing out of the weights, and adds what it got too much to the pool.
-func (c *cohort) retire(pool int64, weights wide) (int64, wide) {
-	return pool - c.lack*int64(len(c.members)), weights.sub(multiple(c.weight, uint32(len(c.members))))
+// award adds a round's gains to the bidders. Members that are not rounded up with the rest become a new bidder.
+func (d *divider) award(r round) {
+	bidders, i := d.bidders, 0
+	for k := range d.runs {
+		run := &d.runs[k]
+		gain := run.gain
+		if r.least.less(run.rest) {
+			gain++
+		}
+		for ; i < run.end; i++ {
+			bidders[i].gain += gain
+		}
+	}
+	for _, i := range d.tied {
+		b := &d.bidders[i]
+		switch first := b.bids[0].position; {
+		case len(b.bids) > 1 && first>>d.blockBits == r.cut>>d.blockBits:
+			up, others := b.bids.split(d.take(len(b.bids)), r.cut)
+			b.gain, b.bids = b.gain+1, up
+			d.bidders = append(d.bidders, cohort{b.weight, b.gain - 1, others})
+		case first < r.cut:
+			b.gain++
+		}
+	}
+}
+
+// retire drops the bids that are met and the bidders that have none left. It returns what those bids got too much,
+// and their weights.
+func (d *divider) retire() (returned int64, weights wide) {
+	bidders, hungry := d.bidders, 0
+	for i := range bidders {
+		b := &bidders[i]
+		list := b.bids
+		if len(list) > 0 && list[0].lack <= b.gain {
+			n := list.upTo(b.gain)
+			returned += b.gain*int64(n) - (list[0].lack + list[n-1].sum - list[0].sum)
+			weights, list = weights.plus(multiple(b.weight, uint32(n))), list[n:]
+		}
+		if len(list) > 0 {
+			// Field by field, since Wasm makes a call of a copy with pointers.
+			to := &bidders[hungry]
+			to.weight, to.gain, to.bids, hungry = b.weight, b.gain, list, hungry+1
+		}
+	}
+	d.bidders = bidders[:hungry]
+	return returned, weights
 }
 
 // plan works out the next round and its runs.
@@ -118,61 +150,54 @@ func (d *divider) plan(pool int64, weights wide) round {
 	for end := 0; end < len(bidders); {
 		weight, count := bidders[end].weight, int64(0)
 		for ; end < len(bidders) && bidders[end].weight == weight; end++ {
-			count += int64(len(bidders[end].members))
+			count += int64(len(bidders[end].bids))
 		}
 		gain, rest := portion(pool, weight, weights)
 		runs, remainders, left = append(runs, run{end, gain, rest}), append(remainders, remainder{rest, count}), left-gain*count
 	}
-	d.runs, d.remainders = runs, remainders
+	d.runs, d.remainders, d.tied = runs, remainders, d.tied[:0]
 	if left == 0 {
 		return round{pool: pool, weights: weights}
 	}
 	least, ties := largest(remainders, left)
-	tied, start := d.tied[:0], 0
+	start := 0
 	for i := range runs {
 		for ; runs[i].rest == least && start < runs[i].end; start++ {
-			tied = append(tied, bidders[start].members)
+			d.tied = append(d.tied, start)
 		}
 		start = runs[i].end
 	}
-	d.tied = tied
-	return round{pool, weights, least, d.cut(tied, int(ties))}
+	return round{pool, weights, least, d.cut(ties)}
 }
 
-// cut returns a position that has n of the lists' members before it. It halves the range of positions and drops
-// what falls outside, which overwrites lists.
-func (d *divider) cut(lists [][]int32, n int) int32 {
-	low, high := lists[0][0], int32(0)
-	for _, list := range lists {
-		low, high = min(low, list[0]), max(high, list[len(list)-1]+1)
+// cut returns the position after the first n members of the tied bidders. It finds the block, and then the member.
+func (d *divider) cut(n int64) int32 {
+	clear(d.counts)
+	for _, i := range d.tied {
+		list := d.bidders[i].bids
+		d.counts[list[0].position>>d.blockBits] += int64(len(list))
 	}
-	splits := slices.Grow(d.splits[:0], len(lists))[:len(lists)]
-	for d.splits = splits; len(lists) > 1; {
-		middle, count, kept := (low+high)/2, 0, 0
-		for i, list := range lists {
-			splits[i] = before(list, middle)
-			count += splits[i]
-		}
-		if count == n {
-			return middle
-		}
-		for i, list := range lists {
-			if count > n {
-				list = list[:splits[i]]
-			} else {
-				list = list[splits[i]:]
-			}
-			if len(list) > 0 {
-				lists[kept], kept = list, kept+1
+	block := int32(0)
+	for ; n > d.counts[block]; block++ {
+		n -= d.counts[block]
+	}
+	start, marks := block<<d.blockBits, d.marks
+	clear(marks)
+	for _, i := range d.tied {
+		if list := d.bidders[i].bids; list[0].position>>d.blockBits == block {
+			for k := range list {
+				offset := uint32(list[k].position - start)
+				marks[offset/64] |= 1 << (offset % 64)
 			}
 		}
-		if lists = lists[:kept]; count > n {
-			high = middle
-		} else {
-			low, n = middle, n-count
-		}
 	}
-	return lists[0][n-1] + 1
+	for ; n > int64(bits.OnesCount64(marks[0])); marks, start = marks[1:], start+64 {
+		n -= int64(bits.OnesCount64(marks[0]))
+	}
+	for ; n > 1; n-- {
+		marks[0] &= marks[0] - 1
+	}
+	return start + int32(bits.TrailingZeros64(marks[0])) + 1
 }
 
 // largest returns the least of the n largest remainders, and how many of those n equal it. It reorders values.

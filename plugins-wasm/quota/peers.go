@@ -102,3 +102,16 @@ func (p *plugin) heldByChildren(s *share, l look) (sum wide) {
 	}
 	return sum
 }
+
+// before counts the members below a position. Unlike slices.BinarySearch it is inlined, and calls are dear in Wasm.
+func before(members []int32, position int32) int {
+	low, high := 0, len(members)
+	for low < high {
+		if middle := (low + high) >> 1; members[middle] < position {
+			low = middle + 1
+		} else {
+			high = middle
+		}
+	}
+	return low
+}

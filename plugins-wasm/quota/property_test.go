@@ -149,33 +149,49 @@ func TestRuntimesKeepTheirBoundsAndEqualANaiveCalculation(t *testing.T) {
 func TestCohortsGetWhatTheirMembersWould(t *testing.T) {
 	grouped := 0
 	for seed := range uint64(12) {
-		random, unit, p := rand.New(rand.NewPCG(seed, 2)), []int64{1, 1, 1 << 33, unlimited / 512}[seed%4], newPlugin()
+		random, unit, p := rand.New(rand.NewPCG(seed, 2)), []int64{1, 1, 1000, unlimited / 512}[seed%4], newPlugin()
 		quotas := []*sdk.Quota{defaultQuota()}
-		for i := range manySiblings + random.IntN(manySiblings) {
-			weight := random.Int64N(2+int64(seed)) * []int64{1, 3, unlimited / 16}[seed%3]
-			quotas = append(quotas, gpuQuota(fmt.Sprint(random.IntN(100), "-", i), random.Int64N(2)*unit, 9*unit, weighing(gpus(weight))))
-		}
-		c := newCluster(p.answer, gpus(150*unit), quotas...)
-		for step := range 200 {
-			for range 1 + random.IntN(3) {
-				c.submit(quotas[1+random.IntN(len(quotas)-1)].Name, gpus((1+random.Int64N(3))*unit))
+		// Few weights fill several blocks. Many make cohorts of one.
+		siblings, weights := int64(2*cohortSize+random.IntN(cohortSize)), []int64{2, 2, 3, 5, 14}[seed%5]
+		for i := range siblings {
+			weight := random.Int64N(weights) * []int64{1, 3, unlimited / 16}[seed%3]
+			if seed > 8 {
+				weight += i
 			}
-			switch n := random.IntN(40); {
+			quotas = append(quotas, gpuQuota(fmt.Sprint(random.IntN(100), "-", i), random.Int64N(2*unit), 9*unit, weighing(gpus(weight))))
+		}
+		c := newCluster(p.answer, gpus(siblings*unit), quotas...)
+		// The cluster would send every quota's usage each time, which is slow.
+		tell := func(changed *pod) { p.Update(&sdk.QuotaChanges{Usage: []*sdk.Usage{usageOf(changed.Quota, c.pods)}}) }
+		submit := func(pods int64) {
+			for range pods {
+				tell(c.submit(quotas[1+random.Int64N(siblings)].Name, gpus(1+random.Int64N(4*unit))))
+			}
+		}
+		submit(siblings)
+		for step := range 80 {
+			submit(1 + random.Int64N(3))
+			switch n := random.IntN(80); {
 			case n == 0:
 				c.change(&sdk.QuotaChanges{Quotas: quotas[1:2]})
 			case n < 4:
-				c.resize(gpus(130*unit + random.Int64N(50*unit)))
-			case n < 20:
-				c.remove(c.pods[random.IntN(len(c.pods))])
+				c.resize(gpus(siblings*unit + random.Int64N(siblings*unit/3)))
+			case n < 60:
+				ended := c.pods[random.IntN(len(c.pods))]
+				c.remove(ended)
+				tell(ended)
 			}
-			runtimes := c.runtimes(gpu)
-			if p.top("").share(gpu).division.cohorts != nil && step%2 == 0 {
+			runtimes := amounts{}
+			for _, s := range p.top("").share(gpu).children {
+				runtimes[s.quota.name] = p.runtime(s)
+			}
+			if p.top("").share(gpu).division.cohorts != nil && step%4 == 0 {
 				grouped++
 				require.Equal(t, naive{cluster: c, config: p.config, resource: gpu}.runtimes(), runtimes, "seed %d, step %d", seed, step)
 			}
 		}
 	}
-	require.Greater(t, grouped, 300, "the seeds test too little")
+	require.Greater(t, grouped, 100, "the seeds test too little")
 }
 
 // checkBounds reads only the plugin's own figures.

@@ -13,6 +13,8 @@ type stake struct {
 	// gain is what it wins in the division with that serial number.
 	gain   int64
 	serial uint64
+	// cohort is its place among the division's cohorts, if there are any.
+	cohort int
 }
 
 // A division is how a share's runtime is divided among its children.
@@ -24,7 +26,7 @@ type division struct {
 	scaledTo              int64
 	bases, lacks, weights wide
 	// cohorts, unless nil, holds those who lack something. divisions counts those since the staking.
-	cohorts   cohorts
+	cohorts   *cohorts
 	divisions int
 	// peers, unless nil, holds all. sums counts how often what they hold has been added up since the staking.
 	peers *peers
@@ -55,8 +57,7 @@ func (d *division) restake(child *share) {
 	child.bid()
 	d.count(child, 1)
 	if d.cohorts != nil && before.lack != after.lack {
-		d.cohorts.leave(child, before.lack)
-		d.cohorts.join(child, after.lack)
+		d.cohorts.move(child, before.lack)
 	}
 	// How much a child lacks makes no difference as long as it does not get all of it.
 	if d.settled && (before.base != after.base || before.lack != after.lack && d.gain(child, before.lack) >= min(before.lack, after.lack)) {

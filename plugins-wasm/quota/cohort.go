@@ -57,7 +57,13 @@ func group(shares []*share) *cohorts {
 			c.list = append(c.list, cohort{weight: s.weight, bids: room[i:i]})
 		}
 		s.stake.cohort = len(c.list) - 1
-		c.move(s, 0)
+		if last := &c.list[s.stake.cohort]; s.stake.lack > 0 {
+			last.bids = append(last.bids, bid{lack: s.stake.lack, position: int32(s.position)})
+		}
+	}
+	for _, each := range c.list {
+		slices.SortFunc(each.bids, func(a, b bid) int { return cmp.Compare(a.lack, b.lack) })
+		each.bids.addUp()
 	}
 	return c
 }

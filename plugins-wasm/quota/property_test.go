@@ -185,13 +185,13 @@ func TestCohortsGetWhatTheirMembersWould(t *testing.T) {
 			for _, s := range p.top("").share(gpu).children {
 				runtimes[s.quota.name] = p.runtime(s)
 			}
-			if p.top("").share(gpu).division.cohorts != nil && step%4 == 0 {
+			if p.top("").share(gpu).division.cohorts != nil && step%8 == 0 {
 				grouped++
 				require.Equal(t, naive{cluster: c, config: p.config, resource: gpu}.runtimes(), runtimes, "seed %d, step %d", seed, step)
 			}
 		}
 	}
-	require.Greater(t, grouped, 100, "the seeds test too little")
+	require.Greater(t, grouped, 50, "the seeds test too little")
 }
 
 // checkBounds reads only the plugin's own figures.

@@ -50,12 +50,17 @@ func (s *share) step() int64 {
 
 // held returns what cannot be lent of a settled share: what it uses, keeps, or has a pod for.
 func (p *plugin) held(s *share, l look) int64 {
-	runtime, step := s.settled(), s.step()
-	if kept := s.total[reserved]; runtime > kept && runtime-kept < step {
-		runtime = kept
-	}
+	held := s.heldOf(s.settled())
 	if l == search && s.gaps.waits && len(s.children) > 0 {
-		runtime = max(runtime, p.heldWithin(s, l).clamped())
+		return max(held, p.heldWithin(s, l).clamped())
+	}
+	return held
+}
+
+// heldOf returns what a glance would find held if the share had this runtime. It never falls as the runtime grows.
+func (s *share) heldOf(runtime int64) int64 {
+	if kept, step := s.total[reserved], s.step(); runtime > kept && runtime-kept < step {
+		runtime = kept
 	}
 	// A child may have borrowed from outside while its sibling keeps an idle min.
 	keptIdle := s.below[reserved].sub(s.below[staying]).clamped()

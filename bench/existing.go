@@ -36,6 +36,9 @@ func (b *benchmark) checkCluster(ctx context.Context) error {
 	if b.Workload.UsesDRA() {
 		return fmt.Errorf("%s uses DRA, whose classes would act on the whole cluster; run it without --kubeconfig", b.Workload.Name)
 	}
+	if len(b.Workload.Running)+len(b.Workload.PriorityClasses()) > 0 {
+		return fmt.Errorf("%s has running pods or priorities, which need a cluster of their own; run it without --kubeconfig", b.Workload.Name)
+	}
 	config, _, err := controlplane.Connect(b.Kubeconfig)
 	if err == nil {
 		err = remotecluster.Check(ctx, config, b.allowRealNodes, len(b.Workload.Quotas) > 0)

@@ -175,7 +175,7 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
 
-	display.Begin("creating nodes and pods", len(w.Nodes)+len(w.Pods)+len(w.Quotas)+start.Objects())
+	display.Begin("creating nodes and pods", w.Objects()+start.Objects())
 	if _, err = w.CreateNodes(ctx, cluster.Client, display.Step); err == nil {
 		_, err = w.CreateDRA(ctx, cluster.Client)
 	}
@@ -244,7 +244,7 @@ func (s *simulation) run(ctx context.Context, log io.Writer) (err error) {
 	}
 	defer os.Remove(s.kubeconfig)
 	display.Printf("Ready in %.1f s with %d nodes and %d pods. Ctrl-C stops it.\n\n  kubectl --kubeconfig %q get nodes,pods -o wide\n",
-		time.Since(started).Seconds(), len(w.Nodes)+len(start.Nodes), len(w.Pods)+len(start.Pods), s.kubeconfig)
+		time.Since(started).Seconds(), len(w.Nodes)+len(start.Nodes), len(w.Running)+len(w.Pods)+len(start.Pods), s.kubeconfig)
 	display.Printf("The dashboard is at http://%s/", listener.Addr())
 	page := dashboard.Dashboard{Name: "simulation: " + cmp.Or(s.origin.file, w.Name), Client: cluster.Client, Dynamic: cluster.Dynamic, Plugins: s.inlay.Plugins}
 	go func() { cancel(page.Serve(ctx, listener)) }()

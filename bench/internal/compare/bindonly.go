@@ -61,6 +61,9 @@ func checkFit(ctx context.Context, w *workload.Workload) error {
 	if w.UsesDRA() {
 		return errors.New("it sends only Bindings, which allocate no claim; leave it out, or take a profile without DRA")
 	}
+	if len(w.Running) > 0 || slices.ContainsFunc(w.Pods, func(p workload.Pod) bool { return p.Peers != nil && p.Peers.Required }) {
+		return errors.New("it plans for an empty cluster, and knows no required rules; leave it out, or take another profile")
+	}
 	client := memapi.New()
 	_, err := w.CreateNodes(ctx, client, func() {})
 	if err = cmp.Or(err, w.CreatePods(ctx, client, BindOnly, func() {})); err == nil {

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/process"
 	"github.com/inlay-scheduler/inlay/bench/internal/progress"
@@ -133,7 +134,7 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	}
 	defer func() { err = arena.leave(ctx, cancel, err) }()
 
-	c.Display.Begin(label+": creating nodes and pods", len(w.Nodes)+len(w.Pods)+len(w.Quotas))
+	c.Display.Begin(label+": creating nodes and pods", w.Objects())
 	nodes, err := w.CreateNodes(ctx, arena.client, c.Display.Step)
 	if err != nil {
 		return run, err
@@ -149,6 +150,10 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 		return run, err
 	}
 	quotas, err := w.CreateQuotas(ctx, arena.custom, c.Display.Step)
+	if err != nil {
+		return run, err
+	}
+	running, err := listRunning(ctx, arena.client, w)
 	if err != nil {
 		return run, err
 	}
@@ -169,7 +174,7 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 		return run, err
 	}
 	meter := startMeter(arena.subject, c.Profile)
-	seen, err := observe(ctx, feed, len(w.Pods), meter.counting(c.Display.Step))
+	seen, err := observe(ctx, feed, w, running, meter.counting(c.Display.Step))
 	perPod := meter.perPod(len(w.Pods))
 	var backlog *Backlog
 	if err == nil && w.Backlog != nil {
@@ -200,10 +205,14 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	}
 
 	auditor.AddQuotas(quotas)
+	for i := range running {
+		auditor.Adopt(&running[i])
+	}
 	for _, change := range seen.changes {
 		auditor.Observe(change.Pod, change.Deleted)
 	}
 	auditor.CheckGroups()
+	auditor.CheckPeers()
 	auditor.CheckClaims()
 	run = Run{
 		Scheduler: name, Nodes: len(nodes), Pods: len(w.Pods), Bound: seen.bound(), Finished: seen.finished,
@@ -214,6 +223,17 @@ func (c Contest) once(ctx context.Context, name, label string) (run Run, err err
 	}
 	seen.time(&run, started)
 	return run, nil
+}
+
+func listRunning(ctx context.Context, client kubernetes.Interface, w *workload.Workload) ([]corev1.Pod, error) {
+	if len(w.Running) == 0 {
+		return nil, nil
+	}
+	list, err := client.CoreV1().Pods(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.Spec.NodeName == "" }), nil
 }
 
 func quotasWritten(ctx context.Context, client dynamic.Interface) (written int, err error) {

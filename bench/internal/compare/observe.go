@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/inlay-scheduler/inlay/bench/internal/workload"
@@ -16,6 +17,8 @@ import (
 const (
 	// settleTime is how long refused pods must stay refused, with nothing left to finish, for a run to be over.
 	settleTime = 2 * time.Second
+	// preemptorTime takes its place where pods have priorities. kube-scheduler backs off from a preemptor for up to ten seconds.
+	preemptorTime = 12 * time.Second
 	// stallTime is how long a run may go without any change.
 	stallTime = 2 * time.Minute
 )
@@ -39,6 +42,8 @@ type observation struct {
 	finished int
 	// bindings has the time at which each was seen.
 	bindings []time.Time
+	// firstEviction is zero unless a pod that ran at the start has gone.
+	firstEviction time.Time
 }
 
 func (o *observation) bound() int { return len(o.bindings) }
@@ -52,14 +57,26 @@ func (o *observation) time(run *Run, started time.Time) {
 		run.Waits = append(run.Waits, at.Sub(started))
 	}
 	first, last := o.bindings[0], o.bindings[o.bound()-1]
-	if run.StartSeconds = first.Sub(started).Seconds(); last.After(first) {
+	run.StartSeconds = first.Sub(started).Seconds()
+	// A scheduler that evicts for all pods before it binds any has not been quick.
+	if !o.firstEviction.IsZero() && o.firstEviction.Before(first) {
+		first = o.firstEviction
+	}
+	if last.After(first) {
 		run.PodsPerSecond = float64(o.bound()-1) / last.Sub(first).Seconds()
 	}
 }
 
 // observe follows a run until every pod is bound or refused, and every pod that ends by itself has.
-func observe(ctx context.Context, feed *Feed, pods int, step func()) (*observation, error) {
-	o := &observation{}
+func observe(ctx context.Context, feed *Feed, w *workload.Workload, before []corev1.Pod, step func()) (*observation, error) {
+	o, pods, settle := &observation{}, len(w.Pods), settleTime
+	if len(w.PriorityClasses()) > 0 {
+		settle = preemptorTime
+	}
+	ranBefore := sets.New[types.UID]()
+	for i := range before {
+		ranBefore.Insert(before[i].UID)
+	}
 	type state struct{ decided, bound, running bool }
 	states := make(map[types.UID]state, pods)
 	decided, running := 0, 0
@@ -67,7 +84,7 @@ func observe(ctx context.Context, feed *Feed, pods int, step func()) (*observati
 		settling := decided == pods && running == 0
 		patience := stallTime
 		if settling {
-			patience = settleTime
+			patience = settle
 		}
 		change, err := feed.Next(ctx, patience)
 		if errors.Is(err, ErrQuiet) && settling {
@@ -77,6 +94,12 @@ func observe(ctx context.Context, feed *Feed, pods int, step func()) (*observati
 		}
 		now, pod := time.Now(), change.Pod
 		o.changes = append(o.changes, change)
+		if ranBefore.Has(pod.UID) {
+			if change.Deleted && o.firstEviction.IsZero() {
+				o.firstEviction = now
+			}
+			continue
+		}
 		refused, err := Refused(pod)
 		if err != nil {
 			return nil, err

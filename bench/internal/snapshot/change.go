@@ -35,9 +35,9 @@ func (s *Snapshot) With(ctx context.Context, profile *workload.Workload, schedul
 		}
 		replaced.Insert(spec.Name)
 	}
-	pods := make([]*corev1.Pod, len(profile.Pods))
-	for i, spec := range profile.Pods {
-		pods[i] = spec.Object(schedulerName)
+	var pods []*corev1.Pod
+	for _, spec := range slices.Concat(profile.Running, profile.Pods) {
+		pods = append(pods, spec.Object(schedulerName))
 	}
 	for _, node := range overlay(s.Nodes, nodes, func(_, added *corev1.Node) *corev1.Node { return added }) {
 		next.Nodes = append(next.Nodes, simulated(node, profile.HandOver))

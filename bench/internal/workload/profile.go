@@ -62,6 +62,9 @@ type profileReader struct {
 	leaves map[string][]string
 	// afterQuotas puts pods in their quotas, which may come later in the file.
 	afterQuotas []func()
+	// used is what the running pods take of each node, and turn is the next node to get one.
+	used []nodeUse
+	turn int
 }
 
 func parseProfile(name string, data []byte) (*Workload, error) {
@@ -104,6 +107,7 @@ func parseProfile(name string, data []byte) (*Workload, error) {
 	if err := root.Err(); err != nil {
 		return nil, err
 	}
+	r.setRunningApart()
 	rand.New(rand.NewPCG(uint64(seed), 0)).Shuffle(len(r.Pods), func(i, j int) { r.Pods[i], r.Pods[j] = r.Pods[j], r.Pods[i] })
 	for i := range r.Pods {
 		r.Pods[i].Name = "p" + numbered(i, len(r.Pods)) + "-" + r.Pods[i].Name
@@ -218,9 +222,10 @@ func (r *profileReader) readPods(group configfile.Value) {
 		}
 	}
 	later := func(edit func([]Pod)) {
-		first := len(r.Pods)
 		r.afterQuotas = append(r.afterQuotas, func() { edit(r.Pods[first : first+int(count)]) })
 	}
+	peers := func(v configfile.Value) { later(readPeers(v, first)) }
+	running := func([]Pod) {}
 	between := func(low, high int64) func(configfile.Value) int64 {
 		return func(v configfile.Value) int64 { return v.Int(low, high) }
 	}
@@ -245,11 +250,14 @@ func (r *profileReader) readPods(group configfile.Value) {
 				dealToGroups(pods)
 			})
 		},
-		"step":   func(v configfile.Value) { later(readStep(v)) },
-		"spread": func(v configfile.Value) { later(readSpread(v, len(r.Pods))) },
-		"claims": func(v configfile.Value) { base.Claim = v.Bool() },
-		"models": func(v configfile.Value) { base.Models, wantsCards = r.readModels(v), true },
+		"step": func(v configfile.Value) { later(readStep(v)) },
+		spread: peers, near: peers, apart: peers,
+		"priority": func(v configfile.Value) { base.Priority = int32(v.Int(0, maxPriority)) },
+		"running":  func(v configfile.Value) { running = r.readRunning(v) },
+		"claims":   func(v configfile.Value) { base.Claim = v.Bool() },
+		"models":   func(v configfile.Value) { base.Models, wantsCards = r.readModels(v), true },
 	})
+	later(running) // The other keys may change what the pods ask for.
 	switch {
 	case (wantsCards || base.Claim) && base.Vendor == nil:
 		group.Fail("these pods ask for cards but name no vendor; add vendor: nvidia, amd or dcu")

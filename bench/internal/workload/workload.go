@@ -49,7 +49,9 @@ type Workload struct {
 	Quotas []*elasticquota.ElasticQuota
 	// Pods is in the order of arrival, which is that of their names.
 	Pods []Pod
-	QoS  QoS
+	// Running are on their nodes before any scheduler starts.
+	Running []Pod
+	QoS     QoS
 	// RepeatFor has the run times of the pods that take the place of those that end. See [Workload.Repeat].
 	RepeatFor []time.Duration
 
@@ -68,8 +70,11 @@ type Pod struct {
 	// Claim asks for the cards through a template of DRA's.
 	Claim bool
 
-	// Spread is nil for a pod without preferences.
-	Spread *Spread
+	// Peers is nil for a pod without a rule on where its peers are.
+	Peers    *Peers
+	Priority int32
+	// Node is set for a pod that is running at the start.
+	Node string
 	// RunFor is 0 for a pod that never finishes.
 	RunFor time.Duration
 	// Quota is "" for a pod that names none.
@@ -87,6 +92,9 @@ type Pod struct {
 func (w *Workload) Finishes() bool {
 	return slices.ContainsFunc(w.Pods, func(p Pod) bool { return p.RunFor > 0 })
 }
+
+// Objects counts the nodes, pods and quotas.
+func (w *Workload) Objects() int { return len(w.Nodes) + len(w.Running) + len(w.Pods) + len(w.Quotas) }
 
 // WholeCards returns the workload for a scheduler that cannot share: nodes advertise their cards, a share asks
 // for a whole one, and no pod names a model. Slices and claims stay as they are.
@@ -140,7 +148,14 @@ func (p Pod) Object(schedulerName string) *corev1.Pod {
 	if p.RunFor > 0 {
 		pod.Annotations[RunForKey] = p.RunFor.String()
 	}
-	p.Spread.applyTo(pod)
+	p.Peers.applyTo(pod)
+	if p.Priority != 0 {
+		pod.Spec.Priority, pod.Spec.PriorityClassName = &p.Priority, priorityClassName(p.Priority)
+	}
+	// No kubelet is there to end a victim.
+	if p.Node != "" {
+		pod.Spec.NodeName, pod.Spec.TerminationGracePeriodSeconds = p.Node, new(int64)
+	}
 	pod.Spec.Containers = []corev1.Container{{
 		Name: "main", Image: "example.com/workload", Resources: corev1.ResourceRequirements{Requests: requests, Limits: limits},
 	}}
@@ -164,10 +179,14 @@ func (w *Workload) CreateNodes(ctx context.Context, client kubernetes.Interface,
 	})
 }
 
-// CreatePods creates the pods, calling step after each.
+// CreatePods creates the running pods and the others, calling step after each.
 func (w *Workload) CreatePods(ctx context.Context, client kubernetes.Interface, schedulerName string, step func()) error {
-	return inParallel(ctx, len(w.Pods), step, func(ctx context.Context, i int) error {
-		_, err := client.CoreV1().Pods(metav1.NamespaceDefault).Create(ctx, w.Pods[i].Object(schedulerName), metav1.CreateOptions{})
+	if err := w.createPriorityClasses(ctx, client); err != nil {
+		return err
+	}
+	pods := slices.Concat(w.Running, w.Pods)
+	return inParallel(ctx, len(pods), step, func(ctx context.Context, i int) error {
+		_, err := client.CoreV1().Pods(metav1.NamespaceDefault).Create(ctx, pods[i].Object(schedulerName), metav1.CreateOptions{})
 		return err
 	})
 }

@@ -56,6 +56,7 @@ type placement struct {
 	quotas  []*quota
 	charged amounts
 	group   *group
+	peers   []*peers
 }
 
 // An Auditor follows pods through time, and so also finds an excess that has ended since.
@@ -70,6 +71,7 @@ type Auditor struct {
 	// quotas are kept by name, and by the namespaces bound to them.
 	quotas, namespaces map[string]*quota
 	groups             map[string]*group
+	peers              map[peerRule]*peers
 	claims             claimRecords
 }
 
@@ -78,6 +80,7 @@ type Auditor struct {
 func New(nodes []*corev1.Node, namesCards bool) *Auditor {
 	a := &Auditor{nodes: map[string]*node{}, placed: map[types.UID]*placement{}, namesCards: namesCards, claims: newClaimRecords()}
 	a.quotas, a.namespaces, a.groups = map[string]*quota{}, map[string]*quota{}, map[string]*group{}
+	a.peers = map[peerRule]*peers{}
 	for _, object := range nodes {
 		n := &node{limits: amounts{}, used: amounts{}, cards: map[string]card{}, registered: map[string]bool{}, labels: object.Labels}
 		for name, quantity := range object.Status.Allocatable {
@@ -136,6 +139,9 @@ func (a *Auditor) Observe(pod *corev1.Pod, deleted bool) {
 			}
 		}
 		p.group.leave(deleted)
+		for _, others := range p.peers {
+			others.thinned = true
+		}
 		p.holds, p.charged, p.group = nil, nil, nil
 	}
 }
@@ -147,7 +153,7 @@ func (a *Auditor) place(pod *corev1.Pod) *placement {
 		a.report("pod %s is on node %s, which does not exist", pod.Name, p.name)
 		return p
 	}
-	p.holds = amounts{"pods": 1}
+	p.holds, p.peers = amounts{"pods": 1}, a.notePeers(pod, p.node)
 	running, takes, taken := amounts{}, amounts{}, amounts{}
 	for row, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		lasting := row >= len(pod.Spec.InitContainers) || container.RestartPolicy != nil

@@ -172,6 +172,7 @@ tasks:
     cmds:
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzInstrument ./internal/wasm/sandbox/meter
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzQuotaDecoder ./plugins-wasm/sdk/go
+      - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzNodeDecoder ./plugins-wasm/sdk/go
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAgainstTheLibrary ./plugins-wasm/abi/internal/wire
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzAnnotations ./internal/apis/hami
       - go test -run '^$' -fuzztime {{.FUZZTIME}} -fuzz FuzzDeclarations ./internal/apis/podgroup

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/prometheus/common/expfmt"
 	"github.com/stretchr/testify/require"
@@ -140,6 +141,37 @@ func TestAFreedQuotaWakesItsPods(t *testing.T) {
 	r.update("p11", func(pod *corev1.Pod) { delete(pod.Labels, elasticquota.NameLabel) })
 	r.bound("p11")
 	require.Len(t, r.summaries()[elasticquota.Default].PodCache, 1)
+}
+
+func TestAQuotaWithoutALimitIsNotAskedAboutEachPodUntilItGetsOne(t *testing.T) {
+	r := newRig(t, Node("n", "T4", 8)).virtual().withQuotas(cards("a", 0, 8)).start()
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(r.core.Quotas)
+	calls := func() (n uint64) {
+		families, err := registry.Gather()
+		require.NoError(t, err)
+		for _, family := range families {
+			for _, metric := range family.Metric {
+				if family.GetName() == "scheduler_elastic_quota_hook_plugin_latency" && metric.Label[0].GetValue() == "Admit" {
+					n += metric.Histogram.GetSampleCount()
+				}
+			}
+		}
+		return n
+	}
+	for i := range 3 {
+		r.placed(card("", fmt.Sprint("free", i), 0))
+	}
+	require.EqualValues(t, 1, calls())
+	r.placed(card("a", "a0", 0))
+	r.placed(card("a", "a1", 0))
+	require.EqualValues(t, 3, calls())
+
+	limited := cards(elasticquota.Default, 0, 4)
+	limited.Namespace = elasticquota.DefaultNamespace
+	r.createCustom(elasticquota.Resource, limited)
+	r.placed(card("", "last", 0))
+	r.refused(card("", "over", 0), "Insufficient quotas")
 }
 
 func TestPreemptionStaysWithinAQuota(t *testing.T) {

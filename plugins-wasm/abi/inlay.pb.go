@@ -1299,6 +1299,8 @@ type Answer struct {
 	QueuePlan  *QueuePlan     `protobuf:"bytes,10,opt,name=queue_plan,json=queuePlan,proto3" json:"queuePlan,omitempty"`
 	// Empty, or one for each claim. Of the models that a pod is admitted for, the host tries those of a lower rank first.
 	ClaimRanks []uint32 `protobuf:"varint,11,rep,packed,name=claim_ranks,json=claimRanks,proto3" json:"claimRanks,omitempty"`
+	// Every claim in the first claim's quota is admitted until some quota's settings change. The host may then leave such claims out.
+	Unbounded bool `protobuf:"varint,12,opt,name=unbounded,proto3" json:"unbounded,omitempty"`
 }
 
 func (x *Answer) Reset() {
@@ -1382,6 +1384,13 @@ func (x *Answer) GetClaimRanks() []uint32 {
 		return x.ClaimRanks
 	}
 	return nil
+}
+
+func (x *Answer) GetUnbounded() bool {
+	if x != nil {
+		return x.Unbounded
+	}
+	return false
 }
 
 // Scores has one entry in both values and refusals for each slot of the query.
@@ -3765,6 +3774,7 @@ func (m *Answer) CloneVT() *Answer {
 	r := new(Answer)
 	r.Error = m.Error
 	r.Epoch = m.Epoch
+	r.Unbounded = m.Unbounded
 	r.Manifest = protobuf_go_lite.CloneVTValue(m.Manifest)
 	r.Scores = protobuf_go_lite.CloneVTValue(m.Scores)
 	r.Assignment = protobuf_go_lite.CloneVTValue(m.Assignment)
@@ -5461,6 +5471,11 @@ func (m *Answer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Unbounded {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Unbounded)
+		i--
+		dAtA[i] = 0x60
 	}
 	if len(m.ClaimRanks) > 0 {
 		i = protobuf_go_lite.EncodeVarintPacked(dAtA, i, m.ClaimRanks)
@@ -8272,6 +8287,7 @@ func (m *Answer) SizeVT() (n int) {
 		n += protobuf_go_lite.SizeMessage(1, l)
 	}
 	n += protobuf_go_lite.SizeVarintPacked(1, m.ClaimRanks)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Unbounded)
 	n += len(m.unknownFields)
 	return n
 }
@@ -10645,6 +10661,16 @@ func (m *Answer) UnmarshalVT(dAtA []byte) error {
 			} else {
 				return fmt.Errorf("proto: wrong wireType = %d for field ClaimRanks", wireType)
 			}
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Unbounded", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Unbounded = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -15974,6 +16000,16 @@ func (m *Answer) UnmarshalVTUnsafe(dAtA []byte) error {
 			} else {
 				return fmt.Errorf("proto: wrong wireType = %d for field ClaimRanks", wireType)
 			}
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Unbounded", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Unbounded = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])

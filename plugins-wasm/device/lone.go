@@ -32,20 +32,19 @@ func (s *search) isLone() bool {
 	return (n.Count == 1 || n.Count > 1 && !n.SameNuma) && !n.Transient && !n.namesID
 }
 
-// scoreLone gives such a pod the score of a search, or else returns false. The node must have one kind of card, and no
+// scoreLone gives such a pod the score of a search and its first card, or else returns nil. The node must have one kind of card, and no
 // choice to make among several. Calls are dear in Wasm, and this makes a fraction of a search's.
-func (s *search) scoreLone(node *nodeInfo) (score float64, done bool) {
+func (s *search) scoreLone(node *nodeInfo) (score float64, best *pick) {
 	st, n := &node.stock, &s.needs[0]
 	if st.mix != s.mix {
 		s.takeStock(node)
 	}
 	several := n.Count > 1
 	if st.kind == nil || several && node.uneven {
-		return 0, false
+		return 0, nil
 	}
 	o, count := st.outlook, float64(n.Count)
 	d, cpu, memory := n.on(st.kind), float64(max(node.cpu-s.pod.CpuMilli, 0)), float64(max(node.memory-s.pod.MemoryBytes, 0))
-	var best *pick
 	var top float64
 	for k := range st.picks {
 		p := &st.picks[k]
@@ -53,7 +52,7 @@ func (s *search) scoreLone(node *nodeInfo) (score float64, done bool) {
 			continue
 		}
 		if several && (best != nil || p.cards < n.Count) {
-			return 0, false
+			return 0, nil
 		}
 		left := p.kind.free(p.memory-d.memory, p.cores-d.cores, p.slots-1)
 		from, to, idle := cellsOf(p.free), cellsOf(left), st.idle
@@ -82,7 +81,7 @@ func (s *search) scoreLone(node *nodeInfo) (score float64, done bool) {
 	case best != nil && best.breaksSet:
 		score -= breakPoints
 	}
-	return score, best != nil
+	return score, best
 }
 
 func (s *search) takeStock(node *nodeInfo) {

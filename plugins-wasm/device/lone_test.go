@@ -9,7 +9,7 @@ import (
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
 )
 
-func TestALonePodGetsTheScoreOfASearch(t *testing.T) {
+func TestALonePodGetsTheScoreAndCardOfASearch(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	randomPod := func() *sdk.Pod {
 		request := &sdk.Request{Vendor: "NVIDIA", Count: max(1, random.Int32N(4)), MemoryMib: 1000 * random.Int64N(9), CorePercent: 10 * random.Int32N(11)}
@@ -34,13 +34,15 @@ func TestALonePodGetsTheScoreOfASearch(t *testing.T) {
 		for range 5 {
 			info, _ := p.admit(randomPod(), node)
 			require.True(t, p.search.lone)
-			score, done := p.search.scoreLone(info)
+			score, best := p.search.scoreLone(info)
+			done := best != nil
 			count := p.search.needs[0].Count
 			if fits := p.search.run(info) == ""; done || count == 1 {
 				require.Equal(t, fits, done)
 			}
 			if done {
 				require.Equal(t, p.search.nodeScore(), score)
+				require.True(t, count > 1 || p.search.chosen[0] == int(best.position), "round %d", round)
 				scored[count]++
 			}
 		}

@@ -36,7 +36,7 @@ func (p *plugin) Score(pod *sdk.Pod, node *sdk.Node) sdk.Verdict {
 		return sdk.Refuse(reason)
 	}
 	if p.search.lone {
-		if score, done := p.search.scoreLone(info); done {
+		if score, best := p.search.scoreLone(info); best != nil {
 			return sdk.Score(score)
 		}
 	}
@@ -47,7 +47,13 @@ func (p *plugin) Score(pod *sdk.Pod, node *sdk.Node) sdk.Verdict {
 }
 
 func (p *plugin) Assign(pod *sdk.Pod, node *sdk.Node) []int {
-	if info, reason := p.admit(pod, node); reason != "" || p.search.run(info) != "" {
+	info, reason := p.admit(pod, node)
+	if reason == "" && p.search.lone && pod.Requests[0].Count == 1 {
+		if _, best := p.search.scoreLone(info); best != nil {
+			return []int{int(best.position)}
+		}
+	}
+	if reason != "" || p.search.run(info) != "" {
 		return nil
 	}
 	return append([]int{}, p.search.chosen...)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 
 	sdk "github.com/inlay-scheduler/inlay/plugins-wasm/sdk/go"
@@ -105,6 +106,13 @@ func (p *plugin) Admit(claim *sdk.Claim) sdk.Admission {
 	admission := p.admit(q, claim)
 	p.forget()
 	return admission
+}
+
+func (p *plugin) Unbounded(name string) bool {
+	// Koordinator's max for a quota without one is above this, and no cluster's memory comes near.
+	const beyondReach = 1 << 60
+	q := p.quotas[name]
+	return q != nil && q.unshared && !slices.ContainsFunc(q.shares, func(s *share) bool { return s.max < beyondReach || s.hasMin })
 }
 
 // admit gives the reason of the first check that fails. It goes on with the others, since a new node is of no use

@@ -12,6 +12,11 @@ import (
 // The host holds only addresses, so these keep the buffers alive.
 var requestBuffer, answerBuffer []byte
 
+// A turn for the collector costs as much as a small call, so small calls share one.
+const callsPerTurn, smallRequest = 8, 4 << 10
+
+var calls uint
+
 // Collecting is several times dearer in Wasm than natively, so trade memory for it, up to well below the host's cap.
 func init() {
 	debug.SetGCPercent(400)
@@ -34,7 +39,9 @@ func exportBuffer(length uint32) uint32 {
 //go:wasmexport inlay_call
 func exportCall(op int32, length uint32) uint64 {
 	// Nothing runs between calls. Without this the collector's workers never get a turn and memory fills up.
-	runtime.Gosched()
+	if calls++; calls%callsPerTurn == 0 || length > smallRequest {
+		runtime.Gosched()
+	}
 	answer := registered.serve(abi.Op(op), requestBuffer[:length])
 	size := answer.SizeVT()
 	answerBuffer = slices.Grow(answerBuffer[:0], size)[:size]

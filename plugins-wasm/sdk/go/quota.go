@@ -52,7 +52,7 @@ const (
 )
 
 // A QuotaKeeper has the quota role, and replaces the built-in quota plugin. Its answers are not cached. It may
-// also be a [Configurer], a [PodWatcher] and a [ClaimRanker].
+// also be a [Configurer], a [PodWatcher], a [ClaimRanker] and a [Waiver].
 type QuotaKeeper interface {
 	// Update is called before any question that the changes could bear on.
 	Update(changes *QuotaChanges)
@@ -69,6 +69,12 @@ type QuotaKeeper interface {
 type ClaimRanker interface {
 	// Rank is lower for a claim that is to be tried sooner.
 	Rank(claim *Claim) uint32
+}
+
+// A Waiver is a [QuotaKeeper] that spares the host from asking about each pod of a quota that has no limit.
+type Waiver interface {
+	// Unbounded reports whether every claim in a quota is admitted, whatever is in use, until some quota's settings change.
+	Unbounded(quota string) bool
 }
 
 // RegisterQuota is [Register] for the quota role.
@@ -105,6 +111,9 @@ func (s *server) keep(request []byte, answer *abi.Answer) error {
 		for _, claim := range query.Claims {
 			answer.ClaimRanks = append(answer.ClaimRanks, ranker.Rank(claim))
 		}
+	}
+	if waiver, waives := s.keeper.(Waiver); waives && len(query.Claims) > 0 {
+		answer.Unbounded = waiver.Unbounded(query.Claims[0].Pod.GetQuota())
 	}
 	if query.Eviction != nil {
 		victims := s.keeper.Victims(query.Eviction)

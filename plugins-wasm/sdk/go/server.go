@@ -141,7 +141,7 @@ func (s *server) watch(request []byte) error {
 func (s *server) receive(request []byte) (*abi.Query, error) {
 	query := &abi.Query{Pod: &Pod{}}
 	// Strings point into one copy of the request, which saves most of the allocations.
-	if err := query.UnmarshalVTUnsafe(slices.Clone(request)); err != nil {
+	if err := decodeQuery(slices.Clone(request), query); err != nil {
 		return nil, err
 	}
 	for _, node := range query.Nodes {

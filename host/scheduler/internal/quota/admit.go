@@ -138,15 +138,40 @@ func (m *Manager) admit(r Request) (a *Admission, err error) {
 
 // answer puts an admission's choices to the plugin.
 func (m *Manager) answer(a *Admission) error {
+	// Only the plugin can rank several kinds of card.
+	if m.waived(a.account) && len(firstOfEachKind(a.choices, everyChoice)) == 1 {
+		a.note(admitted(len(a.choices)))
+		return nil
+	}
 	held := make([]amounts, len(a.choices))
 	for i, c := range a.choices {
 		held[i] = c.amounts
 	}
 	answer, err := m.answers("Admit", a, a.without, held...)
-	if err == nil {
-		a.note(answer)
+	if err != nil {
+		return err
 	}
-	return err
+	a.note(answer)
+	if answer.Unbounded && a.Reason == "" {
+		a.account.waiver = m.waiver()
+	}
+	return nil
+}
+
+// A waiver is a plugin's word that a quota admits everything. It holds for one instance, and until any quota's settings change.
+type waiver struct{ revision, life uint64 }
+
+func (m *Manager) waiver() waiver {
+	if m.live == nil || len(m.live.quotas)+len(m.live.removed) > 0 {
+		return waiver{}
+	}
+	return waiver{m.revision, m.live.plugin.Life()}
+}
+
+func (m *Manager) waived(a *account) bool { return a.waiver != (waiver{}) && a.waiver == m.waiver() }
+
+func admitted(times int) *abi.Answer {
+	return &abi.Answer{Admissions: slices.Repeat([]*abi.Admission{{}}, times)}
 }
 
 func (a *Admission) note(answer *abi.Answer) {
@@ -219,7 +244,7 @@ func (m *Manager) answers(operation string, a *Admission, without []*corev1.Pod,
 		f.trips[encode(query.Claims[0].Pod)] = trip{err, m.options.Clock.Now()}
 	}
 	if f.ignore {
-		return &abi.Answer{Admissions: slices.Repeat([]*abi.Admission{{}}, len(held))}, nil
+		return admitted(len(held)), nil
 	}
 	return nil, err
 }

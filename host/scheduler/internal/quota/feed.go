@@ -128,10 +128,13 @@ func (f *feed) describe(e *entry, held amounts) *abi.QuotaPod {
 	return pod
 }
 
-// claim supposes that the pods for which room is kept in the quota are running already.
+// claim supposes that the pods for which room is kept in the quota are running already, unless that cannot matter.
 func (m *Manager) claim(f *feed, a *Admission, held amounts) *abi.Claim {
 	claim := &abi.Claim{Pod: f.describe(a.head, held)}
 	claim.Pod.Priority = a.priority
+	if f == m.live && m.waived(a.account) {
+		return claim
+	}
 	for _, room := range a.reserved() {
 		if other := m.pods[room.Pod.Object.UID]; other != nil && !other.placed && other.account == a.account {
 			claim.With = append(claim.With, f.describe(other, m.withCards(maps.Clone(other.requests), room.Cost)))

@@ -84,6 +84,7 @@ type account struct {
 	depth  int
 	// broken says why the quota is not part of a tree.
 	broken string
+	waiver waiver
 
 	pods                                                     map[types.UID]*entry
 	request, used, nonPreemptibleRequest, nonPreemptibleUsed sums

@@ -28,7 +28,7 @@ func untangle(contents map[byte][]byte, maxPages uint32) map[byte][]byte {
 	code, kept := make(buffer, 0, len(bodies.data)), make(buffer, 0, len(bodies.data))
 	var body buffer
 	var list []instruction
-	added := uint32(0)
+	added, namesSegments := uint32(0), false
 	for range count {
 		signature, original := functions.u32(), bodies.name()
 		if functions.err != nil || bodies.err != nil || len(original) > maxFunctionBytes {
@@ -40,6 +40,7 @@ func untangle(contents map[byte][]byte, maxPages uint32) map[byte][]byte {
 		if list = p.decode(list[:0]); p.err != nil {
 			return nil
 		}
+		namesSegments = namesSegments || slices.ContainsFunc(list, instruction.namesSegment)
 		d := dispatcherOf(list)
 		if d == nil || !resumable[signature] {
 			code.sized(original)
@@ -67,6 +68,10 @@ func untangle(contents map[byte][]byte, maxPages uint32) map[byte][]byte {
 	total.u32(count + added)
 	contents = maps.Clone(contents)
 	contents[sectionFunction], contents[sectionCode] = slices.Concat(total, types), slices.Concat(total, code, kept)
+	if data := contents[sectionData]; data != nil && !namesSegments {
+		contents[sectionData] = joinSegments(data)
+		delete(contents, sectionDataCount) // Only instructions that name one need it.
+	}
 	return contents
 }
 

@@ -343,6 +343,8 @@ message! {
         10 => queue_plan: Option<QueuePlan>,
         /// Empty, or one for each claim. Of the models that a pod is admitted for, the host tries those of a lower rank first.
         11 => claim_ranks: Vec<u32>,
+        /// Every claim in the first claim's quota is admitted until some quota's settings change. The host may then leave such claims out.
+        12 => unbounded: bool,
     }
 }
 

@@ -110,6 +110,10 @@ pub trait QuotaKeeper: Plugin {
     fn rank(&mut self, _claim: &Claim) -> u32 {
         0
     }
+    /// Says that every claim in a quota is admitted, whatever is in use, until some quota's settings change. The host then need not ask.
+    fn unbounded(&mut self, _quota: &str) -> bool {
+        false
+    }
     /// Says which pods may be taken, and in what order; the default spares all.
     fn victims(&mut self, eviction: &Eviction) -> Victims;
     /// Returns the figures of every quota for which they differ from those that it last returned.

@@ -179,6 +179,7 @@ fn keep(plugin: &mut dyn QuotaKeeper, query: QuotaQuery, answer: &mut Answer) {
     if query.claims.len() > 1 && !query.claims[0].quiet {
         answer.claim_ranks = query.claims.iter().map(|claim| plugin.rank(claim)).collect();
     }
+    answer.unbounded = query.claims.first().is_some_and(|claim| plugin.unbounded(&claim.pod.quota));
     answer.victims = query.eviction.map(|eviction| plugin.victims(&eviction));
     if query.report {
         answer.statuses = plugin.report();

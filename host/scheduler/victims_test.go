@@ -56,6 +56,37 @@ func TestAVictimThatIsStuckIsGivenUpOn(t *testing.T) {
 	}
 }
 
+// No time passes here, so all preemptors share what the first has found.
+func TestEachOfARunOfPreemptorsTakesTheCheapestVictimsAsTheyAreThen(t *testing.T) {
+	r := newRig(t).virtual()
+	for i := range 4 {
+		r.addNode(Node(fmt.Sprint("n", i), "T4", 2))
+	}
+	r.start()
+	for i := range int32(4) {
+		for k := range 2 {
+			r.run([]*corev1.Pod{sized("", fmt.Sprintf("low%d-%d", i, k), 1+i, 1)})
+		}
+	}
+	preempt := func(name string) []string {
+		before := r.terminating()
+		r.create(sized("", name, 9, 2))
+		r.pass(0)
+		return slices.DeleteFunc(r.terminating(), func(victim string) bool { return slices.Contains(before, victim) })
+	}
+	require.Equal(t, []string{"low0-0", "low0-1"}, preempt("first"))
+	for _, k := range []string{"0", "1"} {
+		r.remove("low3-" + k)
+		r.run([]*corev1.Pod{sized("", "new"+k, 0, 1)})
+	}
+	require.Equal(t, []string{"new0", "new1"}, preempt("second"), "its node has changed")
+	r.update("low1-0", func(pod *corev1.Pod) { pod.Labels[elasticquota.PreemptibleLabel] = "false" })
+	require.Equal(t, []string{"low2-0", "low2-1"}, preempt("third"), "what was found earlier is verified")
+	require.Empty(t, preempt("fourth"))
+	r.update("low1-0", func(pod *corev1.Pod) { delete(pod.Labels, elasticquota.PreemptibleLabel) })
+	require.Len(t, preempt("fifth"), 2, "nobody is refused on what was found earlier")
+}
+
 func TestAQuotaLosesWorkOnlyWhileItIsAboveItsMin(t *testing.T) {
 	t.Run("groups stop being taken at the min", func(t *testing.T) {
 		r := newRig(t).virtual().withQuotas(cards("a", 48, 72), cards("b", 24, 72))

@@ -27,6 +27,7 @@ type hunt struct {
 	*Rules
 	started time.Time
 	taken   []*victim
+	survey  survey
 
 	// For members of this shape: the nodes not looked at yet, and the options found so far, cheapest first.
 	shape   string
@@ -44,7 +45,17 @@ type option struct {
 // MakeRoom evicts as few and as unimportant pods as let all members run, and places the members. It reports whether there
 // are such pods, and does nothing if not.
 func (t *Txn) MakeRoom(rules *Rules) bool {
-	h := &hunt{Txn: t, Rules: rules, started: t.Clock.Now()}
+	s := t.surveyFor(rules)
+	if len(s) > 0 && t.makeRoom(rules, s) {
+		return true
+	}
+	// No refusal rests on what others have found.
+	clear(s)
+	return t.makeRoom(rules, s)
+}
+
+func (t *Txn) makeRoom(rules *Rules, s survey) bool {
+	h := &hunt{Txn: t, Rules: rules, started: t.Clock.Now(), survey: s}
 	defer func() { t.limits = t.Admission }()
 	if !h.quotaMayYield() {
 		return false
@@ -168,7 +179,7 @@ func (h *hunt) evictFor(m *Member, nodes sets.Set[string]) bool {
 	}
 	for !h.over() {
 		for ; len(h.options) < candidates && len(h.nodes) > 0 && !h.over(); h.nodes = h.nodes[1:] {
-			h.note(h.cheapest(m, h.nodes[0], false))
+			h.note(h.estimate(m, h.nodes[0]))
 		}
 		if len(h.options) == 0 || best != nil && h.options[0].cost.compare(best.cost) >= 0 {
 			break
@@ -194,36 +205,6 @@ func (h *hunt) note(o *option) {
 		at, _ := slices.BinarySearchFunc(h.options, *o, func(a, b option) int { return cmp.Or(a.cost.compare(b.cost), cmp.Compare(a.node, b.node)) })
 		h.options = slices.Insert(h.options, at, *o)
 	}
-}
-
-// promising returns the nodes that have a victim and could hold a member, by their least important victim.
-func (h *hunt) promising(m *Member, among sets.Set[string]) (names []string) {
-	admits, least := h.Framework.Admits(m.Object), map[string][2]int64{}
-	for _, node := range h.each(among) {
-		if !node.MayFitEmpty(m.Pod) || !admits(node.Object) {
-			continue
-		}
-		name := node.Object.Name
-		for _, held := range node.Pods {
-			pod := h.mayGo(held)
-			if pod == nil {
-				continue
-			}
-			key := [2]int64{h.Rank(pod), -started(pod)}
-			if h.Evictor.Leaving(pod) {
-				key[0] = math.MinInt64
-			}
-			if old, known := least[name]; !known {
-				least[name], names = key, append(names, name)
-			} else if slices.Compare(key[:], old[:]) < 0 {
-				least[name] = key
-			}
-		}
-	}
-	slices.SortStableFunc(names, func(a, b string) int {
-		return cmp.Or(cmp.Compare(least[a][0], least[b][0]), cmp.Compare(least[a][1], least[b][1]))
-	})
-	return names
 }
 
 // cheapest returns a member's option on a node, or nil. Unless it is verified, the member may need more victims there.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -46,6 +47,10 @@ type Cluster struct {
 	Budgets        policylisters.PodDisruptionBudgetLister
 	// Latest has each pod.
 	Latest map[types.UID]*corev1.Pod
+
+	// surveys are by the kind of preemptor, and none is older than surveyed.
+	surveys  map[string]survey
+	surveyed time.Time
 }
 
 // A Workload is pods that are placed together or not at all.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -94,10 +93,6 @@ func runDaemon(ctx context.Context, options Options, kube *appoptions.Options) e
 		return err
 	}
 	defer logs.FlushLogs()
-	// The heap is mostly the cluster's objects, and marking them less often saves a tenth of the CPU.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(200)
-	}
 	// The end of this context releases the lease and stops the process, so a leader first saves its usage.
 	interrupted := ctx
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))

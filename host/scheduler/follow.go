@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -9,6 +10,7 @@ import (
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/compact"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/custom"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/watches"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
@@ -19,7 +21,8 @@ import (
 // follow feeds the API's changes to the core, and returns what tells when all that existed at first has been posted.
 func (s *scheduler) follow(ctx context.Context, c cluster, nodeAdded notify.Bell) (synced []cache.InformerSynced, err error) {
 	core, post, informers := s.core, s.loop.Post, c.informers.Core().V1()
-	if err := informers.Nodes().Informer().SetTransform(shareLabelKeys()); err != nil {
+	err = errors.Join(informers.Nodes().Informer().SetTransform(compact.Nodes()), informers.Pods().Informer().SetTransform(compact.Pods(len(s.config.Extenders) > 0)))
+	if err != nil {
 		return nil, err
 	}
 	dra := c.informers.Resource().V1()

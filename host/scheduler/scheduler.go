@@ -297,7 +297,8 @@ func (s *scheduler) assemble(ctx context.Context, c cluster, recorder events.Eve
 		hamiEvents.Recorder = recorder
 	}
 	parts.Framework = framework.New(framework.Options{
-		Loop: s.loop, Ranker: parts.Ranker, Config: s.config, Served: s.profiles.served, ShortCut: s.profiles.shortCut, Events: hamiEvents,
+		Loop: s.loop, Ranker: parts.Ranker, Namespaces: listers.Namespaces().Lister(), Events: hamiEvents,
+		Config: s.config, Served: s.profiles.served, ShortCut: s.profiles.shortCut,
 	})
 	s.core = core.New(ctx, core.Options{
 		Loop: s.loop, Client: c.client, Custom: c.custom.Interface, Recorder: recorder, MayAct: c.mayAct, Meter: usage.New(s.loop),

@@ -223,11 +223,14 @@ func (c *Core) Pending() (p framework.Pending) {
 	return p
 }
 
-// PublishPending brings kube-scheduler's gauges of waiting pods up to date.
+// PublishPending brings kube-scheduler's gauges of waiting and cached pods up to date.
 func (c *Core) PublishPending() {
 	pending := c.Pending()
 	pending.Publish(c.published)
 	c.published = pending
+	if pending.Active == 0 {
+		c.Framework.CatchUp(c.ctx)
+	}
 }
 
 // backOff returns the pause after so many failures in a row.

@@ -113,30 +113,55 @@ func (r *Refusal) Outright() bool {
 }
 
 // begin readies the filters for an attempt.
-func (f *Framework) begin(ctx context.Context, a *Attempt, schedulerName string) error {
-	a.profile, a.state, f.current = f.profiles[schedulerName], framework.NewCycleState(), a
-	a.state.Write(stateKey, a)
-	err := f.upstream.Cache.UpdateSnapshot(klog.FromContext(ctx), f.snapshot)
-	if err == nil && !a.Only {
+func (f *Framework) begin(a *Attempt) (err error) {
+	a.profile, f.current = f.profiles[a.Pod.Object.Spec.SchedulerName], a
+	a.restart()
+	if !a.Only {
 		a.ranking, err = f.Ranker.Rank(a.Query)
 	}
 	return err
 }
 
+func (a *Attempt) restart() {
+	a.state, a.filtered = framework.NewCycleState(), nil
+	a.state.Write(stateKey, a)
+}
+
+// refresh brings the snapshot, which upstream's plugins read, up to date.
+func (f *Framework) refresh(ctx context.Context) error {
+	return f.upstream.Cache.UpdateSnapshot(klog.FromContext(ctx), f.snapshot)
+}
+
+// search tries the index first. Upstream has the last word on a pod that it finds no node for, and gives the reasons.
+func (f *Framework) search(ctx context.Context, a *Attempt) (string, error) {
+	pod := a.Pod.Object
+	needsScores := !a.Only && (!f.ShortCut.Has(pod.Spec.SchedulerName) || a.Pod.Ordered)
+	if !needsScores {
+		// Upstream words what is malformed.
+		if rules, malformed := f.index.Read(pod, &a.profile.Profile); malformed == nil {
+			node, certain := f.quickly(ctx, a, rules)
+			if node != "" {
+				return node, nil
+			}
+			needsScores = !a.Only && !certain && rules.Weighs()
+			a.restart()
+		}
+	}
+	if err := f.refresh(ctx); err != nil {
+		return "", err
+	}
+	if needsScores {
+		return f.longWay(ctx, a)
+	}
+	return f.downTheRanking(ctx, a)
+}
+
 // Choose finds a pod a node among the ranker's.
 func (f *Framework) Choose(ctx context.Context, a *Attempt) (node string, refusal *Refusal, err error) {
-	pod := a.Pod.Object
-	if err = f.begin(ctx, a, pod.Spec.SchedulerName); err != nil {
+	if err = f.begin(a); err != nil {
 		return "", nil, err
 	}
-	switch shortCut := f.ShortCut.Has(pod.Spec.SchedulerName); {
-	case a.Only || shortCut && !hasPreferences(a.Pod):
-		node, err = f.shortCut(ctx, a)
-	case shortCut:
-		node, err = f.withPreferences(ctx, a)
-	default:
-		node, err = f.longWay(ctx, a, a.profile)
-	}
+	node, err = f.search(ctx, a)
 	var failure *framework.FitError
 	switch {
 	case errors.Is(err, scheduler.ErrNoNodesAvailable):
@@ -156,10 +181,10 @@ func (f *Framework) Choose(ctx context.Context, a *Attempt) (node string, refusa
 }
 
 // longWay is upstream's filtering and scoring of a sample of nodes, where the plugins' sum is one score among others.
-func (f *Framework) longWay(ctx context.Context, a *Attempt, profile framework.Framework) (string, error) {
+func (f *Framework) longWay(ctx context.Context, a *Attempt) (string, error) {
 	pod := *a.Pod.Object
 	pod.Status.NominatedNodeName = a.First
-	result, err := f.upstream.SchedulePod(ctx, profile, a.state, &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: &pod}})
+	result, err := f.upstream.SchedulePod(ctx, a.profile, a.state, &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: &pod}})
 	return result.SuggestedHost, err
 }
 
@@ -236,7 +261,7 @@ func (a *Attempt) filter(node string) {
 
 // Admits returns a quick test of a node's labels and taints. It errs only by saying yes.
 func (f *Framework) Admits(pod *corev1.Pod) func(*corev1.Node) bool {
-	filters, admits := f.profiles[pod.Spec.SchedulerName].filters, ledger.Admits(pod)
+	filters, admits := f.profiles[pod.Spec.SchedulerName].Filters, ledger.Admits(pod)
 	byLabels, byTaints := filters.Has(names.NodeAffinity), filters.Has(names.TaintToleration)
 	return func(node *corev1.Node) bool {
 		matches, tolerated := admits(node)
@@ -279,8 +304,12 @@ func (f *Framework) Fingerprint(pod *corev1.Pod, plain bool) string {
 // Interacts reports whether a pod's place may depend on others' by more than the room that they take on its node.
 func Interacts(pod *corev1.Pod) bool {
 	spec := &pod.Spec
-	return len(TopologyKeys(pod))+len(spec.ResourceClaims) > 0 ||
-		slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+	return len(TopologyKeys(pod))+len(spec.ResourceClaims) > 0 || hasVolumes(pod)
+}
+
+// IsSoft reports whether a constraint is only a preference.
+func IsSoft(c corev1.TopologySpreadConstraint) bool {
+	return c.WhenUnsatisfiable == corev1.ScheduleAnyway
 }
 
 // TopologyKeys returns the node labels by which a pod must be near other pods, or away from them.

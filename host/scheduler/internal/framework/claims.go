@@ -32,15 +32,22 @@ func AllocatorFeatures() structured.Features {
 type claimsPlugin struct {
 	*dynamicresources.DynamicResources
 	f *Framework
+	// classes is nil if none may serve a resource.
+	classes fwk.DeviceClassResolver
 }
 
 func (f *Framework) newClaimsPlugin(ctx context.Context, _ runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
 	args := argsOf(f.Config, handle.ProfileName(), &config.DynamicResourcesArgs{})
-	upstream, err := dynamicresources.New(ctx, args, claimsHandle{handle, f}, feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate))
+	gates := feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate)
+	upstream, err := dynamicresources.New(ctx, args, claimsHandle{handle, f}, gates)
 	if err != nil {
 		return nil, err
 	}
-	return claimsPlugin{upstream.(*dynamicresources.DynamicResources), f}, nil
+	p := claimsPlugin{DynamicResources: upstream.(*dynamicresources.DynamicResources), f: f}
+	if gates.EnableDRAExtendedResource {
+		p.classes = handle.SharedDRAManager().DeviceClassResolver()
+	}
+	return p, nil
 }
 
 func (claimsPlugin) Name() string { return ClaimsName }
@@ -59,7 +66,10 @@ func (p claimsPlugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *
 		return nil, status
 	}
 	pod = a.Pod.Rest()
-	if a.Pod.Served {
+	if !p.mapsAny(pod) {
+		// Upstream would add up its requests to find that out.
+		pod = &corev1.Pod{ObjectMeta: pod.ObjectMeta, Spec: corev1.PodSpec{SchedulingGroup: pod.Spec.SchedulingGroup}}
+	} else if a.Pod.Served {
 		pod = withoutCards(pod, a.Pod)
 	}
 	result, status := p.DynamicResources.PreFilter(ctx, state, pod, nodes)
@@ -68,6 +78,22 @@ func (p claimsPlugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *
 		return &fwk.PreFilterResult{NodeNames: sets.New(a.Pinned)}, nil
 	}
 	return result, status
+}
+
+// mapsAny reports whether a pod has a claim, or may ask for a resource that a DeviceClass serves.
+func (p claimsPlugin) mapsAny(pod *corev1.Pod) bool {
+	spec := &pod.Spec
+	if p.classes == nil || len(spec.ResourceClaims)+len(spec.InitContainers)+len(spec.Overhead) > 0 {
+		return true
+	}
+	for i := range spec.Containers {
+		for name := range spec.Containers[i].Resources.Requests {
+			if p.classes.GetDeviceClass(name) != nil {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // withoutCards returns a pod that does not ask for the resources of some requests.

@@ -17,7 +17,7 @@ import (
 // Explain fills a report by trying a pod on every node. It returns the node that the pod would get, or "".
 func (f *Framework) Explain(ctx context.Context, a *Attempt, report *explanation.Report) (string, error) {
 	pod := a.Pod.Object
-	if err := f.begin(ctx, a, pod.Spec.SchedulerName); err != nil {
+	if err := cmp.Or(f.begin(a), f.refresh(ctx)); err != nil {
 		return "", err
 	}
 	profile, state := a.profile, a.state
@@ -65,14 +65,33 @@ func (f *Framework) Explain(ctx context.Context, a *Attempt, report *explanation
 	report.Nodes, report.Refusals = len(infos), commonest(refusals)
 	for node := range a.ranking.Accepted() {
 		if name := node.Object.Name; !a.filtered.Has(name) {
-			report.Nearest, report.Decision = nil, a.Decision(name)
-			if hasPreferences(a.Pod) {
-				report.Notes = append(report.Notes, "its soft preferences are not part of these scores, and may favour another node")
-			}
-			return name, nil
+			return f.explainChoice(a, name, report), nil
 		}
 	}
 	return "", nil
+}
+
+// explainChoice is given the plugins' best node among those that pass, and returns the one that the pod would get.
+func (f *Framework) explainChoice(a *Attempt, node string, report *explanation.Report) string {
+	rules, malformed := f.index.Read(a.Pod.Object, &a.profile.Profile)
+	if malformed == nil && !rules.Indifferent() {
+		nodes, totals := f.Ranker.Nodes(), a.ranking.Totals(nil)
+		for i := range nodes {
+			if a.filtered.Has(nodes[i].Object.Name) {
+				totals[i] = math.Inf(-1)
+			}
+		}
+		if positions := rules.Choose(totals); positions != nil {
+			node = nodes[positions[0]].Object.Name
+		}
+	}
+	if a.Pod.Ordered {
+		report.Notes = append(report.Notes, "its claims' order of preference is not part of these scores, and may favour another node")
+	} else if malformed == nil && rules.Weighs() {
+		report.Notes = append(report.Notes, "soft preferences were weighed against these scores, and are not part of them")
+	}
+	report.Nearest, report.Decision = nil, a.Decision(node)
+	return node
 }
 
 // refuser names the plugin or filter behind a status, and reports whether all that it wants is room.

@@ -9,13 +9,13 @@ import (
 	"context"
 	"errors"
 	"math"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/dynamic-resource-allocation/structured"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -29,6 +29,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework/affinity"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/loop"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/rank"
@@ -43,9 +44,10 @@ const (
 
 // Options configures a Framework.
 type Options struct {
-	Loop   *loop.Loop
-	Ranker *rank.Ranker
-	Config *config.KubeSchedulerConfiguration
+	Loop       *loop.Loop
+	Ranker     *rank.Ranker
+	Config     *config.KubeSchedulerConfiguration
+	Namespaces corelisters.NamespaceLister
 	// Served names the profiles that have Inlay, and ShortCut those of them that may take the short cut.
 	Served, ShortCut sets.Set[string]
 	Events           Events
@@ -69,20 +71,13 @@ type Framework struct {
 	host     Host
 	upstream *scheduler.Scheduler
 	snapshot *cache.Snapshot
+	cache    *lazyCache
+	index    *affinity.Index
 	profiles map[string]*profile
 	// ownGroups is set if upstream schedules the pods that name one of Kubernetes' own PodGroups.
 	ownGroups bool
 	// current is the attempt whose filters run, and reserving the one whose claims are being reserved.
 	current, reserving *Attempt
-	// cautious counts down from cautiousPods.
-	cautious int
-}
-
-type profile struct {
-	framework.Framework
-	filters  sets.Set[string]
-	preempts bool
-	hints    []hint
 }
 
 // New returns a framework that must be attached.
@@ -120,15 +115,12 @@ func (f *Framework) UpstreamOptions() []scheduler.Option {
 // Attach takes Inlay's pods away from upstream's queue, and makes upstream's cycle share the loop's lock. Upstream's
 // goroutine calls lead once this scheduler leads, and goes on if that returns true.
 func (f *Framework) Attach(ctx context.Context, upstream *scheduler.Scheduler, host Host, lead func() bool) error {
-	f.upstream, f.host = upstream, host
+	f.upstream, f.host, f.index = upstream, host, affinity.New(f.Namespaces, f.Ranker.Nodes)
+	f.cache = newLazyCache(upstream.Cache, f.index)
+	upstream.Cache = f.cache
 	for name := range f.Served {
-		p := &profile{Framework: upstream.Profiles[name], filters: sets.New[string]()}
-		plugins := p.ListPlugins()
-		for _, filter := range plugins.Filter.Enabled {
-			p.filters.Insert(filter.Name)
-		}
-		p.preempts = slices.ContainsFunc(plugins.PostFilter.Enabled, func(p config.Plugin) bool { return p.Name == PreemptionName })
-		if err := p.readHints(ctx); err != nil {
+		p, err := readProfile(ctx, f.Config, upstream.Profiles[name])
+		if err != nil {
 			return err
 		}
 		p.SetPodNominator(nominator{upstream.SchedulingQueue, f})
@@ -155,6 +147,11 @@ func (f *Framework) Attach(ctx context.Context, upstream *scheduler.Scheduler, h
 	return nil
 }
 
+// CatchUp is for when the loop has time. Until then upstream's metrics of its cache may lack the latest pods.
+func (f *Framework) CatchUp(ctx context.Context) {
+	_ = f.cache.catchUp(klog.FromContext(ctx)) // It fails only for a pod that upstream has already.
+}
+
 // Owns reports whether Inlay's queue has a pod while it waits. It is safe for concurrent use.
 func (f *Framework) Owns(pod *corev1.Pod) bool {
 	return f.Served.Has(pod.Spec.SchedulerName) && (!f.ownGroups || pod.Spec.SchedulingGroup == nil)
@@ -168,18 +165,6 @@ func (f *Framework) Held(ctx context.Context, pod *corev1.Pod) string {
 		}
 	}
 	return ""
-}
-
-// argsOf returns a profile's arguments of the same type as the defaults, or else those.
-func argsOf[T runtime.Object](cfg *config.KubeSchedulerConfiguration, profileName string, defaults T) T {
-	for _, profile := range cfg.Profiles {
-		for _, pluginConfig := range profile.PluginConfig {
-			if args, ok := pluginConfig.Args.(T); ok && profile.SchedulerName == profileName {
-				return args
-			}
-		}
-	}
-	return defaults
 }
 
 // Assume puts a pod on the node that Choose has returned, and reserves its volumes and claims, until Forget.

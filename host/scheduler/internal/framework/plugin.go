@@ -5,6 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework/affinity"
 )
 
 // An UpstreamAttempt is the host's part for a pod that goes through upstream's cycle.
@@ -77,7 +79,7 @@ func (p plugin) Filter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, i
 // Score is in thousandths of a point until NormalizeScore.
 func (p plugin) Score(_ context.Context, state fwk.CycleState, _ *corev1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
 	verdict, err := p.f.judge(attemptIn(state), info.Node().Name)
-	return int64(verdict.Score * 1000), fwk.AsStatus(err)
+	return affinity.Thousandths(verdict.Score), fwk.AsStatus(err)
 }
 
 func (p plugin) ScoreExtensions() fwk.ScoreExtensions { return p }
@@ -92,7 +94,7 @@ func (plugin) NormalizeScore(_ context.Context, _ fwk.CycleState, _ *corev1.Pod,
 		low, high = min(low, s.Score), max(high, s.Score)
 	}
 	for i := range scores {
-		scores[i].Score = (scores[i].Score - low) * fwk.MaxScore / max(high-low, 1)
+		scores[i].Score = affinity.Stretch(scores[i].Score, low, high)
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -47,7 +46,7 @@ func (f *Framework) Candidates(pod *corev1.Pod, nodes int) int {
 
 // Lacking lists the resources of which a node has too little for the pod, beside the room that is kept from it.
 func (f *Framework) Lacking(ctx context.Context, a *Attempt, node string) (resources []string, err error) {
-	if err := f.upstream.Cache.UpdateSnapshot(klog.FromContext(ctx), f.snapshot); err != nil {
+	if err := f.refresh(ctx); err != nil {
 		return nil, err
 	}
 	info, err := f.snapshot.Get(node)

@@ -41,8 +41,36 @@ func (q *queue) Len() int           { return len(q.candidates) }
 func (q *queue) Less(i, j int) bool { return q.candidates[i].beats(q.candidates[j]) }
 func (q *queue) Swap(i, j int)      { q.candidates[i], q.candidates[j] = q.candidates[j], q.candidates[i] }
 
-// AcceptsAny reports whether there is a node that no plugin refused.
-func (k Ranking) AcceptsAny() bool { return k.r != nil && len(k.r.accepted) > 0 }
+// Best returns the first that Accepted would yield, or nil.
+func (k Ranking) Best() *ledger.Node {
+	for node := range k.Accepted() {
+		return node
+	}
+	return nil
+}
+
+// Totals returns the plugins' sum for each of the ranker's nodes, whatever its taints. It is minus infinity for a node that is
+// refused, or that is not among some unless those are nil. The caller may change the list, which lasts until the next call.
+func (k Ranking) Totals(among sets.Set[string]) []float64 {
+	totals := slices.Grow(k.r.totals[:0], k.Len())[:k.Len()]
+	k.r.totals = totals
+	for i := range totals {
+		totals[i] = refusedTotal
+	}
+	for name := range among {
+		if i, known := k.r.positions[name]; known {
+			totals[i] = k.total(k.parts, i, false)
+		}
+	}
+	for i := 0; among == nil && i < len(k.r.accepted); i++ {
+		c := &k.cohorts[k.r.accepted[i].cohort]
+		total := k.total(k.parts, int(c.first), false)
+		for _, member := range c.members {
+			totals[member] = total
+		}
+	}
+	return totals
+}
 
 // Accepted yields the nodes that no plugin refused with their scores, best first and then by name. The first
 // usually passes the filters, so the others are put in order only when asked for.

@@ -43,6 +43,7 @@ type Ranker struct {
 	// latest is the last Ranking until a node or plugin changes, and accepted has its candidates.
 	latest   Ranking
 	accepted []candidate
+	totals   []float64
 }
 
 // ReasonUnknownNode refuses a node that the ledger does not have, or not yet.

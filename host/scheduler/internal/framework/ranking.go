@@ -13,9 +13,9 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
-// shortCut does not filter and score a sample of nodes, as upstream does. It goes down the plugins' ranking of all nodes
-// and takes the first that passes the filters. It is not for pods with soft preferences, which need upstream's scores.
-func (f *Framework) shortCut(ctx context.Context, a *Attempt) (node string, err error) {
+// downTheRanking puts the nodes that the plugins accept to all of upstream's filters, the best first, and takes the first that
+// passes. It ignores preferences.
+func (f *Framework) downTheRanking(ctx context.Context, a *Attempt) (node string, err error) {
 	pod, nodes := a.Pod.Object, f.snapshot.NumNodesInPlacement()
 	if nodes == 0 {
 		return "", scheduler.ErrNoNodesAvailable

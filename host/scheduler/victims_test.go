@@ -58,7 +58,7 @@ func TestAVictimThatIsStuckIsGivenUpOn(t *testing.T) {
 
 // No time passes here, so all preemptors share what the first has found.
 func TestEachOfARunOfPreemptorsTakesTheCheapestVictimsAsTheyAreThen(t *testing.T) {
-	r := newRig(t).virtual()
+	r := newRig(t).virtual().withQuotas(cards("other", 0, 8))
 	for i := range 4 {
 		r.addNode(Node(fmt.Sprint("n", i), "T4", 2))
 	}

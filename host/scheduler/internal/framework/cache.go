@@ -102,7 +102,9 @@ func (c *lazyCache) AddPod(logger klog.Logger, pod *corev1.Pod) error {
 
 func (c *lazyCache) UpdatePod(logger klog.Logger, old, pod *corev1.Pod) error {
 	// A pod of the same name can take another's place while a watch is away.
-	if old.UID != pod.UID {
+	if old.UID != pod.UID && pod.Spec.NodeName == "" {
+		return c.RemovePod(logger, old)
+	} else if old.UID != pod.UID {
 		return errors.Join(c.RemovePod(logger, old), c.AddPod(logger, pod))
 	}
 	return c.set(pod, false, func() error { return c.Cache.UpdatePod(logger, old, pod) })

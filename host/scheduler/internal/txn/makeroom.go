@@ -45,17 +45,17 @@ type option struct {
 // MakeRoom evicts as few and as unimportant pods as let all members run, and places the members. It reports whether there
 // are such pods, and does nothing if not.
 func (t *Txn) MakeRoom(rules *Rules) bool {
-	s := t.surveyFor(rules)
-	if len(s) > 0 && t.makeRoom(rules, s) {
+	s, started := t.surveyFor(rules), t.Clock.Now()
+	if len(s) > 0 && t.makeRoom(rules, s, started) {
 		return true
 	}
 	// No refusal rests on what others have found.
 	clear(s)
-	return t.makeRoom(rules, s)
+	return t.makeRoom(rules, s, started)
 }
 
-func (t *Txn) makeRoom(rules *Rules, s survey) bool {
-	h := &hunt{Txn: t, Rules: rules, started: t.Clock.Now(), survey: s}
+func (t *Txn) makeRoom(rules *Rules, s survey, started time.Time) bool {
+	h := &hunt{Txn: t, Rules: rules, started: started, survey: s}
 	defer func() { t.limits = t.Admission }()
 	if !h.quotaMayYield() {
 		return false

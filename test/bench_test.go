@@ -50,6 +50,18 @@ func TestAllContestantsOnBothEngines(t *testing.T) {
 	}
 }
 
+func TestRunningPodsRulesAndPrioritiesOnBothEngines(t *testing.T) {
+	const profile = `
+nodes: {count: 6, cpu: 4}
+pods:
+  - {name: low, count: 18, running: 18}
+  - {name: high, count: 4, priority: 5, cpu: 2, apart: {replicas: 4, over: kubernetes.io/hostname, required: true}}`
+	for _, engine := range []string{"kwok", "memory"} {
+		require.Equal(t, []run{{Scheduler: "inlay", Nodes: 6, Pods: 4, Bound: 4}, {Scheduler: "kube-scheduler", Nodes: 6, Pods: 4, Bound: 4}},
+			bench(t, "--profile", write(t, "p.yaml", profile), "--engine", engine, "--against", "kube-scheduler", "--rounds", "1"))
+	}
+}
+
 func TestAGroupThatDoesNotFitBindsNoPod(t *testing.T) {
 	const profile = "{nodes: [{card: A100, cards: 8}], pods: [{count: 12, vendor: nvidia, groupsOf: 6}]}"
 	require.Equal(t, []run{{Scheduler: "inlay", Nodes: 1, Pods: 12, Bound: 6}, {Scheduler: "inlay-without-groups", Nodes: 1, Pods: 12, Bound: 8}},

@@ -65,7 +65,7 @@ func loadConfig(logger klog.Logger, file string, o *Options) (*config.KubeSchedu
 	return cfg, nil
 }
 
-// profiles names the profiles that have Inlay, and those of them that may take the short cut.
+// profiles names the profiles that have Inlay, and those of them whose pods the index can place without upstream's scores.
 type profiles struct {
 	served, shortCut sets.Set[string]
 }

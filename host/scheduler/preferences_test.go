@@ -294,6 +294,22 @@ func TestAPodWithoutRulesHonoursThePreferencesOfOthers(t *testing.T) {
 	require.Equal(t, "a", r.submit(shy).Spec.NodeName)
 	noisy := Pod("noisy", GPU(1, 500, 0))
 	noisy.Labels["app"] = "noisy"
+	require.Equal(t, "b", r.explained(noisy).Node)
 	require.Equal(t, "b", r.submit(noisy).Spec.NodeName)
 	require.Equal(t, "a", r.submit(Pod("calm", GPU(1, 500, 0))).Spec.NodeName)
+}
+
+func TestAPodStaysAwayFromOneThatShunsItAndHasRoomKept(t *testing.T) {
+	r := newRig(t, Node("a", "T4", 3)).virtual().start()
+	r.run([]*corev1.Pod{sized("", "victim", 0, 2)})
+	shy := sized("", "shy", 9, 2)
+	shy.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+		{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "noisy"}}},
+	}}}
+	r.create(shy)
+	r.awaitVictims("victim")
+	noisy := Pod("noisy", Want{})
+	noisy.Labels["app"] = "noisy"
+	r.refused(noisy, "anti-affinity")
+	r.placed(Pod("calm", Want{}))
 }

@@ -58,7 +58,7 @@ type Attempt struct {
 	ranking rank.Ranking
 	// filtered holds the nodes that are known to have failed a filter.
 	filtered sets.Set[string]
-	// refusals counts the nodes by reason, once the short cut has failed.
+	// refusals counts the nodes by reason, once none in the ranking has passed.
 	refusals map[string]int
 	assumed  *corev1.Pod
 	upstream *UpstreamAttempt

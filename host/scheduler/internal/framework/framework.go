@@ -48,7 +48,7 @@ type Options struct {
 	Ranker     *rank.Ranker
 	Config     *config.KubeSchedulerConfiguration
 	Namespaces corelisters.NamespaceLister
-	// Served names the profiles that have Inlay, and ShortCut those of them that may take the short cut.
+	// Served names the profiles that have Inlay, and ShortCut those of them whose pods need none of upstream's own scoring.
 	Served, ShortCut sets.Set[string]
 	Events           Events
 }

@@ -33,7 +33,11 @@ func (c *Core) start(w *workload, placements []*txn.Placement) {
 	}
 	c.placedChanged()
 	history, abort, together, size := w.history, w.abort, w.group != nil, startedWith(w.group)
-	c.Loop.Go(func() {
+	launch := c.Loop.Go
+	if c.queue.Ready() {
+		launch = c.Loop.GoSoon
+	}
+	launch(func() {
 		defer abort(nil)
 		errs := make([]error, len(placements))
 		if err := c.prepare(preparing, abort, placements, together); err != nil {

@@ -26,6 +26,8 @@ type Loop struct {
 
 	mu     sync.Mutex
 	posted []func()
+	// soon holds what GoSoon has yet to start.
+	soon []func()
 }
 
 // New returns a loop on the wall clock, for Run.
@@ -58,6 +60,29 @@ func (l *Loop) Go(f func()) {
 	} else {
 		go f()
 	}
+}
+
+// GoSoon is Go for when more will follow at once. It starts those of a few milliseconds together, because waking another
+// thread for each takes a fifth of the loop's time.
+func (l *Loop) GoSoon(f func()) {
+	const gathering = 5 * time.Millisecond
+	if l.inline {
+		f()
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.soon = append(l.soon, f); len(l.soon) > 1 {
+		return
+	}
+	time.AfterFunc(gathering, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for _, f := range l.soon {
+			go f()
+		}
+		l.soon = nil
+	})
 }
 
 // Inline reports whether what Go starts runs on the loop, which can then apply nothing meanwhile.

@@ -97,6 +97,9 @@ func (q *Queue[R]) showFreed() {
 // Empty reports whether no workload is queued.
 func (q *Queue[R]) Empty() bool { return q.pods == 0 }
 
+// Ready reports whether some workload is in line for an attempt.
+func (q *Queue[R]) Ready() bool { return q.ready.First() != nil }
+
 // Counts returns how many pods are in line, how many are held back for a time, and how many wait for a change.
 func (q *Queue[R]) Counts() (ready, heldBack, refused int) {
 	for c := range q.topics[everything] {

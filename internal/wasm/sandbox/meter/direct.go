@@ -9,6 +9,9 @@ type director struct {
 	// open counts the enclosing labels. depths has the place among them of each piece that a jump can reach.
 	open   int
 	depths []int
+	// entries has the numbers with which a call may enter at each piece. asks is set for the head of each loop that has such a piece.
+	entries [][]span
+	asks    []bool
 }
 
 // target returns the piece that the jump at the start of code goes to, or -1 if there is none. loop is the label of
@@ -59,18 +62,25 @@ func (d *dispatcher) successors() [][]int {
 	return next
 }
 
-// direct appends what the loop does when it is entered with the number 0, or returns nil.
+// direct appends what the loop does, or returns nil. It traps on a number with which Go never enters.
 func (d *dispatcher) direct(out buffer) buffer {
 	next := d.successors()
 	if next == nil {
 		return nil
 	}
-	regions := arrange(next, int(d.table[0]))
+	w := director{dispatcher: d, out: out, depths: make([]int, len(next)), entries: d.entries(), asks: make([]bool, len(next))}
+	starts := []int{int(d.table[0])}
+	for piece, numbers := range w.entries {
+		if numbers != nil {
+			starts = append(starts, piece)
+		}
+	}
+	regions := arrange(next, starts)
 	if regions == nil {
 		return nil
 	}
-	w := director{dispatcher: d, out: out, depths: make([]int, len(d.pieces))}
-	w.regions(regions)
+	w.noteLoops(regions)
+	w.regions(regions, starts[0], true)
 	return w.out
 }
 
@@ -86,9 +96,12 @@ func (w *director) leave() {
 }
 
 // regions gives each but the first a block that ends where it starts.
-func (w *director) regions(regions []region) {
+func (w *director) regions(regions []region, head int, ask bool) {
 	for _, r := range slices.Backward(regions[1:]) {
 		w.enter(opBlock, r.piece)
+	}
+	if ask {
+		w.ask(regions, head)
 	}
 	for i, r := range regions {
 		if i > 0 {
@@ -99,13 +112,21 @@ func (w *director) regions(regions []region) {
 			continue
 		}
 		w.enter(opLoop, r.piece)
-		w.regions(r.body)
+		w.regions(r.body, r.piece, w.asks[r.piece])
 		w.leave()
 	}
 }
 
-func (w *director) jump(op byte, to int, depth uint32) {
+func (w *director) branch(op byte, to int, depth uint32) {
 	w.out.op(op, depth+uint32(w.open-1-w.depths[to]))
+}
+
+// jump is a branch from one piece to another.
+func (w *director) jump(op byte, to int, depth uint32) {
+	if w.asks[to] {
+		w.out.put(opI32Const, 0, opLocalSet, 0)
+	}
+	w.branch(op, to, depth)
 }
 
 func (w *director) piece(piece int) {

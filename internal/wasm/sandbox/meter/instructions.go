@@ -33,7 +33,11 @@ const (
 	opF32Const     = 0x43
 	opF64Const     = 0x44
 	opFirstNumeric = 0x45
+	opI32Eqz       = 0x45
+	opI32Eq        = 0x46
+	opI32LeU       = 0x4d
 	opI64LtS       = 0x53
+	opI32Sub       = 0x6b
 	opI64Sub       = 0x7d
 	opI64ShrU      = 0x88
 	opI64ExtendU   = 0xad

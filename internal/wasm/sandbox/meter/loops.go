@@ -12,11 +12,11 @@ type region struct {
 	body []region
 }
 
-// arrange orders the pieces that can be reached from the first, so that every jump goes forward to the start of a
+// arrange orders the pieces that can be reached from the starts, so that every jump goes forward to the start of a
 // region or back to the start of a loop around it. It returns nil if some loop has two ways in.
-func arrange(next [][]int, first int) []region {
+func arrange(next [][]int, starts []int) []region {
 	a := arranger{next: next, owner: make([]int, len(next)), number: make([]int, len(next))}
-	regions, _ := a.arrange(first, 0, 0)
+	regions, _ := a.arrange(starts, 0, 0)
 	return regions
 }
 
@@ -29,11 +29,17 @@ type arranger struct {
 	number, stack []int
 }
 
-// arrange handles the body of one loop, leaving out the jumps back to its head. Loop 0 is the function.
-func (a *arranger) arrange(head, loop, depth int) (regions []region, ok bool) {
+// arrange handles the body of one loop, leaving out the jumps back to its head. Loop 0 is the function, and only it has
+// more starts than the head.
+func (a *arranger) arrange(starts []int, loop, depth int) (regions []region, ok bool) {
+	head := starts[0]
 	follows := func(to int) bool { return a.owner[to] == loop && (to != head || loop == 0) }
 	var components [][]int
-	a.search(head, follows, &components)
+	for _, start := range starts {
+		if a.number[start] == 0 {
+			a.search(start, follows, &components)
+		}
+	}
 	slices.Reverse(components)
 	entered := map[int]bool{head: true}
 	for _, members := range components {
@@ -54,7 +60,7 @@ func (a *arranger) arrange(head, loop, depth int) (regions []region, ok bool) {
 			for _, piece := range members {
 				a.owner[piece], a.number[piece] = a.loops, 0
 			}
-			if r.body, ok = a.arrange(first, a.loops, depth+1); !ok {
+			if r.body, ok = a.arrange([]int{first}, a.loops, depth+1); !ok {
 				return nil, false
 			}
 		}

@@ -98,7 +98,7 @@ func Instrument(module []byte, maxPages uint32) ([]byte, error) {
 		return nil, err
 	}
 	if direct := untangle(contents, maxPages); direct != nil {
-		// The copies may take it past a limit, and an error is to describe the module as it was given.
+		// An error is to describe the module as it was given.
 		if result, err := rewrite(direct, maxPages); err == nil {
 			return result, nil
 		}

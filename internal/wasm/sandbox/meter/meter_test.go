@@ -114,7 +114,8 @@ func TestTablesCannotGrowPastTheLimit(t *testing.T) {
 func FuzzInstrument(f *testing.F) {
 	f.Add(wasmtest.Module{Call: wasmtest.Forever()}.Bytes())
 	f.Add(wasmtest.Module{Helper: []byte{opCall, 3}, Start: true}.Bytes())
-	f.Add(tangled(rand.New(rand.NewPCG(1, 1)), 6))
+	jumps, _ := tangled(rand.New(rand.NewPCG(1, 1)), 6)
+	f.Add(jumps)
 	for _, name := range []string{"fac.0", "loop.0", "br_table.0", "bulk.1", "call_indirect.0", "simd_lane.0", "table_grow.0", "select.0", "if.0"} {
 		wasm, err := os.ReadFile(filepath.Join(specDir(f), name+".wasm"))
 		require.NoError(f, err)
@@ -146,6 +147,9 @@ func FuzzInstrument(f *testing.F) {
 				default:
 					args = append(args, 0)
 				}
+			}
+			if contents, _ := split(wasm); untangle(contents, 1024) != nil {
+				clear(args) // Go's functions can be entered at 0, but not at any number.
 			}
 			e.refuels = 0
 			got, gotTrap := outcome(metered, name, args)

@@ -6,10 +6,8 @@ import (
 	"slices"
 )
 
-// untangle returns the sections of a module that does the same with direct jumps, or nil if it has nothing to gain.
-//
-// Each function with a dispatcher is kept, under a new index, for the rare call that resumes it. The result is metered
-// like any other module, so a mistake here cannot get past the sandbox.
+// untangle returns the sections of a module that does the same with direct jumps, or nil unless Go has built it.
+// The result is metered like any other module, so a mistake here cannot get past the sandbox.
 func untangle(contents map[byte][]byte, maxPages uint32) map[byte][]byte {
 	p := &pass{maxPages: maxPages}
 	for _, section := range sections {
@@ -24,11 +22,11 @@ func untangle(contents map[byte][]byte, maxPages uint32) map[byte][]byte {
 	if p.err != nil || count != bodies.u32() {
 		return nil
 	}
-	types := buffer(slices.Clone(functions.data))
-	code, kept := make(buffer, 0, len(bodies.data)), make(buffer, 0, len(bodies.data))
+	code := make(buffer, 0, len(bodies.data))
+	code.u32(count)
 	var body buffer
 	var list []instruction
-	added, namesSegments := uint32(0), false
+	untangled, namesSegments := uint32(0), false
 	for range count {
 		signature, original := functions.u32(), bodies.name()
 		if functions.err != nil || bodies.err != nil || len(original) > maxFunctionBytes {
@@ -47,9 +45,6 @@ func untangle(contents map[byte][]byte, maxPages uint32) map[byte][]byte {
 			continue
 		}
 		body = append(body[:0], locals...)
-		body.put(opLocalGet, 0, opIf, emptyBlock, opLocalGet, 0)
-		body.op(opCall, p.functions+added)
-		body.put(opReturn, opEnd)
 		body.copy(d.before)
 		if body = d.direct(body); body == nil {
 			code.sized(original)
@@ -57,17 +52,14 @@ func untangle(contents map[byte][]byte, maxPages uint32) map[byte][]byte {
 		}
 		body.copy(d.after)
 		code.sized(body)
-		kept.sized(original)
-		types.u32(signature)
-		added++
+		untangled++
 	}
-	if added == 0 || bodies.more() {
+	// Another compiler may write a few functions of this form by chance, and would enter them anywhere.
+	if 2*untangled < count || untangled == 0 || bodies.more() {
 		return nil
 	}
-	var total buffer
-	total.u32(count + added)
 	contents = maps.Clone(contents)
-	contents[sectionFunction], contents[sectionCode] = slices.Concat(total, types), slices.Concat(total, code, kept)
+	contents[sectionCode] = code
 	if data := contents[sectionData]; data != nil && !namesSegments {
 		contents[sectionData] = joinSegments(data)
 		delete(contents, sectionDataCount) // Only instructions that name one need it.

@@ -8,14 +8,18 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
 
 	. "github.com/inlay-scheduler/inlay/internal/testing/wasmtest"
 	"github.com/inlay-scheduler/inlay/internal/wasm/builtin"
 )
 
 // tangled returns a module whose export "f" has Go's form, with random jumps. It returns a digest of the pieces that it ran.
-func tangled(random *rand.Rand, pieces int) []byte {
-	const digest, steps, i32Add, i32Mul, i32RemU, i32GtU, i32Eqz = 2, 3, 0x6a, 0x6c, 0x70, 0x4b, 0x45
+// entered tells at which pieces Go could enter it.
+func tangled(random *rand.Rand, pieces int) (wasm []byte, entered []bool) {
+	const digest, steps, i32Add, i32Mul, i32RemU, i32GtU = 2, 3, 0x6a, 0x6c, 0x70, 0x4b
+	entered = make([]bool, pieces+1)
+	entered[0] = true
 	get, set := func(i byte) []byte { return []byte{opLocalGet, i} }, func(i byte) []byte { return []byte{opLocalSet, i} }
 	// As in Go's, several numbers lead to each piece.
 	table := Uint(2*pieces - 1)
@@ -34,10 +38,19 @@ func tangled(random *rand.Rand, pieces int) []byte {
 			}
 			return slices.Concat(I32(int32(number)), set(0), []byte{opBr}, Uint(loop+depth))
 		}
-		sometimes := slices.Concat(get(digest), I32(3+random.Int32N(3)), []byte{i32RemU, i32Eqz})
+		sometimes := slices.Concat(get(digest), I32(3+random.Int32N(3)), []byte{i32RemU, opI32Eqz})
+		call := slices.Concat(I32(0), []byte{opCall, 1, opBrIf}, Uint(loop+1))
+		if piece+1 < pieces && random.IntN(10) == 0 {
+			code, entered[piece], entered[piece+1] = slices.Concat(code, call, []byte{opEnd}), true, true
+			continue
+		}
 		code = slices.Concat(code, get(digest), I32(31), []byte{i32Mul}, I32(int32(piece+1)), []byte{i32Add}, set(digest),
 			get(steps), I32(1), []byte{i32Add, opLocalTee, steps}, I32(60), []byte{i32GtU, opBrIf}, Uint(loop+1))
-		switch random.IntN(12) {
+		switch random.IntN(17) {
+		case 10, 11, 12:
+			code, entered[piece+1] = append(code, call...), true
+		case 13:
+			code, entered[piece+1] = slices.Concat(code, I32(7), set(0), I32(0), get(0), []byte{opDrop, opDrop}, call), true
 		case 0, 1:
 			code = append(code, jump(0)...)
 		case 2, 3, 4:
@@ -60,22 +73,19 @@ func tangled(random *rand.Rand, pieces int) []byte {
 	}
 	return withSections(
 		Section(sectionType, []byte{typeFunction, 1, typeI32, 1, typeI32}),
-		Section(sectionFunction, []byte{0}),
+		Section(sectionFunction, []byte{0}, []byte{0}),
 		Section(sectionGlobal, []byte{typeI32, 1, opI32Const, 0, opEnd}),
 		Section(sectionExport, []byte{1, 'f', kindFunction, 0}),
-		Section(sectionCode, Sized([]byte{1, 3, typeI32}, code, []byte{opUnreachable, opEnd}, get(digest), []byte{opEnd})))
+		Section(sectionCode, Sized([]byte{1, 3, typeI32}, code, []byte{opUnreachable, opEnd}, get(digest), []byte{opEnd}),
+			Sized([]byte{0}, get(0), []byte{opEnd}))), entered
 }
 
-func functionsOf(contents map[byte][]byte) uint32 {
-	return (&reader{data: contents[sectionFunction]}).u32()
-}
-
-func TestUntangledFunctionsDoTheSameFromEveryPiece(t *testing.T) {
+func TestUntangledFunctionsDoTheSameFromWhereverGoEnters(t *testing.T) {
 	random, e, untangled := rand.New(rand.NewPCG(1, 2)), newEngine(t, wazero.NewRuntimeConfig()), 0
 	const modules = 1000
 	for range modules {
 		pieces := 1 + random.IntN(14)
-		wasm := tangled(random, pieces)
+		wasm, entered := tangled(random, pieces)
 		contents, err := split(wasm)
 		require.NoError(t, err)
 		if untangle(contents, 1) != nil {
@@ -88,6 +98,9 @@ func TestUntangledFunctionsDoTheSameFromEveryPiece(t *testing.T) {
 		metered, err := e.start(rewritten)
 		require.NoError(t, err, "%x", wasm)
 		for number := range uint64(2*pieces + 1) {
+			if !entered[min(int(number)/2, pieces-1)] {
+				continue
+			}
 			want, wantTrap := outcome(plain, "f", []uint64{number})
 			got, gotTrap := outcome(metered, "f", []uint64{number})
 			require.Equal(t, want, got, "%x from %d", wasm, number)
@@ -104,7 +117,23 @@ func TestMostOfAGoModuleIsUntangled(t *testing.T) {
 	contents, err := split(wasm)
 	require.NoError(t, err)
 	direct := untangle(contents, 4096)
-	require.Greater(t, functionsOf(direct), functionsOf(contents)*3/2, "this release of Go lays its functions out in another way")
+	require.NotNil(t, direct, "this release of Go lays its functions out in another way")
+	require.Less(t, len(direct[sectionCode]), len(contents[sectionCode])*5/4, "no function is there twice")
 	_, err = rewrite(direct, 4096)
 	require.NoError(t, err)
+}
+
+func TestAGoModuleGoesOnWhereItWasStopped(t *testing.T) {
+	wasm := Compile(t, "internal/testing/wasmtest/resumes")
+	contents, err := split(wasm)
+	require.NoError(t, err)
+	require.NotNil(t, untangle(contents, 1024))
+	rewritten, err := Instrument(wasm, 1024)
+	require.NoError(t, err)
+	e := newEngine(t, wazero.NewRuntimeConfig())
+	wasi_snapshot_preview1.MustInstantiate(t.Context(), e)
+	var printed bytes.Buffer
+	_, err = e.InstantiateWithConfig(t.Context(), rewritten, wazero.NewModuleConfig().WithStartFunctions("_initialize").WithStdout(&printed))
+	require.NoError(t, err)
+	require.Equal(t, "stack 20000\nswitches 4950\nrecovered -1 1 10\nreflected 50000\npulled 7 8\n", printed.String())
 }

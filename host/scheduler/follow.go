@@ -21,7 +21,8 @@ import (
 // follow feeds the API's changes to the core, and returns what tells when all that existed at first has been posted.
 func (s *scheduler) follow(ctx context.Context, c cluster, nodeAdded notify.Bell) (synced []cache.InformerSynced, err error) {
 	core, post, informers := s.core, s.loop.Post, c.informers.Core().V1()
-	err = errors.Join(informers.Nodes().Informer().SetTransform(compact.Nodes()), informers.Pods().Informer().SetTransform(compact.Pods(len(s.config.Extenders) > 0)))
+	whole := len(s.config.Extenders) > 0
+	err = errors.Join(informers.Nodes().Informer().SetTransform(compact.Nodes(whole)), informers.Pods().Informer().SetTransform(compact.Pods(whole)))
 	if err != nil {
 		return nil, err
 	}

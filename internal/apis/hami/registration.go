@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -108,7 +109,8 @@ func DecodeCards(value string) ([]Card, error) {
 			return nil, fmt.Errorf("card %.80q has a negative index or amount", card.ID)
 		}
 		seen[card.ID] = true
-		card.Mode = cmp.Or(card.Mode, defaultMode)
+		// A cluster has few models and modes, and tens of thousands of cards.
+		card.Type, card.Mode = unique.Make(card.Type).Value(), unique.Make(cmp.Or(card.Mode, defaultMode)).Value()
 	}
 	return cards, nil
 }

@@ -91,13 +91,13 @@ func (h *HandOver) join(node string, users int) *queue {
 func (h *HandOver) Bind(ctx context.Context, pod *ledger.Pod, node *corev1.Node, further map[string]string) error {
 	write := func() error {
 		// A waiting pod's owner may change the label, and the quota that it names now has not been asked.
-		if cached := h.cached(pod.Object); cached != nil && cached.Labels[elasticquota.NameLabel] != pod.Object.Labels[elasticquota.NameLabel] {
+		if cached := h.cached(pod.Object()); cached != nil && cached.Labels[elasticquota.NameLabel] != pod.Object().Labels[elasticquota.NameLabel] {
 			return errors.New("the pod's quota was changed after it had been admitted")
 		}
 		annotations := map[string]string{}
 		maps.Copy(annotations, further)
-		maps.Copy(annotations, pod.Allocation.Annotations(pod.Object, pod.Requests, node.Name, h.Now()))
-		return h.Writer.Bind(ctx, pod.Object, node.Name, annotations)
+		maps.Copy(annotations, pod.Allocation.Annotations(pod.Object(), pod.Requests, node.Name, h.Now()))
+		return h.Writer.Bind(ctx, pod.Object(), node.Name, annotations)
 	}
 	kind := hami.HandOverOf(node)
 	if kind == hami.HandOverNone || !pod.Allocation.Annotated() {
@@ -113,21 +113,21 @@ func (h *HandOver) Bind(ctx context.Context, pod *ledger.Pod, node *corev1.Node,
 		return ctx.Err()
 	}
 	if kind == hami.HandOverLock {
-		return h.underLock(ctx, q, pod.Object, node.Name, write)
+		return h.underLock(ctx, q, pod.Object(), node.Name, write)
 	}
 
-	err := h.await(ctx, q, pod.Object, node.Name, func(*corev1.Node) (bool, error) {
+	err := h.await(ctx, q, pod.Object(), node.Name, func(*corev1.Node) (bool, error) {
 		if err := h.checkCards(pod, node.Name); err != nil {
 			return false, err
 		}
 		return !h.allocating(node.Name) && !h.failedUnmarked(ctx, q.last), nil
 	})
 	if err == nil {
-		q.last, err = pod.Object, write()
+		q.last, err = pod.Object(), write()
 	}
 	// The next pod looks for this one in the cache, so keep the turn until it shows there.
 	for deadline := h.Now().Add(h.Timeout); err == nil && ctx.Err() == nil && h.Now().Before(deadline); {
-		if cached := h.cached(pod.Object); cached == nil || cached.Spec.NodeName != "" {
+		if cached := h.cached(pod.Object()); cached == nil || cached.Spec.NodeName != "" {
 			break
 		}
 		sleep(ctx, recheck, q.changed)
@@ -168,7 +168,7 @@ func (h *HandOver) allocating(name string) bool {
 		return false
 	}
 	for _, held := range node.Pods {
-		pod := h.cached(held.Object)
+		pod := h.cached(held.Object())
 		if pod != nil && pod.Spec.NodeName == name && pod.Status.Phase != corev1.PodRunning &&
 			pod.Annotations[hami.BindPhaseKey] == hami.PhaseAllocating && h.Now().Sub(hami.BindTime(pod)) < h.Timeout {
 			return true

@@ -64,7 +64,7 @@ func (s *Store) Confirm(pod *ledger.Pod, node *ledger.Node) (*ledger.Pod, error)
 	results, err := s.allocate(node.Object, shown, used, s.classes, narrowed...)
 	if len(results) != len(open) {
 		for _, claim := range open {
-			if e := s.claims[Key{Namespace: pod.Object.Namespace, Name: claim.Name}]; e != nil {
+			if e := s.claims[Key{Namespace: pod.Object().Namespace, Name: claim.Name}]; e != nil {
 				e.unconfirmed = true
 			}
 		}
@@ -82,7 +82,7 @@ func (s *Store) objectOf(pod *ledger.Pod, name string) (*resourcev1.ResourceClai
 	if name == pod.Generated {
 		return s.generate(pod)
 	}
-	if e := s.claims[Key{Namespace: pod.Object.Namespace, Name: name}]; e != nil {
+	if e := s.claims[Key{Namespace: pod.Object().Namespace, Name: name}]; e != nil {
 		return e.object, nil
 	}
 	return nil, fmt.Errorf("claim %s is gone", name)
@@ -123,7 +123,7 @@ func (s *Store) WithFallback(pod *ledger.Pod, pending []*resourcev1.ResourceClai
 		}
 		// Upstream has yet to name the claim that it makes for extended resources.
 		if claim.GenerateName != "" && claim.ResourceVersion == "" {
-			name = string(pod.Object.UID)
+			name = string(pod.Object().UID)
 		}
 		held.Claims = append(slices.Clip(held.Claims), ledger.Claim{Name: name, Allocation: claim.Status.Allocation, Shares: shares, Charged: true})
 	}

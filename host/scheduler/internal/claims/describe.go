@@ -26,7 +26,7 @@ func notReady(format string, args ...any) error { return NotReady{fmt.Errorf(for
 
 // Complete adds to a pod what its claims hold and, if it waits, what they ask for.
 func (s *Store) Complete(pod *ledger.Pod) error {
-	switch object := pod.Object; {
+	switch object := pod.Object(); {
 	case object.Spec.NodeName != "":
 		s.describeBound(pod)
 		return nil
@@ -87,13 +87,13 @@ func (s *Store) successorOf(e *entry) (*entry, error) {
 }
 
 func (s *Store) describeBound(pod *ledger.Pod) {
-	for _, key := range NamedBy(pod.Object) {
+	for _, key := range NamedBy(pod.Object()) {
 		if e := s.claims[key]; e != nil {
 			s.hold(pod, e)
 		}
 	}
 	// Only a scheduler writes this status. The claim that it names holds the cards of those requests.
-	if status := pod.Object.Status.ExtendedResourceClaimStatus; status != nil {
+	if status := pod.Object().Status.ExtendedResourceClaimStatus; status != nil {
 		pod.Requests = slices.DeleteFunc(pod.Requests, func(r hami.Request) bool {
 			return slices.ContainsFunc(status.RequestMappings, func(m corev1.ContainerExtendedResourceRequest) bool { return m.ResourceName == string(r.From.Count) })
 		})
@@ -105,19 +105,19 @@ func (s *Store) hold(pod *ledger.Pod, e *entry) *resourcev1.AllocationResult {
 	allocation, holders := e.object.Status.Allocation, s.holders(KeyOf(e.object))
 	for i := 0; allocation == nil && i < len(holders); i++ {
 		// A bound pod's record is what the claim said earlier.
-		if holders[i].Object.Spec.NodeName == "" {
+		if holders[i].Object().Spec.NodeName == "" {
 			allocation = holders[i].Claim(e.object.Name).Allocation
 		}
 	}
 	// Anybody can make a pod that names one node and a claim on another. It never starts, and a stand-in holds the cards.
-	if node := pod.Object.Spec.NodeName; allocation != nil && node != "" && cmp.Or(s.nodeOf(allocation), node) != node {
+	if node := pod.Object().Spec.NodeName; allocation != nil && node != "" && cmp.Or(s.nodeOf(allocation), node) != node {
 		return allocation
 	}
 	if shares := s.drivers.Shares(allocation); len(shares) > 0 {
 		pod.Claims = append(pod.Claims, ledger.Claim{
-			Name: e.object.Name, Allocation: allocation, Shares: shares, Charged: pays(pod.Object, e.object, holders),
-			Generated: e.object.Annotations[resourcev1.ExtendedResourceClaimAnnotation] == "true" && pod.Object.Status.ExtendedResourceClaimStatus != nil &&
-				pod.Object.Status.ExtendedResourceClaimStatus.ResourceClaimName == e.object.Name,
+			Name: e.object.Name, Allocation: allocation, Shares: shares, Charged: pays(pod.Object(), e.object, holders),
+			Generated: e.object.Annotations[resourcev1.ExtendedResourceClaimAnnotation] == "true" && pod.Object().Status.ExtendedResourceClaimStatus != nil &&
+				pod.Object().Status.ExtendedResourceClaimStatus.ResourceClaimName == e.object.Name,
 		})
 	}
 	return allocation
@@ -126,11 +126,11 @@ func (s *Store) hold(pod *ledger.Pod, e *entry) *resourcev1.AllocationResult {
 // pays reports whether a pod is the first, among a claim's holders and itself, for which the claim was reserved.
 func pays(pod *corev1.Pod, claim *resourcev1.ResourceClaim, holders []*ledger.Pod) bool {
 	for _, user := range claim.Status.ReservedFor {
-		if user.UID == pod.UID || slices.ContainsFunc(holders, func(h *ledger.Pod) bool { return h.Object.UID == user.UID }) {
+		if user.UID == pod.UID || slices.ContainsFunc(holders, func(h *ledger.Pod) bool { return h.Object().UID == user.UID }) {
 			return user.UID == pod.UID
 		}
 	}
-	return len(holders) == 0 || holders[0].Object.UID == pod.UID
+	return len(holders) == 0 || holders[0].Object().UID == pod.UID
 }
 
 // lookUp returns nil for a reference that needs no claim.
@@ -161,8 +161,8 @@ func (s *Store) lookUp(pod *corev1.Pod, reference *corev1.PodResourceClaim) (*en
 func (s *Store) describeClaims(pod *ledger.Pod) (choices [][]hami.Request, err error) {
 	var wished, seen []string
 	names, ordered, uncertain := map[string]string{}, false, 0
-	for _, reference := range pod.Object.Spec.ResourceClaims {
-		e, err := s.lookUp(pod.Object, &reference)
+	for _, reference := range pod.Object().Spec.ResourceClaims {
+		e, err := s.lookUp(pod.Object(), &reference)
 		if err != nil {
 			return nil, err
 		} else if e == nil {
@@ -200,19 +200,19 @@ func (s *Store) describeClaims(pod *ledger.Pod) (choices [][]hami.Request, err e
 		pod.Fallback, pod.Ordered, wished, choices = true, pod.Ordered || ordered, nil, nil
 	}
 	pod.Own, pod.Others = append(pod.Own, wished...), nil
-	for _, reference := range pod.Object.Spec.ResourceClaims {
+	for _, reference := range pod.Object().Spec.ResourceClaims {
 		if name := names[reference.Name]; name != "" && !slices.Contains(pod.Own, name) {
 			pod.Others = append(pod.Others, reference)
 		}
 	}
-	return choices, s.checkContainers(pod.Object, names, choices)
+	return choices, s.checkContainers(pod.Object(), names, choices)
 }
 
 // pin ties a pod to the node of a claim that has cards already.
 func (s *Store) pin(pod *ledger.Pod, claim *resourcev1.ResourceClaim, allocation *resourcev1.AllocationResult) error {
 	node := s.nodeOf(allocation)
 	switch {
-	case !resourceclaim.CanBeReserved(claim) && !resourceclaim.IsReservedForPod(pod.Object, claim, false):
+	case !resourceclaim.CanBeReserved(claim) && !resourceclaim.IsReservedForPod(pod.Object(), claim, false):
 		return fmt.Errorf("its claim %s has %d pods, which is the most that one can", claim.Name, len(claim.Status.ReservedFor))
 	case node == "" || pod.Claim(claim.Name) == nil:
 		return nil

@@ -58,7 +58,7 @@ func (s *Store) waysToServe(pod *ledger.Pod) [][]hami.Request {
 	if !some {
 		return [][]hami.Request{pod.Requests}
 	}
-	pod.Generated = GeneratedName(pod.Object)
+	pod.Generated = GeneratedName(pod.Object())
 	if !transient && s.PluginKnows() && !tied(pod) {
 		return [][]hami.Request{granted}
 	}
@@ -82,7 +82,7 @@ func (s *Store) waysToServe(pod *ledger.Pod) [][]hami.Request {
 // tied reports whether an attempt that failed has named a claim in a waiting pod's status. The API server lets nobody clear that,
 // and the kubelet would wait for the claim on any node, so only DRA cards can serve the pod from then on.
 func tied(pod *ledger.Pod) bool {
-	status := pod.Object.Status.ExtendedResourceClaimStatus
+	status := pod.Object().Status.ExtendedResourceClaimStatus
 	return status != nil && slices.ContainsFunc(status.RequestMappings, func(m corev1.ContainerExtendedResourceRequest) bool {
 		return slices.ContainsFunc(pod.Requests, func(r hami.Request) bool { return m.ResourceName == string(r.From.Count) })
 	})
@@ -158,9 +158,9 @@ func capacityOn(d *device, r *abi.Request) *resourcev1.CapacityRequirements {
 // generate returns the claim for the resource requests that got DRA cards.
 func (s *Store) generate(pod *ledger.Pod) (*resourcev1.ResourceClaim, error) {
 	claim := &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{
-		Namespace: pod.Object.Namespace, Name: pod.Generated, Finalizers: []string{resourcev1.Finalizer},
+		Namespace: pod.Object().Namespace, Name: pod.Generated, Finalizers: []string{resourcev1.Finalizer},
 		Annotations:     map[string]string{resourcev1.ExtendedResourceClaimAnnotation: "true"},
-		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Object.Name, UID: pod.Object.UID, Controller: new(true)}},
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Object().Name, UID: pod.Object().UID, Controller: new(true)}},
 	}}
 	for i, r := range pod.Requests {
 		if pod.ClaimOf(i) != pod.Generated {
@@ -185,7 +185,7 @@ func (s *Store) generate(pod *ledger.Pod) (*resourcev1.ResourceClaim, error) {
 
 // mappings tells the kubelet which container has which request of the generated claim.
 func (s *Store) mappings(pod *ledger.Pod) (mappings []corev1.ContainerExtendedResourceRequest) {
-	written, _ := s.Vendors.Requests(pod.Object) // It has been placed.
+	written, _ := s.Vendors.Requests(pod.Object()) // It has been placed.
 	for i, r := range written {
 		at := func(row int) int {
 			return slices.IndexFunc(pod.Requests, func(placed hami.Request) bool {
@@ -198,7 +198,7 @@ func (s *Store) mappings(pod *ledger.Pod) (mappings []corev1.ContainerExtendedRe
 		}
 		if pod.ClaimOf(k) == pod.Generated {
 			mappings = append(mappings, corev1.ContainerExtendedResourceRequest{
-				ContainerName: hami.ContainerAt(pod.Object, r.Row).Name, ResourceName: string(r.From.Count), RequestName: pod.Requests[k].Entry,
+				ContainerName: hami.ContainerAt(pod.Object(), r.Row).Name, ResourceName: string(r.From.Count), RequestName: pod.Requests[k].Entry,
 			})
 		}
 	}

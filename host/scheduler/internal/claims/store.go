@@ -190,7 +190,7 @@ func IsStandIn(pod *corev1.Pod) bool {
 
 // holders returns the real pods of the ledger that hold a claim, the oldest first.
 func (s *Store) holders(key Key) []*ledger.Pod {
-	return slices.DeleteFunc(s.Ledger.Holders(key), func(pod *ledger.Pod) bool { return IsStandIn(pod.Object) })
+	return slices.DeleteFunc(s.Ledger.Holders(key), func(pod *ledger.Pod) bool { return IsStandIn(pod.Object()) })
 }
 
 // Idle returns the claims that an earlier attempt has left allocated for a pod that waits, and holds every pod back from them

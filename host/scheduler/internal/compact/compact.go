@@ -3,6 +3,7 @@
 package compact
 
 import (
+	"encoding/binary"
 	"slices"
 	"strconv"
 	"unique"
@@ -15,13 +16,14 @@ import (
 // mostParts of each kind are remembered.
 const mostParts = 4096
 
-// A table holds one copy of each part, by its encoding.
-type table[T any] struct{ parts *lru.Cache }
+// A Table holds one copy of each part, by its encoding. Whoever gets a part from it must not change that.
+type Table[T any] struct{ parts *lru.Cache }
 
-func newTable[T any]() table[T] { return table[T]{lru.New(mostParts)} }
+// NewTable returns an empty one.
+func NewTable[T any]() Table[T] { return Table[T]{lru.New(mostParts)} }
 
-// share returns the known part with a key, or else the one that create makes.
-func (t table[T]) share(key []byte, create func() T) T {
+// Share returns the known part with a key, or else the one that create makes.
+func (t Table[T]) Share(key []byte, create func() T) T {
 	text := string(key)
 	if known, found := t.parts.Get(text); found {
 		return known.(T)
@@ -29,6 +31,15 @@ func (t table[T]) share(key []byte, create func() T) T {
 	part := create()
 	t.parts.Add(text, part)
 	return part
+}
+
+// AppendValues appends what is equal only for the same name and values.
+func AppendValues(key []byte, name string, values ...int64) []byte {
+	key = append(binary.AppendUvarint(key, uint64(len(name))), name...)
+	for _, value := range values {
+		key = binary.AppendVarint(key, value)
+	}
+	return key
 }
 
 // AppendKey appends what is equal for lists that are written alike.
@@ -54,8 +65,8 @@ func AppendKey(key []byte, list corev1.ResourceList) []byte {
 }
 
 type lists struct {
-	table[corev1.ResourceList]
-	key []byte
+	table Table[corev1.ResourceList]
+	key   []byte
 }
 
 func (l *lists) share(list corev1.ResourceList) corev1.ResourceList {
@@ -63,13 +74,13 @@ func (l *lists) share(list corev1.ResourceList) corev1.ResourceList {
 		return list
 	}
 	l.key = AppendKey(l.key[:0], list)
-	return l.table.share(l.key, func() corev1.ResourceList { return list })
+	return l.table.Share(l.key, func() corev1.ResourceList { return list })
 }
 
 // Pods returns an informer's transform, which is called for one object at a time and leaves that as it is. With whole, nothing but
 // the managed fields is dropped, since an extender may read anything.
 func Pods(whole bool) cache.TransformFunc {
-	resources, specs := &lists{table: newTable[corev1.ResourceList]()}, newTable[*corev1.PodSpec]()
+	resources, specs := &lists{table: NewTable[corev1.ResourceList]()}, NewTable[*corev1.PodSpec]()
 	shrink := func(containers []corev1.Container) []corev1.Container {
 		containers = slices.Clone(containers)
 		for i := range containers {
@@ -90,6 +101,7 @@ func Pods(whole bool) cache.TransformFunc {
 		pod := *given
 		spec := &pod.Spec
 		pod.ManagedFields, spec.InitContainers, spec.Containers = nil, shrink(spec.InitContainers), shrink(spec.Containers)
+		pod.Annotations = interned(pod.Annotations)
 		parts := corev1.PodSpec{
 			InitContainers: spec.InitContainers, Containers: spec.Containers, Tolerations: spec.Tolerations, Affinity: spec.Affinity,
 			TopologySpreadConstraints: spec.TopologySpreadConstraints, NodeSelector: spec.NodeSelector, SecurityContext: spec.SecurityContext,
@@ -99,7 +111,7 @@ func Pods(whole bool) cache.TransformFunc {
 		if _, err := parts.MarshalToSizedBuffer(key); err != nil {
 			return nil, err
 		}
-		shared := specs.share(key, func() *corev1.PodSpec { return new(parts) })
+		shared := specs.Share(key, func() *corev1.PodSpec { return new(parts) })
 		spec.InitContainers, spec.Containers, spec.Tolerations, spec.Affinity = shared.InitContainers, shared.Containers, shared.Tolerations, shared.Affinity
 		spec.TopologySpreadConstraints, spec.NodeSelector, spec.SecurityContext = shared.TopologySpreadConstraints, shared.NodeSelector, shared.SecurityContext
 		return &pod, nil
@@ -107,19 +119,31 @@ func Pods(whole bool) cache.TransformFunc {
 }
 
 // Nodes is Pods for nodes.
-func Nodes() cache.TransformFunc {
-	resources := &lists{table: newTable[corev1.ResourceList]()}
+func Nodes(whole bool) cache.TransformFunc {
+	resources := &lists{table: NewTable[corev1.ResourceList]()}
 	return func(object any) (any, error) {
 		given, ok := object.(*corev1.Node)
 		if !ok {
 			return object, nil
 		}
 		node := *given
-		node.ManagedFields, node.Labels = nil, make(map[string]string, len(given.Labels))
-		for key, value := range given.Labels {
-			node.Labels[unique.Make(key).Value()] = unique.Make(value).Value()
-		}
+		node.ManagedFields, node.Labels, node.Annotations = nil, interned(node.Labels), interned(node.Annotations)
 		node.Status.Capacity, node.Status.Allocatable = resources.share(node.Status.Capacity), resources.share(node.Status.Allocatable)
+		if !whole {
+			node.Status.Conditions, node.Status.Addresses = nil, nil
+		}
 		return &node, nil
 	}
+}
+
+// interned returns a copy whose keys are shared with all others.
+func interned(pairs map[string]string) map[string]string {
+	if len(pairs) == 0 {
+		return pairs
+	}
+	copied := make(map[string]string, len(pairs))
+	for key, value := range pairs {
+		copied[unique.Make(key).Value()] = value
+	}
+	return copied
 }

@@ -49,10 +49,21 @@ func TestPodsShareOnlyWhatIsAlikeAndLoseOnlyWhatNobodyReads(t *testing.T) {
 }
 
 func TestNodesShareTheirAmounts(t *testing.T) {
-	nodes, larger := Nodes(), Node("c", "T4", 2)
+	nodes, larger := Nodes(true), Node("c", "T4", 2)
 	larger.Status.Allocatable = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1000")}
 	a, b, c := transform(t, nodes, Node("a", "T4", 2)), transform(t, nodes, Node("b", "T4", 2)), transform(t, nodes, larger)
 	require.Equal(t, Node("b", "T4", 2), b)
 	require.Equal(t, larger, c)
 	require.True(t, sameMap(a.Status.Allocatable, b.Status.Allocatable))
+}
+
+func TestOnlyAnExtenderIsShownANodesConditions(t *testing.T) {
+	given := Node("a", "T4", 2)
+	given.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	require.Empty(t, transform(t, Nodes(false), given).Status.Conditions)
+	require.Len(t, transform(t, Nodes(true), given).Status.Conditions, 1)
+}
+
+func TestKeysOfValuesDifferWhereverTheBorderLies(t *testing.T) {
+	require.NotEqual(t, AppendValues(nil, "a", 49, 1), AppendValues(nil, "ab", 1), "49 is encoded as the letter b")
 }

@@ -84,8 +84,8 @@ func (c *Core) plan(t *txn.Txn, w *workload) *txn.Refusal {
 	}
 	refused := t.Read()
 	for _, m := range t.Members {
-		if !c.counted.Has(m.Object.UID) {
-			c.counted.Insert(m.Object.UID)
+		if !c.counted.Has(m.Object().UID) {
+			c.counted.Insert(m.Object().UID)
 			c.Ranker.Arrive(m.Pod)
 		}
 	}

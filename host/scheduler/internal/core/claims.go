@@ -125,7 +125,7 @@ func (c *Core) reconcile(key claims.Key, but types.UID) {
 // holdersChanged is for when a pod has come to hold some claims, or has let go of them.
 func (c *Core) holdersChanged(held *ledger.PlacedPod) {
 	for i := 0; held != nil && i < len(held.Pod.Claims); i++ {
-		c.reconcile(claims.Key{Namespace: held.Pod.Object.Namespace, Name: held.Pod.Claims[i].Name}, held.Pod.Object.UID)
+		c.reconcile(claims.Key{Namespace: held.Pod.Object().Namespace, Name: held.Pod.Claims[i].Name}, held.Pod.Object().UID)
 	}
 }
 
@@ -201,7 +201,7 @@ func (c *Core) releaseClaim(ctx context.Context, pod *corev1.Pod, name string) b
 // writeClaims gives a pod the claims that Inlay has allocated.
 func (c *Core) writeClaims(ctx context.Context, p *txn.Placement) error {
 	const poll, patience = 10 * time.Millisecond, 10 * time.Second
-	pod, writer := p.Pod.Object, c.HandOver.Writer
+	pod, writer := p.Pod.Object(), c.HandOver.Writer
 	var extended *corev1.PodExtendedResourceClaimStatus
 	for _, write := range p.Writes {
 		claim, err := writer.Allocate(ctx, pod, write)
@@ -223,11 +223,11 @@ func (c *Core) writeClaims(ctx context.Context, p *txn.Placement) error {
 // releaseClaims undoes what may have been written for a pod that is not bound. Upstream would leave its allocations in place.
 func (c *Core) releaseClaims(p *txn.Placement) {
 	for _, write := range p.Writes {
-		c.releaseClaim(c.ctx, p.Pod.Object, write.Object.Name)
+		c.releaseClaim(c.ctx, p.Pod.Object(), write.Object.Name)
 	}
 	for _, claim := range p.Attempt.Pending {
 		if claim.ResourceVersion != "" {
-			c.releaseClaim(c.ctx, p.Pod.Object, claim.Name)
+			c.releaseClaim(c.ctx, p.Pod.Object(), claim.Name)
 		}
 	}
 }

@@ -35,7 +35,7 @@ func (c *Core) SetNode(old, node *corev1.Node) {
 	c.Quotas.SetNode(node.Name)
 	c.HandOver.Changed(node.Name)
 	for _, held := range c.Ledger.Node(node.Name).Pods {
-		c.meter(held.Object.UID)
+		c.meter(held.Object().UID)
 	}
 	if old != nil && (!maps.Equal(old.Labels, node.Labels) || old.Spec.Unschedulable != node.Spec.Unschedulable ||
 		!apiequality.Semantic.DeepEqual(old.Spec.Taints, node.Spec.Taints)) {
@@ -59,6 +59,9 @@ func (c *Core) SetPod(old, pod *corev1.Pod, initial bool) {
 	}
 	c.file(pod, pod.Spec.NodeName == "" && (old == nil || restated(old, pod)))
 	c.noteMovable(pod)
+	if r := c.records[string(pod.UID)]; r != nil {
+		r.Renew(pod)
+	}
 }
 
 // record has the ledger, the quotas and the meter count a pod, and returns what it held and holds.

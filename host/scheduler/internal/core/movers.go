@@ -108,7 +108,7 @@ func controllerOf(pod *corev1.Pod) types.UID {
 
 // keepPlace keeps the room in the mover's quota too, where the stand-in counts as a waiting pod.
 func (c *Core) keepPlace(move txn.Move, cause *reservation.Reservation) {
-	standIn, controller := move.Pod.Object, controllerOf(move.Mover)
+	standIn, controller := move.Pod.Object(), controllerOf(move.Mover)
 	kept := &reservation.Reservation{
 		Owner: c.ofPod(standIn).Owner, Reason: reservation.Moved, Rooms: []reservation.Room{move.Room}, Awaited: cause.Awaited, Until: cause.Until,
 	}
@@ -145,7 +145,7 @@ func (c *Core) dropPlace(controller types.UID, which func(*place) bool) {
 	if len(places) == 1 {
 		delete(c.places, controller)
 	}
-	c.Quotas.RemovePod(kept.Rooms[0].Pod.Object.UID)
+	c.Quotas.RemovePod(kept.Rooms[0].Pod.Object().UID)
 	c.Reservations.Release(kept.ID)
 }
 
@@ -167,8 +167,8 @@ func (c *Core) inherit(w *workload) bool {
 		return false
 	}
 	old := c.places[controller][i]
-	room, held := old.kept.Rooms[0], *old.kept.Rooms[0].Pod
-	held.Object, room.Pod = pod, &held
+	room := old.kept.Rooms[0]
+	room.Pod = room.Pod.As(pod)
 	kept := &reservation.Reservation{Owner: old.kept.Owner, Reason: reservation.Moved, Rooms: []reservation.Room{room}, Awaited: old.kept.Awaited, Until: old.kept.Until}
 	kept.ID, kept.Name = w.ID, c.ofPod(pod).Name
 	c.Reservations.Put(kept)

@@ -133,7 +133,7 @@ func hash(data []byte) uint64 {
 
 // poolOf is 0 for a pod that wants no cards and may go anywhere.
 func poolOf(pod *ledger.Pod) uint64 {
-	spec := &pod.Object.Spec
+	spec := &pod.Object().Spec
 	where := corev1.PodSpec{NodeSelector: spec.NodeSelector}
 	if spec.Affinity != nil && spec.Affinity.NodeAffinity != nil {
 		where.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{

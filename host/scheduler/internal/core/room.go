@@ -195,7 +195,7 @@ func (c *Core) roomReleased(node string) {
 
 func (c *Core) reservationExpired(r *reservation.Reservation) {
 	if r.Reason == reservation.Moved {
-		c.dropPlace(controllerOf(r.Rooms[0].Pod.Object), func(p *place) bool { return p.kept == r })
+		c.dropPlace(controllerOf(r.Rooms[0].Pod.Object()), func(p *place) bool { return p.kept == r })
 	}
 	if w := c.workloads[r.ID]; w != nil && w.Queued() {
 		c.enqueue(w)

@@ -26,10 +26,10 @@ func (c *Core) start(w *workload, placements []*txn.Placement) {
 	nodes := make([]*corev1.Node, len(placements))
 	for i, p := range placements {
 		nodes[i] = c.Ledger.Node(p.Node).Object
-		c.file(c.Latest[p.Pod.Object.UID], false)
+		c.file(c.Latest[p.Pod.Object().UID], false)
 	}
 	for _, p := range placements {
-		c.holdersChanged(c.Ledger.PlacedPod(p.Pod.Object.UID))
+		c.holdersChanged(c.Ledger.PlacedPod(p.Pod.Object().UID))
 	}
 	c.placedChanged()
 	history, abort, together, size := w.history, w.abort, w.group != nil, startedWith(w.group)
@@ -87,7 +87,7 @@ func (c *Core) prepare(ctx context.Context, abort context.CancelCauseFunc, place
 	}
 	c.Loop.Each(len(claiming), atOnce, func(i int) {
 		if err := c.writeClaims(ctx, claiming[i]); err != nil {
-			abort(fmt.Errorf("pod %s: %w", claiming[i].Pod.Object.Name, err))
+			abort(fmt.Errorf("pod %s: %w", claiming[i].Pod.Object().Name, err))
 		}
 	})
 	if len(needy) == 0 || ctx.Err() != nil {
@@ -95,23 +95,23 @@ func (c *Core) prepare(ctx context.Context, abort context.CancelCauseFunc, place
 	}
 	if p := needy[0]; !together {
 		// This can take minutes, and an autoscaler must not remove the node meanwhile.
-		c.HandOver.Writer.Nominate(c.ctx, p.Pod.Object, p.Node)
+		c.HandOver.Writer.Nominate(c.ctx, p.Pod.Object(), p.Node)
 	}
 	c.Loop.Each(len(needy), len(needy), func(i int) {
 		if err := c.Framework.PreBind(ctx, needy[i].Attempt); err != nil {
-			abort(fmt.Errorf("pod %s: %w", needy[i].Pod.Object.Name, err))
+			abort(fmt.Errorf("pod %s: %w", needy[i].Pod.Object().Name, err))
 		}
 	})
 	err := context.Cause(ctx)
 	for i := 0; err != nil && together && i < len(needy); i++ {
-		c.HandOver.Writer.Unpin(c.ctx, needy[i].Pod.Object, needy[i].Node)
+		c.HandOver.Writer.Unpin(c.ctx, needy[i].Pod.Object(), needy[i].Node)
 	}
 	return err
 }
 
 // groupMarks returns a member's annotations. It names the next in a ring, which shows a start that was cut short.
 func groupMarks(next *txn.Placement, startedWith string) map[string]string {
-	marks := map[string]string{podgroup.NextKey: podgroup.NextVersion + string(next.Pod.Object.UID)}
+	marks := map[string]string{podgroup.NextKey: podgroup.NextVersion + string(next.Pod.Object().UID)}
 	if startedWith != "" {
 		marks[podgroup.StartedKey] = startedWith
 	}
@@ -138,7 +138,7 @@ func (c *Core) started(w *workload, placements []*txn.Placement, errs []error) {
 		if errs[i] == nil {
 			continue
 		}
-		failed, cause = p.Pod.Object, errs[i]
+		failed, cause = p.Pod.Object(), errs[i]
 		c.Framework.Abandon(c.ctx, p.Attempt)
 		c.release(failed)
 		if pod := c.Latest[failed.UID]; pod != nil {

@@ -97,7 +97,7 @@ func (c *Core) refuse(t *txn.Txn, w *workload, refused *txn.Refusal) *refusal {
 		if !t.IsGroup {
 			r.nodes.Decided()
 		}
-		r.pod, r.unusable = r.nodes.Pod.Object, !plain || !couldRun
+		r.pod, r.unusable = r.nodes.Pod.Object(), !plain || !couldRun
 		if couldRun && (plain || !r.nodes.Outright() && t.LacksRoom()) {
 			r.obstacle = abi.Obstacle_OBSTACLE_ROOM
 		}
@@ -178,7 +178,7 @@ func (c *Core) mayStart(roomOn func(*ledger.Node) int64, members int64) func(id 
 // classOf is equal for pods that every plugin and filter treats alike.
 func (c *Core) classOf(m *txn.Member, plain bool) string {
 	shape := m.RequestsKey()
-	pod := m.Object
+	pod := m.Object()
 	return fmt.Sprintf("%s/%s/%v/%d:%s%s%s", pod.Namespace, pod.Labels[elasticquota.NameLabel], m.Scope(), len(shape), shape, m.Query.Key(),
 		c.Framework.Fingerprint(m.Rest(), plain))
 }

@@ -114,7 +114,7 @@ func (r *Refusal) Outright() bool {
 
 // begin readies the filters for an attempt.
 func (f *Framework) begin(a *Attempt) (err error) {
-	a.profile, f.current = f.profiles[a.Pod.Object.Spec.SchedulerName], a
+	a.profile, f.current = f.profiles[a.Pod.Object().Spec.SchedulerName], a
 	a.restart()
 	if !a.Only {
 		a.ranking, err = f.Ranker.Rank(a.Query)
@@ -134,7 +134,7 @@ func (f *Framework) refresh(ctx context.Context) error {
 
 // search tries the index first. Upstream has the last word on a pod that it finds no node for, and gives the reasons.
 func (f *Framework) search(ctx context.Context, a *Attempt) (string, error) {
-	pod := a.Pod.Object
+	pod := a.Pod.Object()
 	needsScores := !a.Only && (!f.ShortCut.Has(pod.Spec.SchedulerName) || a.Pod.Ordered)
 	if !needsScores {
 		// Upstream words what is malformed.
@@ -182,7 +182,7 @@ func (f *Framework) Choose(ctx context.Context, a *Attempt) (node string, refusa
 
 // longWay is upstream's filtering and scoring of a sample of nodes, where the plugins' sum is one score among others.
 func (f *Framework) longWay(ctx context.Context, a *Attempt) (string, error) {
-	pod := *a.Pod.Object
+	pod := *a.Pod.Object()
 	pod.Status.NominatedNodeName = a.First
 	result, err := f.upstream.SchedulePod(ctx, a.profile, a.state, &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: &pod}})
 	return result.SuggestedHost, err
@@ -191,7 +191,7 @@ func (f *Framework) longWay(ctx context.Context, a *Attempt) (string, error) {
 // AfterRefusal runs upstream's post-filters, which free the claims that tie a pod to a node where it does not fit.
 func (*Framework) AfterRefusal(ctx context.Context, r *Refusal) {
 	if a := r.attempt; r.failure != nil && r.Plugins.Has(ClaimsName) && len(a.Pod.Others) > 0 {
-		a.profile.RunPostFilterPlugins(ctx, a.state, a.Pod.Object, r.failure.Diagnosis.NodeToStatus)
+		a.profile.RunPostFilterPlugins(ctx, a.state, a.Pod.Object(), r.failure.Diagnosis.NodeToStatus)
 	}
 }
 

@@ -60,9 +60,9 @@ func (e Events) Refused(r *Refusal) {
 		}
 		// Events that differ only in their notes would be merged into one.
 		action := strings.ToValidUTF8(fmt.Sprintf("Filter %.30s", reason), "")
-		e.Recorder.Eventf(r.Pod.Object, nil, corev1.EventTypeWarning, "FilteringFailed", action, "%d nodes %s(%s)", len(names), reason, list)
+		e.Recorder.Eventf(r.Pod.Object(), nil, corev1.EventTypeWarning, "FilteringFailed", action, "%d nodes %s(%s)", len(names), reason, list)
 	}
-	e.Recorder.Eventf(r.Pod.Object, nil, corev1.EventTypeWarning, "FilteringFailed", "Filter", "no available node, %d nodes do not meet", total)
+	e.Recorder.Eventf(r.Pod.Object(), nil, corev1.EventTypeWarning, "FilteringFailed", "Filter", "no available node, %d nodes do not meet", total)
 }
 
 // Chosen must come before the next search.
@@ -80,6 +80,6 @@ func (e Events) Chosen(a *Attempt, node string) {
 	for _, nodes := range a.ranking.Reasons() {
 		unfit += nodes
 	}
-	e.Recorder.Eventf(a.Pod.Object, nil, corev1.EventTypeNormal, "FilteringSucceed", "Filter",
+	e.Recorder.Eventf(a.Pod.Object(), nil, corev1.EventTypeNormal, "FilteringSucceed", "Filter",
 		"find fit node(%s), %d nodes not fit, %d nodes fit(%s)", node, unfit, a.ranking.Len()-unfit, strings.Join(fits, ","))
 }

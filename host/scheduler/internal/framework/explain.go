@@ -16,7 +16,7 @@ import (
 
 // Explain fills a report by trying a pod on every node. It returns the node that the pod would get, or "".
 func (f *Framework) Explain(ctx context.Context, a *Attempt, report *explanation.Report) (string, error) {
-	pod := a.Pod.Object
+	pod := a.Pod.Object()
 	if err := cmp.Or(f.begin(a), f.refresh(ctx)); err != nil {
 		return "", err
 	}
@@ -73,7 +73,7 @@ func (f *Framework) Explain(ctx context.Context, a *Attempt, report *explanation
 
 // explainChoice is given the plugins' best node among those that pass, and returns the one that the pod would get.
 func (f *Framework) explainChoice(a *Attempt, node string, report *explanation.Report) string {
-	rules, malformed := f.index.Read(a.Pod.Object, &a.profile.Profile)
+	rules, malformed := f.index.Read(a.Pod.Object(), &a.profile.Profile)
 	if malformed == nil && !rules.Indifferent() {
 		nodes, totals := f.Ranker.Nodes(), a.ranking.Totals(nil)
 		for i := range nodes {

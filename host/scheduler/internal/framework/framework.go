@@ -169,7 +169,7 @@ func (f *Framework) Held(ctx context.Context, pod *corev1.Pod) string {
 
 // Assume puts a pod on the node that Choose has returned, and reserves its volumes and claims, until Forget.
 func (f *Framework) Assume(ctx context.Context, a *Attempt, node string) (*Refusal, error) {
-	logger, pod := klog.FromContext(ctx), *a.Pod.Object
+	logger, pod := klog.FromContext(ctx), *a.Pod.Object()
 	pod.Spec.NodeName = node
 	if utilfeature.DefaultFeatureGate.Enabled(features.DRANodeAllocatableResources) {
 		pod.Status.NodeAllocatableResourceClaimStatuses = dynamicresources.ExtractPodNodeAllocatableResourceClaimStatus(logger, a.state, node)
@@ -246,7 +246,7 @@ func (n nominator) NominatedPodsForNode(node string) (infos []fwk.PodInfo) {
 	kept, _ := n.f.current.Kept(node)
 	for _, pod := range kept {
 		// The reservations have decided who must respect them, so upstream's rule on priorities must not.
-		important := *pod.Object
+		important := *pod.Object()
 		important.Spec.Priority = new(int32(math.MaxInt32))
 		info, _ := framework.NewPodInfo(&important) // A malformed affinity is left out.
 		infos = append(infos, info)

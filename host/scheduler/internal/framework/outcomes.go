@@ -27,7 +27,7 @@ func (f *Framework) Decided(h History) {
 // Bound records the outcome of a Binding.
 func (f *Framework) Bound(pod *ledger.Pod, node string, h History, err error) {
 	const manyAttempts = 15
-	object, e := pod.Object, f.Events
+	object, e := pod.Object(), f.Events
 	switch {
 	case !e.wanted(pod):
 	case err != nil:

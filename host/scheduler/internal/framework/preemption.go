@@ -56,10 +56,10 @@ func (f *Framework) Lacking(ctx context.Context, a *Attempt, node string) (resou
 	if kept, _ := a.Kept(node); len(kept) > 0 {
 		info = info.Snapshot()
 		for _, pod := range kept {
-			info.AddPodInfo(&framework.PodInfo{Pod: pod.Object})
+			info.AddPodInfo(&framework.PodInfo{Pod: pod.Object()})
 		}
 	}
-	for _, short := range noderesources.Fits(a.Pod.Object, info, nil, noderesources.ResourceRequestsOptions{EnablePodLevelResources: true}) {
+	for _, short := range noderesources.Fits(a.Pod.Object(), info, nil, noderesources.ResourceRequestsOptions{EnablePodLevelResources: true}) {
 		// No node offers the resources that describe a share.
 		if short.Capacity > 0 {
 			resources = append(resources, string(short.ResourceName))

@@ -55,7 +55,7 @@ func (f *Framework) quickly(ctx context.Context, a *Attempt, rules *affinity.Rul
 
 // preFilter runs all of upstream's but those that the index stands for. It reports whether they have passed the pod.
 func (s *quickSearch) preFilter() bool {
-	pod, skipped, started := s.Pod.Object, sets.New(names.InterPodAffinity, names.PodTopologySpread), time.Now()
+	pod, skipped, started := s.Pod.Object(), sets.New(names.InterPodAffinity, names.PodTopologySpread), time.Now()
 	// Only these read the snapshot, which can take a pass over all nodes to update.
 	byDefault := s.profile.spreadsAll && len(pod.Spec.TopologySpreadConstraints) == 0
 	if (byDefault || hasVolumes(pod)) && s.refresh(s.ctx) != nil {
@@ -103,7 +103,7 @@ func (s *quickSearch) passes(name string) bool {
 	if unknown != nil || info.Node() == nil {
 		return false
 	}
-	status := s.profile.RunFilterPluginsWithNominatedPods(s.ctx, s.state, s.Pod.Object, info)
+	status := s.profile.RunFilterPluginsWithNominatedPods(s.ctx, s.state, s.Pod.Object(), info)
 	switch {
 	case status.IsRejected():
 		s.filter(name)

@@ -16,7 +16,7 @@ import (
 // downTheRanking puts the nodes that the plugins accept to all of upstream's filters, the best first, and takes the first that
 // passes. It ignores preferences.
 func (f *Framework) downTheRanking(ctx context.Context, a *Attempt) (node string, err error) {
-	pod, nodes := a.Pod.Object, f.snapshot.NumNodesInPlacement()
+	pod, nodes := a.Pod.Object(), f.snapshot.NumNodesInPlacement()
 	if nodes == 0 {
 		return "", scheduler.ErrNoNodesAvailable
 	}

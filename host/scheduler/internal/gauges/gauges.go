@@ -136,7 +136,7 @@ func (c *collector) collectPod(out chan<- prometheus.Metric, node *ledger.Node, 
 		request := pod.Requests[r]
 		for _, share := range shares {
 			if i := node.Find(request.Vendor, share.CardID); i >= 0 && pod.Holds(request) && !share.Claimed {
-				labels := []string{pod.Object.Namespace, node.Object.Name, pod.Object.Name, strconv.Itoa(request.Row), share.CardID}
+				labels := []string{pod.Object().Namespace, node.Object.Name, pod.Object().Name, strconv.Itoa(request.Row), share.CardID}
 				c.podMemory.send(out, float64(share.MemoryMiB*bytesPerMiB), labels...)
 				c.podCores.send(out, float64(percent(share.Cores, node.Cards[i])), labels...)
 			}
@@ -158,7 +158,7 @@ func (c *collector) collectPod(out chan<- prometheus.Metric, node *ledger.Node, 
 		}
 	}
 	for card, held := range claimed {
-		labels := []string{pod.Object.Namespace, node.Object.Name, pod.Object.Name, "0", card.Id}
+		labels := []string{pod.Object().Namespace, node.Object.Name, pod.Object().Name, "0", card.Id}
 		c.podMemory.send(out, float64(held.memoryMiB*bytesPerMiB), labels...)
 		c.podCores.send(out, float64(percent(held.cores, card)), labels...)
 	}

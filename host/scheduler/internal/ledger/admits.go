@@ -20,7 +20,7 @@ func Admits(pod *corev1.Pod) func(*corev1.Node) (matches, tolerated bool) {
 
 // MayEverFit returns a test that a node's size, labels and taints let the pod run there. It errs only by saying yes.
 func (p *Pod) MayEverFit() func(*Node) bool {
-	admits := Admits(p.Object)
+	admits := Admits(p.Object())
 	return func(node *Node) bool {
 		matches, tolerated := admits(node.Object)
 		return matches && tolerated && node.MayFitEmpty(p)

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/compact"
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
@@ -33,7 +34,7 @@ type Scope struct {
 
 // Scope returns the pod's scope.
 func (p *Pod) Scope() Scope {
-	pod := p.Object
+	pod := p.Object()
 	s := Scope{
 		priorityClass: pod.Spec.PriorityClassName,
 		terminating:   pod.Spec.ActiveDeadlineSeconds != nil,
@@ -80,10 +81,22 @@ func (p *Pod) Wants(cardMiB int64) map[string]Amount {
 	return amounts
 }
 
+// share returns the one copy of a placed pod's amounts, if they are of one vendor.
+func (l *Ledger) share(amounts map[string]Amount) map[string]Amount {
+	if len(amounts) != 1 {
+		return amounts
+	}
+	var key []byte
+	for vendor, a := range amounts {
+		key = compact.AppendValues(key, vendor, a.MemoryMiB, a.CorePercent, a.Cards)
+	}
+	return l.amounts.Share(key, func() map[string]Amount { return amounts })
+}
+
 // recharge counts a node's pods again after its cards have changed.
 func (l *Ledger) recharge(node *nodeEntry) {
 	for _, pod := range node.pods {
-		entry := l.pods[pod.Object.UID]
+		entry := l.pods[pod.Object().UID]
 		l.unhold(entry.PlacedPod)
 		l.hold(entry, pod, entry.Node)
 	}
@@ -93,7 +106,7 @@ func (l *Ledger) account(h *PlacedPod, sign int) {
 	if !h.Pod.HasCards() {
 		return
 	}
-	object := h.Pod.Object
+	object := h.Pod.Object()
 	namespace, scope := object.Namespace, h.Pod.Scope()
 	if l.charges[namespace] == nil {
 		l.charges[namespace] = map[Scope]*Charge{}

@@ -42,10 +42,10 @@ type Claiming struct {
 
 // Rest returns the pod without the claims that upstream is not to see.
 func (p *Pod) Rest() *corev1.Pod {
-	if len(p.Others) == len(p.Object.Spec.ResourceClaims) {
-		return p.Object
+	if len(p.Others) == len(p.Object().Spec.ResourceClaims) {
+		return p.Object()
 	}
-	rest := *p.Object
+	rest := *p.Object()
 	rest.Spec.ResourceClaims = p.Others
 	return &rest
 }
@@ -127,12 +127,12 @@ func (l *Ledger) Holders(claim types.NamespacedName) (pods []*Pod) {
 // noteHolder counts a pod into or out of its claims' holders.
 func (l *Ledger) noteHolder(pod *Pod, holds bool) {
 	for _, claim := range pod.Claims {
-		key := types.NamespacedName{Namespace: pod.Object.Namespace, Name: claim.Name}
+		key := types.NamespacedName{Namespace: pod.Object().Namespace, Name: claim.Name}
 		if holds {
-			l.holders[key] = append(l.holders[key], pod.Object.UID)
+			l.holders[key] = append(l.holders[key], pod.Object().UID)
 			continue
 		}
-		l.holders[key] = slices.DeleteFunc(l.holders[key], func(uid types.UID) bool { return uid == pod.Object.UID })
+		l.holders[key] = slices.DeleteFunc(l.holders[key], func(uid types.UID) bool { return uid == pod.Object().UID })
 		if len(l.holders[key]) == 0 {
 			delete(l.holders, key)
 		}

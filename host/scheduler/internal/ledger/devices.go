@@ -104,7 +104,7 @@ func (n *Node) chargeClaims() {
 	var seen []types.NamespacedName
 	for _, pod := range n.Pods {
 		for _, claim := range pod.Claims {
-			key := types.NamespacedName{Namespace: pod.Object.Namespace, Name: claim.Name}
+			key := types.NamespacedName{Namespace: pod.Object().Namespace, Name: claim.Name}
 			if slices.Contains(seen, key) {
 				continue
 			}

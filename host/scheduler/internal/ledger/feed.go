@@ -51,6 +51,7 @@ func (f *Feed) Take(all bool) (removed []uint64, added []*PlacedPod) {
 func (l *Ledger) hold(entry *podEntry, pod *Pod, node string) {
 	l.lastID++
 	entry.PlacedPod = &PlacedPod{ID: l.lastID, Pod: pod, Node: node, Cost: pod.cost(l.nodes[node].hardware)}
+	entry.Cost.Amounts = l.share(entry.Cost.Amounts)
 	l.account(entry.PlacedPod, +1)
 	l.feedAdded(entry.PlacedPod)
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/compact"
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
 )
 
@@ -50,6 +51,7 @@ type Ledger struct {
 	priorities                map[int32]int
 	charges                   map[string]map[Scope]*Charge
 	smallestCard, largestCard int64
+	amounts                   compact.Table[map[string]Amount]
 	feeds                     []*Feed
 	lastID                    uint64
 	capacity                  int64
@@ -76,6 +78,7 @@ func New(options Options) *Ledger {
 	return &Ledger{
 		options: options, nodes: map[string]*nodeEntry{}, pods: map[types.UID]*podEntry{}, holders: map[types.NamespacedName][]types.UID{},
 		changed: map[string]struct{}{}, priorities: map[int32]int{}, charges: map[string]map[Scope]*Charge{},
+		amounts: compact.NewTable[map[string]Amount](),
 	}
 }
 
@@ -190,6 +193,7 @@ func (l *Ledger) SetPod(object *corev1.Pod) *Pod {
 	}
 	if old != nil && old.Node == node && old.Pod.holdsSame(pod) {
 		old.reserved = false
+		old.Pod.object.Store(object)
 		l.mu.Unlock()
 		return pod
 	}
@@ -230,7 +234,7 @@ func (l *Ledger) announce(removed *podEntry) {
 	}
 	l.options.NodeFreed(removed.Node)
 	if removed.Pod.HasCards() {
-		l.options.QuotaFreed(removed.Pod.Object.Namespace)
+		l.options.QuotaFreed(removed.Pod.Object().Namespace)
 	}
 }
 
@@ -242,7 +246,7 @@ func (l *Ledger) Reserve(pod *Pod, chosenOn *Node, positions []uint32) (*Pod, er
 	name := chosenOn.Object.Name
 	node := l.snapshot(name)
 	switch {
-	case l.pods[pod.Object.UID] != nil:
+	case l.pods[pod.Object().UID] != nil:
 		return nil, errors.New("the pod has been placed already")
 	case node == nil || node.hardware != chosenOn.hardware:
 		return nil, fmt.Errorf("the cards of node %s changed during scheduling", name)
@@ -257,7 +261,7 @@ func (l *Ledger) Reserve(pod *Pod, chosenOn *Node, positions []uint32) (*Pod, er
 }
 
 func (l *Ledger) add(entry *podEntry, pod *Pod, name string) {
-	l.pods[pod.Object.UID] = entry
+	l.pods[pod.Object().UID] = entry
 	node := l.touch(name)
 	node.pods = append(slices.Clip(node.pods), pod)
 	l.priorities[pod.Priority]++
@@ -269,7 +273,7 @@ func (l *Ledger) remove(entry *podEntry) {
 	if entry == nil {
 		return
 	}
-	delete(l.pods, entry.Pod.Object.UID)
+	delete(l.pods, entry.Pod.Object().UID)
 	l.noteHolder(entry.Pod, false)
 	node := l.touch(entry.Node)
 	node.pods = slices.DeleteFunc(slices.Clone(node.pods), func(p *Pod) bool { return p == entry.Pod })

@@ -94,6 +94,22 @@ func TestUnreserveSparesAPodThatHasBeenSeenBound(t *testing.T) {
 	require.Equal(t, []Use{{1, 0, 600}, {}}, []Use{useOf(l.Node("n").Cards[0]), useOf(l.Node("n").Cards[1])})
 }
 
+func TestAPlacedPodKeepsNoOlderObjectAndChangesNothingElse(t *testing.T) {
+	l, waiting := newLedger(), describe(t, testkit.Pod("p", testkit.GPU(1, 600, 0)))
+	_, err := l.Reserve(waiting, l.Node("n"), []uint32{0})
+	require.NoError(t, err)
+	node, placed := l.Node("n"), l.PlacedPod("p")
+	for _, phase := range []corev1.PodPhase{corev1.PodPending, corev1.PodRunning} {
+		latest := bound("p", "free,NVIDIA,600,0:;")
+		latest.Status.Phase = phase
+		l.SetPod(latest)
+		require.Same(t, latest, node.Pods[0].Object())
+	}
+	require.Same(t, node, l.Node("n"))
+	require.Same(t, placed, l.PlacedPod("p"))
+	require.Empty(t, waiting.Object().Spec.NodeName, "the pod that was placed is another")
+}
+
 func TestPodsOutlastTheirNodeAndNothingLeaks(t *testing.T) {
 	l := newLedger()
 	l.SetPod(bound("p", "free,NVIDIA,600,0:;"))

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"slices"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
@@ -13,8 +14,7 @@ import (
 
 // A Pod is what a pod wants and, once placed, holds. It is never changed after it has been shared.
 type Pod struct {
-	// Object may be older than the API's in what the other fields do not depend on.
-	Object                *corev1.Pod
+	object                *atomic.Pointer[corev1.Pod]
 	Priority              int32
 	CPUMilli, MemoryBytes int64
 	Requests              []hami.Request
@@ -32,7 +32,8 @@ type Pod struct {
 // Describe reads what a pod wants, but for its claims. With an error the result is still the best reading.
 func Describe(vendors hami.Vendors, object *corev1.Pod) (*Pod, error) {
 	requests, err := vendors.Requests(object)
-	pod := &Pod{Object: object, Priority: corev1helpers.PodPriority(object), Requests: requests, initDone: hami.InitDone(object)}
+	pod := &Pod{Priority: corev1helpers.PodPriority(object), Requests: requests, initDone: hami.InitDone(object)}
+	pod.setObject(object)
 	pod.Others = object.Spec.ResourceClaims
 	// The general rule costs several maps for each pod, and for most pods comes to a plain sum.
 	if spec := &object.Spec; len(spec.InitContainers)+len(spec.Overhead)+len(object.Status.ContainerStatuses) == 0 && spec.Resources == nil {
@@ -48,6 +49,28 @@ func Describe(vendors hami.Vendors, object *corev1.Pod) (*Pod, error) {
 	return pod, err
 }
 
+// Object returns the pod's object, or nil for the zero Pod. That of a placed pod follows the API's for as long as the other
+// fields hold, so that no older version stays in memory.
+func (p *Pod) Object() *corev1.Pod {
+	if p.object == nil {
+		return nil
+	}
+	return p.object.Load()
+}
+
+// setObject leaves the pod's copies with the object that they have.
+func (p *Pod) setObject(object *corev1.Pod) {
+	p.object = new(atomic.Pointer[corev1.Pod])
+	p.object.Store(object)
+}
+
+// As returns a copy of the pod that has another object.
+func (p *Pod) As(object *corev1.Pod) *Pod {
+	other := *p
+	other.setObject(object)
+	return &other
+}
+
 func (p *Pod) request(resources corev1.ResourceList) {
 	cpu, memory := resources[corev1.ResourceCPU], resources[corev1.ResourceMemory]
 	p.CPUMilli += cpu.MilliValue()
@@ -56,10 +79,10 @@ func (p *Pod) request(resources corev1.ResourceList) {
 
 // PlacedPod returns a copy of the pod that holds the allocation.
 func (p *Pod) PlacedPod(allocation hami.Allocation) *Pod {
-	held := *p
+	held := p.As(p.Object())
 	held.Allocation, held.Else = allocation, nil
 	held.claimAllocation()
-	return &held
+	return held
 }
 
 // Holds reports whether one of the pod's requests still counts.
@@ -76,7 +99,7 @@ func (p *Pod) Shape() *abi.Pod {
 
 func (p *Pod) holdsSame(other *Pod) bool {
 	return p.CPUMilli == other.CPUMilli && p.MemoryBytes == other.MemoryBytes && p.initDone == other.initDone &&
-		(p.Object.DeletionTimestamp == nil) == (other.Object.DeletionTimestamp == nil) &&
+		(p.Object().DeletionTimestamp == nil) == (other.Object().DeletionTimestamp == nil) &&
 		p.Priority == other.Priority && p.Scope() == other.Scope() &&
 		slices.EqualFunc(p.annotated(), other.annotated(), slices.Equal) && slices.EqualFunc(p.Claims, other.Claims, Claim.same)
 }

@@ -53,6 +53,13 @@ type Record struct {
 // Facts returns the workload as of the last Sync, or nil.
 func (r *Record) Facts() *abi.Workload { return r.facts }
 
+// Renew takes a later version of the pod that stands for the workload, so that the earlier one can be freed.
+func (r *Record) Renew(pod *corev1.Pod) {
+	if r.pod != nil && r.pod.UID == pod.UID {
+		r.pod = pod
+	}
+}
+
 type team struct {
 	// members counts its workloads. A quota's team lasts without any.
 	members          int

@@ -189,7 +189,7 @@ func (m *Manager) AdmitMember(group *Admission, pod *corev1.Pod, placed []reserv
 	others := units{}
 	others.add(group.choices[0].amounts)
 	for _, room := range placed {
-		if other := m.pods[room.Pod.Object.UID]; other != nil && other.choosesKind() {
+		if other := m.pods[room.Pod.Object().UID]; other != nil && other.choosesKind() {
 			for _, part := range room.Cost.Models {
 				for _, key := range m.fleet.keys.byModel[part.Model] {
 					others[key] += part.Milli

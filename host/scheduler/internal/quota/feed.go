@@ -136,7 +136,7 @@ func (m *Manager) claim(f *feed, a *Admission, held amounts) *abi.Claim {
 		return claim
 	}
 	for _, room := range a.reserved() {
-		if other := m.pods[room.Pod.Object.UID]; other != nil && !other.placed && other.account == a.account {
+		if other := m.pods[room.Pod.Object().UID]; other != nil && !other.placed && other.account == a.account {
 			claim.With = append(claim.With, f.describe(other, m.withCards(maps.Clone(other.requests), room.Cost)))
 		}
 	}

@@ -95,7 +95,7 @@ func (m *Manager) setNode(name string, node *ledger.Node) {
 		now = offer{m.offered(node), f.join(node.Cards, node.AllCards()[len(node.Cards):])}
 		f.nodes[name] = now
 		for _, pod := range node.Pods {
-			if e := m.pods[pod.Object.UID]; e != nil {
+			if e := m.pods[pod.Object().UID]; e != nil {
 				m.follow(e)
 			}
 		}
@@ -140,7 +140,7 @@ func (m *Manager) offered(node *ledger.Node) amounts {
 	for word, sum := range cards.Amounts {
 		maps.Copy(u, m.options.Vendors.Find(word).KoordinatorOffer(counts[word], sum.MemoryMiB))
 	}
-	return m.withCards(u, cards)
+	return m.share(m.withCards(u, cards))
 }
 
 // withCards puts what cards really come to in place of the amounts that only stand for it.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/compact"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 	"github.com/inlay-scheduler/inlay/internal/apis/hami"
@@ -58,6 +59,9 @@ type Manager struct {
 	problems map[types.NamespacedName]string
 	pods     map[types.UID]*entry
 	fleet    fleet
+	// requests and held have one copy of what many pods ask for or hold alike.
+	requests compact.Table[units]
+	held     compact.Table[amounts]
 	// factors holds the queue policy's on weights, but for those that are 1.
 	factors map[string]float64
 
@@ -105,6 +109,7 @@ func New(options Options) *Manager {
 	return &Manager{
 		options: options, metrics: newMetrics(), objects: map[types.NamespacedName]*elasticquota.ElasticQuota{}, stale: true,
 		accounts: map[string]*account{}, pods: map[types.UID]*entry{}, fleet: newFleet(), barred: newBarredAccount(), factors: map[string]float64{},
+		requests: compact.NewTable[units](), held: compact.NewTable[amounts](),
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/compact"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/ledger"
 	"github.com/inlay-scheduler/inlay/internal/apis/elasticquota"
 )
@@ -20,7 +21,7 @@ type entry struct {
 	// placedPod is nil while the pod has no node.
 	placedPod *ledger.PlacedPod
 	account   *account
-	// requests is what it asks for, apart from what its cards come to.
+	// requests is what it asks for, apart from what its cards come to. Other entries may have the same map.
 	requests units
 	charge
 
@@ -127,7 +128,7 @@ func (m *Manager) follow(e *entry) {
 	if holding := m.options.Ledger.PlacedPod(e.object.UID); holding != e.placedPod {
 		e.placedPod = holding
 		if holding != nil {
-			e.requests = m.requestsOf(holding.Pod.Object)
+			e.requests = m.requestsOf(holding.Pod.Object())
 		} else if len(e.pod.Claims) > 0 {
 			e.pod, _ = m.options.Ledger.Describe(e.object) // It has been placed once.
 		}
@@ -138,7 +139,8 @@ func (m *Manager) follow(e *entry) {
 func (m *Manager) requestsOf(pod *corev1.Pod) units {
 	spec := &pod.Spec
 	if len(spec.Containers) == 1 && len(spec.InitContainers)+len(spec.Overhead)+len(pod.Status.ContainerStatuses) == 0 && spec.Resources == nil {
-		return unitsOf(spec.Containers[0].Resources.Requests)
+		list := spec.Containers[0].Resources.Requests
+		return m.requests.Share(compact.AppendKey(nil, list), func() units { return unitsOf(list) })
 	}
 	return unitsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
 		UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true, ExcludeOverhead: m.options.Gates.IgnorePodOverhead,
@@ -150,12 +152,13 @@ func (m *Manager) price(e *entry) {
 	to := m.accountOf(e)
 	if e.placedPod != nil {
 		e.pod, e.choices, e.waitsFor = e.placedPod.Pod, nil, nil
-		m.recharge(e, to, e.describe(m.withCards(maps.Clone(e.requests), e.placedPod.Cost), nil))
+		m.recharge(e, to, e.describe(m.share(m.withCards(maps.Clone(e.requests), e.placedPod.Cost)), nil))
 		return
 	}
 	var choices []choice
 	for _, p := range m.usable(e.pod, m.fleet.quote(e.pod)) {
-		choices = append(choices, choice{amounts: m.withCards(maps.Clone(e.requests), p.cost), classes: p.classes, kind: m.fleet.keys.kind(p.cost.Models...)})
+		held := m.share(m.withCards(maps.Clone(e.requests), p.cost))
+		choices = append(choices, choice{amounts: held, classes: p.classes, kind: m.fleet.keys.kind(p.cost.Models...)})
 	}
 	most := choices[0].amounts
 	for _, c := range choices[1:] {
@@ -166,6 +169,14 @@ func (m *Manager) price(e *entry) {
 	}
 	e.choices = choices
 	m.recharge(e, to, e.describe(most, choices[0].amounts))
+}
+
+func (m *Manager) share(list amounts) amounts {
+	key := make([]byte, 0, 256)
+	for _, a := range list {
+		key = compact.AppendValues(key, a.Resource, a.Value)
+	}
+	return m.held.Share(key, func() amounts { return list })
 }
 
 func (e *entry) describe(most, least amounts) charge {

@@ -24,8 +24,8 @@ func (m *Manager) usable(pod *ledger.Pod, prices []price) []price {
 	if !f.keys.any() || len(prices) == 1 {
 		return prices
 	}
-	spec := corev1.PodSpec{NodeSelector: pod.Object.Spec.NodeSelector, Tolerations: pod.Object.Spec.Tolerations}
-	if affinity := pod.Object.Spec.Affinity; affinity != nil {
+	spec := corev1.PodSpec{NodeSelector: pod.Object().Spec.NodeSelector, Tolerations: pod.Object().Spec.Tolerations}
+	if affinity := pod.Object().Spec.Affinity; affinity != nil {
 		spec.Affinity = &corev1.Affinity{NodeAffinity: affinity.NodeAffinity}
 	}
 	where, _ := spec.Marshal() // It has no field that can fail to encode.

@@ -80,7 +80,7 @@ func (k Ranking) total(parts []part, i int, discouraged bool) (total float64) {
 		return total
 	}
 	for _, taint := range discouraging(k.r.nodes[i]) {
-		if !corev1helpers.TolerationsTolerateTaint(klog.Background(), k.q.Pod.Object.Spec.Tolerations, taint, true) {
+		if !corev1helpers.TolerationsTolerateTaint(klog.Background(), k.q.Pod.Object().Spec.Tolerations, taint, true) {
 			total -= taintPenalty
 		}
 	}

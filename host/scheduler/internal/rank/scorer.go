@@ -115,10 +115,10 @@ func names(ids []string, node *ledger.Node) bool {
 // project leaves out all that the plugin has not asked for.
 func (s *scorer) project(pod *ledger.Pod) *abi.Pod {
 	seen := pod.Shape()
-	seen.Labels = guest.Pairs(pod.Object.Labels, s.Manifest.PodLabels)
-	seen.Annotations = guest.Pairs(pod.Object.Annotations, s.Manifest.PodAnnotations)
+	seen.Labels = guest.Pairs(pod.Object().Labels, s.Manifest.PodLabels)
+	seen.Annotations = guest.Pairs(pod.Object().Annotations, s.Manifest.PodAnnotations)
 	if s.Manifest.PodNamespace {
-		seen.Namespace = pod.Object.Namespace
+		seen.Namespace = pod.Object().Namespace
 	}
 	return seen
 }
@@ -130,7 +130,7 @@ func (s *scorer) question(pod *ledger.Pod, budgets []*abi.Budget) question {
 	}
 	q := question{pod: seen, shape: key(seen)}
 	if s.Manifest.Uncacheable {
-		seen.Name = pod.Object.Name
+		seen.Name = pod.Object().Name
 	}
 	return q
 }

@@ -49,7 +49,7 @@ func (k Ranking) Decided(node string, cards []uint32) {
 		if !u.places(k.q.Pod) {
 			continue
 		}
-		u.trial.Offer(k.q.Pod.Object, func(whole bool) shadow.Question {
+		u.trial.Offer(k.q.Pod.Object(), func(whole bool) shadow.Question {
 			d := &decision{
 				q: NewQuery(k.q.Pod, k.q.budgets), nodes: slices.Clone(r.nodes), mix: r.mix, node: node, cards: cards,
 				totals: k.totals(k.parts),
@@ -116,7 +116,7 @@ func place(node string, cards []uint32) string {
 // best returns the position of the top node among those that pass the filters which need only the pod and the node.
 func (d *decision) best(totals []float64) int {
 	pod := d.q.Pod
-	admits := ledger.Admits(pod.Object)
+	admits := ledger.Admits(pod.Object())
 	best, top := -1, math.Inf(-1)
 	for i, node := range d.nodes {
 		if totals[i] <= top || !node.MayFit(pod) {

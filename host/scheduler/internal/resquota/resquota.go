@@ -80,8 +80,8 @@ func (c *Checker) Check(pod *ledger.Pod) (budgets []*abi.Budget, refusal string)
 	if len(pod.Requests) == 0 {
 		return nil, ""
 	}
-	for _, limit := range c.Limits(pod.Object.Namespace) {
-		if !quotascope.Covers(limit.Quota, pod.Object) {
+	for _, limit := range c.Limits(pod.Object().Namespace) {
+		if !quotascope.Covers(limit.Quota, pod.Object()) {
 			continue
 		}
 		smallest, largest := c.ledger.CardSizes()

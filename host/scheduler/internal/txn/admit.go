@@ -136,7 +136,7 @@ func (t *Txn) confirmFor(placements []*Placement, without []*corev1.Pod) *Refusa
 	request := t.Request()
 	request.Pods, request.Without = nil, append(without[:len(without):len(without)], t.victims...)
 	for _, p := range placements {
-		request.Pods, request.Costs = append(request.Pods, p.Pod.Object), append(request.Costs, p.Cost)
+		request.Pods, request.Costs = append(request.Pods, p.Pod.Object()), append(request.Costs, p.Cost)
 	}
 	if exceeded := t.ResourceQuotas.CheckAll(request.Pods, request.Costs); exceeded != "" {
 		return t.refusal(ResourceQuota, exceeded)

@@ -22,7 +22,7 @@ func (t *Txn) join(pod *ledger.Pod) *ledger.Pod {
 	if t.sharers == nil {
 		t.sharers = sets.New[types.UID]()
 	}
-	t.sharers.Insert(pod.Object.UID)
+	t.sharers.Insert(pod.Object().UID)
 	return claims.Join(pod, brought)
 }
 
@@ -68,7 +68,7 @@ func (t *Txn) allocate() (err error) {
 		}
 	}
 	for _, p := range t.Placements {
-		if t.sharers.Has(p.Pod.Object.UID) {
+		if t.sharers.Has(p.Pod.Object().UID) {
 			p.Pod = t.withShared(p.Pod)
 		}
 		if p.Writes, err = t.Claims.Writes(p.Pod); err != nil {
@@ -125,9 +125,9 @@ func (c *Cluster) bySharedClaims(victims []*victim, gone map[types.UID]bool) []*
 func (c *Cluster) sharersOf(uid types.UID) (others []types.UID) {
 	held := c.Ledger.PlacedPod(uid)
 	for i := 0; held != nil && i < len(held.Pod.Claims); i++ {
-		for _, holder := range c.Ledger.Holders(claims.Key{Namespace: held.Pod.Object.Namespace, Name: held.Pod.Claims[i].Name}) {
-			if holder.Object.UID != uid {
-				others = append(others, holder.Object.UID)
+		for _, holder := range c.Ledger.Holders(claims.Key{Namespace: held.Pod.Object().Namespace, Name: held.Pod.Claims[i].Name}) {
+			if holder.Object().UID != uid {
+				others = append(others, holder.Object().UID)
 			}
 		}
 	}

@@ -85,7 +85,7 @@ func (t *Txn) StillHolds(r *reservation.Reservation) bool {
 		}
 	}
 	for _, room := range r.Rooms {
-		i := slices.IndexFunc(t.Members, func(m *Member) bool { return m.Object.UID == room.Pod.Object.UID })
+		i := slices.IndexFunc(t.Members, func(m *Member) bool { return m.Object().UID == room.Pod.Object().UID })
 		if i < 0 || t.Place(t.Members[i], framework.Where{First: room.Node, Only: true}) != nil {
 			return false
 		}
@@ -160,7 +160,7 @@ func (h *hunt) within(nodes sets.Set[string]) bool {
 
 // mayGo returns the latest version of a pod that is leaving or may be taken, or else nil.
 func (h *hunt) mayGo(held *ledger.Pod) *corev1.Pod {
-	if pod := h.Latest[held.Object.UID]; pod != nil && (h.Evictor.Leaving(pod) || h.MayTake(pod)) {
+	if pod := h.Latest[held.Object().UID]; pod != nil && (h.Evictor.Leaving(pod) || h.MayTake(pod)) {
 		return pod
 	}
 	return nil
@@ -173,7 +173,7 @@ func (h *hunt) evictFor(m *Member, nodes sets.Set[string]) bool {
 		h.shape, h.nodes, h.options = shape, h.promising(m, nodes), nil
 	}
 	var best *option
-	candidates := h.Framework.Candidates(m.Object, len(h.Ranker.Nodes()))
+	candidates := h.Framework.Candidates(m.Object(), len(h.Ranker.Nodes()))
 	if h.moving != nil {
 		candidates = math.MaxInt
 	}

@@ -24,7 +24,7 @@ func (t *Txn) limitsFor(m *Member) *quota.Admission {
 	for i, p := range t.Placements {
 		placed[i] = p.Room
 	}
-	limits, err := t.Quotas.AdmitMember(t.limits, m.Object, placed)
+	limits, err := t.Quotas.AdmitMember(t.limits, m.Object(), placed)
 	if !t.ok(err) {
 		return nil
 	}
@@ -37,7 +37,7 @@ func (t *Txn) planOnBestModels(order []*Member, nodes sets.Set[string], first ma
 	all, start := t.limits, t.Checkpoint()
 	defer func() { t.limits = all }()
 	where := func(m *Member) framework.Where {
-		return framework.Where{Nodes: nodes, First: cmp.Or(first[m.Object.UID], m.Object.Status.NominatedNodeName), Quiet: true}
+		return framework.Where{Nodes: nodes, First: cmp.Or(first[m.Object().UID], m.Object().Status.NominatedNodeName), Quiet: true}
 	}
 	for _, limits := range all.Preferred() {
 		t.limits = limits

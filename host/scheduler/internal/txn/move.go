@@ -183,7 +183,7 @@ func (h *hunt) clearings(view *ledger.Node, pod *ledger.Pod) (options []option) 
 func onCards(view *ledger.Node, pod *ledger.Pod, victims []*victim, whole bool) (sets [][]*victim) {
 	on, stuck := make([][]*victim, len(view.Cards)), make([]bool, len(view.Cards))
 	for _, held := range view.Pods {
-		at := slices.IndexFunc(victims, func(v *victim) bool { return v.pods[0].UID == held.Object.UID })
+		at := slices.IndexFunc(victims, func(v *victim) bool { return v.pods[0].UID == held.Object().UID })
 		for _, i := range view.CardsOf(held) {
 			if at < 0 {
 				stuck[i] = true

@@ -86,7 +86,7 @@ func (c *Cluster) Revocable(name string, rules *Rules) (sets [][]*corev1.Pod) {
 func (h *hunt) podsOn(nodes ...*ledger.Node) (pods []*corev1.Pod) {
 	for _, node := range nodes {
 		for _, held := range node.Pods {
-			uid := held.Object.UID
+			uid := held.Object().UID
 			if pod := h.Latest[uid]; pod != nil && h.Ledger.PlacedPod(uid) != nil && (h.Group == nil || h.Groups.Of(uid) != h.Group) {
 				pods = append(pods, pod)
 			}

@@ -82,7 +82,7 @@ func (t *Txn) reserved() map[types.UID]string {
 	}
 	nodes := make(map[types.UID]string, len(r.Rooms))
 	for _, room := range r.Rooms {
-		nodes[room.Pod.Object.UID] = room.Node
+		nodes[room.Pod.Object().UID] = room.Node
 	}
 	return nodes
 }
@@ -95,7 +95,7 @@ func (t *Txn) planWithin(nodes sets.Set[string], quiet, searches bool) (refusal 
 	}
 	for _, order := range orders {
 		failure := t.greedy(order, func(m *Member) framework.Where {
-			return framework.Where{Nodes: nodes, First: cmp.Or(first[m.Object.UID], m.Object.Status.NominatedNodeName), Quiet: quiet || refusal != nil}
+			return framework.Where{Nodes: nodes, First: cmp.Or(first[m.Object().UID], m.Object().Status.NominatedNodeName), Quiet: quiet || refusal != nil}
 		})
 		if failure == nil {
 			return nil
@@ -128,7 +128,7 @@ func (t *Txn) greedy(order []*Member, where func(*Member) framework.Where) *Refu
 		}
 		refusal := &Refusal{Cause: NoNode, Reason: refused.Reason, Nodes: refused}
 		if t.IsGroup {
-			refusal.Reason = fmt.Sprintf("%s, and there is room for %d. For pod %s: %s", t.needs(), placed, m.Object.Name, refused.Reason)
+			refusal.Reason = fmt.Sprintf("%s, and there is room for %d. For pod %s: %s", t.needs(), placed, m.Object().Name, refused.Reason)
 		}
 		return refusal
 	}
@@ -206,7 +206,7 @@ func (s *search) likeness(node *ledger.Node) string {
 	key := fmt.Append(nil, node.CPUMilli-node.UsedCPUMilli, node.MemoryBytes-node.UsedMemoryBytes)
 	for _, shape := range s.shapes {
 		key = fmt.Append(key, " ", node.MayHold(shape.Pod, int64(len(s.Members))), shape.admits(node.Object))
-		for _, label := range framework.TopologyKeys(shape.Object) {
+		for _, label := range framework.TopologyKeys(shape.Object()) {
 			if label != corev1.LabelHostname {
 				key = fmt.Appendf(key, "%q", node.Object.Labels[label])
 			}

@@ -77,7 +77,7 @@ func (h *hunt) placeStandIn(s *standIn) (room reservation.Room, found bool) {
 		return room, false
 	}
 	inner := &Txn{
-		Cluster: h.Cluster, Workload: Workload{Owner: s.Owner, Pods: []*corev1.Pod{s.Object}}, ctx: h.ctx, Members: []*Member{s.Member},
+		Cluster: h.Cluster, Workload: Workload{Owner: s.Owner, Pods: []*corev1.Pod{s.Object()}}, ctx: h.ctx, Members: []*Member{s.Member},
 		limits: s.admission, changed: h.changed,
 	}
 	h.places++
@@ -120,7 +120,7 @@ func (h *hunt) quotasHold(moves []Move) bool {
 			requests[owner.Quota] = &quota.Request{Reserved: func() []reservation.Room { return kept }}
 		}
 		r := requests[owner.Quota]
-		r.Pods, r.Costs, r.Without = append(r.Pods, move.Pod.Object), append(r.Costs, move.Cost), append(r.Without, move.Mover)
+		r.Pods, r.Costs, r.Without = append(r.Pods, move.Pod.Object()), append(r.Costs, move.Cost), append(r.Without, move.Mover)
 		growth[move.Mover.Namespace] = append(growth[move.Mover.Namespace], move)
 	}
 	for _, name := range slices.Sorted(maps.Keys(requests)) {

@@ -38,7 +38,7 @@ func (t *Txn) surveyFor(rules *Rules) survey {
 		t.surveys, t.surveyed = map[string]survey{}, t.Clock.Now()
 	}
 	m := t.Members[0]
-	key := fmt.Sprintf("%q%q%t%d%q%s", m.Object.Namespace, t.Quota, t.Critical, t.Fills, m.RequestsKey(), t.Framework.Fingerprint(m.Object, true))
+	key := fmt.Sprintf("%q%q%t%d%q%s", m.Object().Namespace, t.Quota, t.Critical, t.Fills, m.RequestsKey(), t.Framework.Fingerprint(m.Object(), true))
 	if t.surveys[key] == nil {
 		t.surveys[key] = survey{}
 	}
@@ -52,7 +52,7 @@ func (h *hunt) promising(m *Member, among sets.Set[string]) []string {
 		name  string
 	}
 	var entries []entry
-	admits := h.Framework.Admits(m.Object)
+	admits := h.Framework.Admits(m.Object())
 	for _, node := range h.each(among) {
 		kept, _ := h.Reservations.On(node.Object.Name, h.Owner)
 		// Room is kept, and victims are chosen, without a change to the node.

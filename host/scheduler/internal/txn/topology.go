@@ -29,7 +29,7 @@ func (t *Txn) shapes() (shapes []shape) {
 		if i, known := positions[key]; known {
 			shapes[i].count++
 		} else if len(shapes) < most {
-			positions[key], shapes = len(shapes), append(shapes, shape{m, 1, t.Framework.Admits(m.Object)})
+			positions[key], shapes = len(shapes), append(shapes, shape{m, 1, t.Framework.Admits(m.Object())})
 		}
 	}
 	return shapes

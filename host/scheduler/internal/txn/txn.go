@@ -235,7 +235,7 @@ func (t *Txn) Evict(pod *corev1.Pod) {
 	// Its node may have been deleted.
 	before := t.node(holding.Node)
 	if before != nil {
-		t.changed[holding.Node] = before.Without(func(other *ledger.Pod) bool { return other.Object.UID == pod.UID })
+		t.changed[holding.Node] = before.Without(func(other *ledger.Pod) bool { return other.Object().UID == pod.UID })
 	}
 	if t.evicted == nil {
 		t.evicted = map[types.UID]bool{}
@@ -286,7 +286,7 @@ func (t *Txn) Commit() error {
 		p := t.Placements[i]
 		if _, err := t.Ledger.Reserve(p.Pod, p.shown, p.positions); !t.ok(err) {
 			for _, reserved := range t.Placements[:i] {
-				t.Ledger.Withdraw(reserved.Pod.Object.UID)
+				t.Ledger.Withdraw(reserved.Pod.Object().UID)
 			}
 		}
 	}
@@ -295,7 +295,7 @@ func (t *Txn) Commit() error {
 	}
 	for _, p := range t.Placements {
 		p.hide()
-		t.Quotas.Follow(p.Pod.Object.UID)
+		t.Quotas.Follow(p.Pod.Object().UID)
 	}
 	// The ledger's own changes reach the ranker at the next Begin.
 	t.undo = nil

@@ -42,7 +42,7 @@ func uidsOf(victims []*victim) sets.Set[types.UID] {
 }
 
 func without(node *ledger.Node, gone sets.Set[types.UID]) *ledger.Node {
-	return node.Without(func(pod *ledger.Pod) bool { return gone.Has(pod.Object.UID) })
+	return node.Without(func(pod *ledger.Pod) bool { return gone.Has(pod.Object().UID) })
 }
 
 func staying(victims []*victim) []*victim {
@@ -161,7 +161,7 @@ func (r *Rules) byCard(node *ledger.Node, pod *ledger.Pod, victims []*victim) (s
 	}
 	for _, held := range node.Pods {
 		for _, i := range node.CardsOf(held) {
-			if v := victimOf[held.Object.UID]; v != nil {
+			if v := victimOf[held.Object().UID]; v != nil {
 				cards[i].victims = append(cards[i].victims, v)
 			} else {
 				cards[i].stuck++

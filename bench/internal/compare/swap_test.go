@@ -110,7 +110,7 @@ func runWithSwaps(b *testing.B, w *workload.Workload, swaps int) (run swapRun) {
 			}
 		}
 	})
-	seen, err := observe(ctx, feed, len(w.Pods), func() {})
+	seen, err := observe(ctx, feed, w, nil, func() {})
 	require.NoError(b, err)
 	require.Equal(b, len(w.Pods), seen.bound())
 	require.EqualValues(b, swaps, done.Load(), "the swaps that were over before the last Binding")

@@ -56,12 +56,10 @@ func recovered(list []int) (n int) {
 
 func deferredInALoop(times int) (n int) {
 	defer func() { _ = recover() }()
-	for i := 1; ; i++ {
-		defer func() { runtime.Gosched(); n += i }() //nolint:gocritic // Such a defer takes another way through the runtime.
-		if i == times {
-			panic("the only way out")
-		}
+	for i := range times {
+		defer func() { runtime.Gosched(); n += i + 1 }()
 	}
+	panic("the only way out")
 }
 
 func main() {}

@@ -312,4 +312,6 @@ func TestAPodStaysAwayFromOneThatShunsItAndHasRoomKept(t *testing.T) {
 	noisy.Labels["app"] = "noisy"
 	r.refused(noisy, "anti-affinity")
 	r.placed(Pod("calm", Want{}))
+	r.remove("shy")
+	require.Equal(t, "a", r.bound("noisy").Spec.NodeName)
 }

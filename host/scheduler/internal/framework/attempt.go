@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -23,6 +24,7 @@ import (
 const (
 	stateKey      fwk.StateKey = Name
 	reasonOutside              = "node(s) were outside the group's topology"
+	reasonShunned              = "node(s) were kept for a pod with anti-affinity to it"
 )
 
 // Where narrows the search for a node.
@@ -60,6 +62,8 @@ type Attempt struct {
 	filtered sets.Set[string]
 	// refusals counts the nodes by reason, once none in the ranking has passed.
 	refusals map[string]int
+	// shunned is set once a node has been refused for reasonShunned, by filters that may run in parallel.
+	shunned  atomic.Bool
 	assumed  *corev1.Pod
 	upstream *UpstreamAttempt
 }
@@ -170,6 +174,9 @@ func (f *Framework) Choose(ctx context.Context, a *Attempt) (node string, refusa
 		return node, nil, err
 	}
 	refusal = &Refusal{Pod: a.Pod, Plugins: failure.Diagnosis.UnschedulablePlugins.Union(failure.Diagnosis.PendingPlugins), attempt: a, failure: failure}
+	if a.shunned.Load() {
+		refusal.Plugins.Insert(names.InterPodAffinity)
+	}
 	if !a.Quiet && !a.Only {
 		_, reasons, _ := strings.Cut(failure.Error(), ": ")
 		refusal.Reason, refusal.Vetoed = strings.TrimSuffix(reasons, "."), a.ranking.Vetoed()
@@ -220,6 +227,13 @@ func (f *Framework) judge(a *Attempt, name string) (rank.Verdict, error) {
 	if view != node && (node.MayFit(a.Pod) && !view.MayFit(a.Pod) || joinsKept(a.Pod, view)) {
 		_, reason := a.Kept(name)
 		return rank.Verdict{Reason: reason}, nil
+	}
+	// Upstream's filter skips a pod that no placed pod shuns, and so would let it take the place of one that waits.
+	for _, kept := range view.Pods[len(node.Pods):] {
+		if f.index.Shuns(kept.Object(), a.Pod.Object(), node.Object) {
+			a.shunned.Store(true)
+			return rank.Verdict{Reason: reasonShunned}, nil
+		}
 	}
 	verdict, err := f.Ranker.Judge(a.Query, view)
 	if err != nil || verdict.Reason != "" {

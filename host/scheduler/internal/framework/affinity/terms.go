@@ -75,16 +75,29 @@ func (x *Index) termsOn(pod *corev1.Pod) (terms []*heldTerm) {
 	if len(x.terms) == 0 {
 		return nil
 	}
-	var ofNamespace labels.Set
-	if namespace, unknown := x.namespaces.Get(pod.Namespace); unknown == nil {
-		ofNamespace = namespace.Labels
-	}
+	ofNamespace := x.namespaceLabels(pod)
 	for _, t := range x.terms {
 		if t.Matches(pod, ofNamespace) {
 			terms = append(terms, t)
 		}
 	}
 	return terms
+}
+
+func (x *Index) namespaceLabels(pod *corev1.Pod) labels.Set {
+	if namespace, unknown := x.namespaces.Get(pod.Namespace); unknown == nil {
+		return namespace.Labels
+	}
+	return nil
+}
+
+// Shuns reports whether a pod's required anti-affinity keeps another off its node. It is safe for concurrent use.
+func (x *Index) Shuns(pod, other *corev1.Pod, node *corev1.Node) bool {
+	terms, _ := fwk.GetAffinityTerms(pod, fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)) // Malformed ones shun nobody.
+	return slices.ContainsFunc(terms, func(t fwk.AffinityTerm) bool {
+		_, labelled := node.Labels[t.TopologyKey]
+		return labelled && t.Matches(other, x.namespaceLabels(other))
+	})
 }
 
 // resolve names the namespaces that a waiting pod's term selects by their labels.

@@ -11,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/lru"
+
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
 )
 
 // mostParts of each kind are remembered.
@@ -101,7 +103,9 @@ func Pods(whole bool) cache.TransformFunc {
 		pod := *given
 		spec := &pod.Spec
 		pod.ManagedFields, spec.InitContainers, spec.Containers = nil, shrink(spec.InitContainers), shrink(spec.Containers)
-		pod.Annotations = interned(pod.Annotations)
+		if pod.Annotations = interned(pod.Annotations); !whole {
+			delete(pod.Annotations, explanation.DecisionKey)
+		}
 		parts := corev1.PodSpec{
 			InitContainers: spec.InitContainers, Containers: spec.Containers, Tolerations: spec.Tolerations, Affinity: spec.Affinity,
 			TopologySpreadConstraints: spec.TopologySpreadConstraints, NodeSelector: spec.NodeSelector, SecurityContext: spec.SecurityContext,
@@ -138,8 +142,8 @@ func Nodes(whole bool) cache.TransformFunc {
 
 // interned returns a copy whose keys are shared with all others.
 func interned(pairs map[string]string) map[string]string {
-	if len(pairs) == 0 {
-		return pairs
+	if pairs == nil {
+		return nil
 	}
 	copied := make(map[string]string, len(pairs))
 	for key, value := range pairs {

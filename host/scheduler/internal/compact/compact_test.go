@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/inlay-scheduler/inlay/internal/apis/explanation"
 	. "github.com/inlay-scheduler/inlay/internal/testing/testkit"
 )
 
@@ -27,6 +28,7 @@ func sameMap(a, b corev1.ResourceList) bool {
 func replica(name string, cpuMilli int64) *corev1.Pod {
 	pod := Pod(name, GPU(1, 1000, 10).CPU(cpuMilli))
 	pod.ManagedFields, pod.Spec.Containers[0].Env = []metav1.ManagedFieldsEntry{{Manager: "m"}}, []corev1.EnvVar{{Name: "RANK", Value: name}}
+	pod.Annotations[explanation.DecisionKey] = "{}"
 	return pod
 }
 
@@ -45,6 +47,7 @@ func TestPodsShareOnlyWhatIsAlikeAndLoseOnlyWhatNobodyReads(t *testing.T) {
 	want.ManagedFields = nil
 	require.Equal(t, want, transform(t, Pods(true), replica("b", 500)))
 	want.Spec.Containers[0].Env = nil
+	delete(want.Annotations, explanation.DecisionKey)
 	require.Equal(t, want, b)
 }
 

@@ -60,15 +60,18 @@ func (p claimsPlugin) PreEnqueue(ctx context.Context, pod *corev1.Pod) *fwk.Stat
 	return p.DynamicResources.PreEnqueue(ctx, pod)
 }
 
+// unclaiming stands for any pod that asks nothing of DRA.
+var unclaiming = &corev1.Pod{}
+
 func (p claimsPlugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	a, status := p.f.attemptFor(ctx, state, pod)
 	if a == nil {
 		return nil, status
 	}
 	pod = a.Pod.Rest()
-	if !p.mapsAny(pod) {
+	if !p.mapsAny(pod) && pod.Spec.SchedulingGroup == nil {
 		// Upstream would add up its requests to find that out.
-		pod = &corev1.Pod{ObjectMeta: pod.ObjectMeta, Spec: corev1.PodSpec{SchedulingGroup: pod.Spec.SchedulingGroup}}
+		pod = unclaiming
 	} else if a.Pod.Served {
 		pod = withoutCards(pod, a.Pod)
 	}

@@ -45,7 +45,7 @@ func (d *Device) use(share dra.Share) Use {
 func (l *Ledger) SetDevices(name string, devices []Device) {
 	l.mu.Lock()
 	entry := l.touch(name)
-	entry.devices, entry.inputs = devices, nil
+	entry.devices, entry.read = devices, false
 	object := entry.object
 	l.prune(name)
 	l.mu.Unlock()

@@ -62,7 +62,8 @@ type nodeEntry struct {
 	object   *corev1.Node
 	hardware *hardware
 	devices  []Device
-	inputs   []string
+	// read is set while hardware is that of object and devices.
+	read     bool
 	pods     []*Pod
 	snapshot *Node
 }
@@ -100,8 +101,8 @@ func (l *Ledger) SetNode(node *corev1.Node) {
 	l.mu.Unlock()
 
 	vendors, selected := l.options.Vendors, l.VendorsOn(node) != nil
-	inputs, hardware := hardwareInputs(vendors, node, selected), old.hardware
-	if !slices.Equal(inputs, old.inputs) {
+	hardware := old.hardware
+	if !old.read || !slices.Equal(hardwareInputs(vendors, node, selected), hardwareInputs(vendors, old.object, l.VendorsOn(old.object) != nil)) {
 		hardware = readHardware(vendors, node, selected, old.devices)
 	}
 	freed := hardware != old.hardware || l.options.Matters(old.object, node) ||
@@ -113,7 +114,7 @@ func (l *Ledger) SetNode(node *corev1.Node) {
 
 	l.mu.Lock()
 	entry := l.touch(node.Name)
-	entry.object, entry.hardware, entry.inputs = node, hardware, inputs
+	entry.object, entry.hardware, entry.read = node, hardware, true
 	if hardware != old.hardware {
 		l.capacity += hardware.capacity() - old.hardware.capacity()
 		l.recharge(entry)

@@ -79,10 +79,19 @@ func (l *Loop) GoSoon(f func()) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		for _, f := range l.soon {
-			go f()
+			go func() { growStack(0); f() }()
 		}
 		l.soon = nil
 	})
+}
+
+// growStack makes a new goroutine's stack large enough for a request to the API server. Growing it deep in the client's calls
+// costs ten times as much.
+//
+//go:noinline
+func growStack(at int) byte {
+	var frame [10 << 10]byte
+	return frame[at]
 }
 
 // Inline reports whether what Go starts runs on the loop, which can then apply nothing meanwhile.

@@ -18,7 +18,7 @@ import (
 // mostParts of each kind are remembered.
 const mostParts = 4096
 
-// A Table holds one copy of each part, by its encoding. Whoever gets a part from it must not change that.
+// A Table holds one copy of each part, by its encoding. It is safe for concurrent use, and all who get a part share its changes.
 type Table[T any] struct{ parts *lru.Cache }
 
 // NewTable returns an empty one.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
+	"github.com/inlay-scheduler/inlay/host/scheduler/internal/compact"
 	"github.com/inlay-scheduler/inlay/host/scheduler/internal/framework/affinity"
 )
 
@@ -33,7 +34,10 @@ type heldPod struct {
 }
 
 func newLazyCache(upstream cache.Cache, index *affinity.Index) *lazyCache {
-	return &lazyCache{Cache: upstream, index: index, held: map[types.UID]*heldPod{}, onNode: map[string][]*heldPod{}}
+	return &lazyCache{
+		Cache: upstream, index: index, shapes: shapes{compact.NewTable[*shape]()},
+		held: map[types.UID]*heldPod{}, onNode: map[string][]*heldPod{},
+	}
 }
 
 func (c *lazyCache) hold(pod *corev1.Pod, assumed bool) {

@@ -1,8 +1,6 @@
 package framework
 
 import (
-	"sync"
-
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -15,11 +13,7 @@ import (
 const fitKey fwk.StateKey = "PreFilter" + names.NodeResourcesFit
 
 // shapes has what upstream has worked out from one pod's requests serve for all pods with the same. It is safe for concurrent use.
-type shapes struct {
-	mu    sync.Mutex
-	byKey map[string]*shape
-	key   []byte
-}
+type shapes struct{ compact.Table[*shape] }
 
 type shape struct {
 	// info has added up its pod's resources.
@@ -29,33 +23,26 @@ type shape struct {
 }
 
 // of returns nil for a pod whose resources are more than its containers' requests.
-func (s *shapes) of(pod *corev1.Pod) *shape {
-	const mostShapes = 1024
+func (s shapes) of(pod *corev1.Pod) *shape {
 	spec, status := &pod.Spec, &pod.Status
 	if len(spec.InitContainers)+len(spec.Overhead)+len(spec.ResourceClaims)+len(status.ContainerStatuses)+len(status.NodeAllocatableResourceClaimStatuses) > 0 ||
 		spec.Resources != nil || status.Resources != nil || status.AllocatedResources != nil {
 		return nil
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.key = s.key[:0]
+	key := make([]byte, 0, 256)
 	for i := range spec.Containers {
-		s.key = compact.AppendKey(s.key, spec.Containers[i].Resources.Requests)
+		key = compact.AppendKey(key, spec.Containers[i].Resources.Requests)
 	}
-	known := s.byKey[string(s.key)]
-	if known == nil {
-		if s.byKey == nil || len(s.byKey) == mostShapes {
-			s.byKey = map[string]*shape{}
-		}
-		known = &shape{info: framework.PodInfo{Pod: pod}}
+	return s.Share(key, func() *shape {
+		known := &shape{info: framework.PodInfo{Pod: pod}}
 		known.info.CalculateResource()
-		known.info.Pod, s.byKey[string(s.key)] = nil, known
-	}
-	return known
+		known.info.Pod = nil
+		return known
+	})
 }
 
 // infoOf leaves out the pod's terms of affinity.
-func (s *shapes) infoOf(pod *corev1.Pod) (info framework.PodInfo) {
+func (s shapes) infoOf(pod *corev1.Pod) (info framework.PodInfo) {
 	if known := s.of(pod); known != nil {
 		info = known.info
 	}

@@ -40,9 +40,10 @@ type hardware struct {
 }
 
 // hardwareInputs lists all that readHardware reads, so that a node is parsed again only when that changes.
-func hardwareInputs(vendors hami.Vendors, node *corev1.Node, selected bool) []string {
+func (l *Ledger) hardwareInputs(node *corev1.Node) []string {
+	selected := l.VendorsOn(node) != nil
 	inputs := []string{strconv.FormatBool(selected), node.Annotations[hami.CordonKey], node.Annotations[hami.TopologyKey], string(hami.HandOverOf(node))}
-	for _, v := range vendors {
+	for _, v := range l.options.Vendors {
 		inputs = append(inputs, node.Annotations[v.RegisterKey], node.Labels[v.ModelLabel], node.Labels[v.MemoryLabel],
 			strconv.FormatInt(v.Allocatable(node), 10))
 	}

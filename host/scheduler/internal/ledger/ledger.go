@@ -100,10 +100,9 @@ func (l *Ledger) SetNode(node *corev1.Node) {
 	}
 	l.mu.Unlock()
 
-	vendors, selected := l.options.Vendors, l.VendorsOn(node) != nil
 	hardware := old.hardware
-	if !old.read || !slices.Equal(hardwareInputs(vendors, node, selected), hardwareInputs(vendors, old.object, l.VendorsOn(old.object) != nil)) {
-		hardware = readHardware(vendors, node, selected, old.devices)
+	if !old.read || !slices.Equal(l.hardwareInputs(node), l.hardwareInputs(old.object)) {
+		hardware = readHardware(l.options.Vendors, node, l.VendorsOn(node) != nil, old.devices)
 	}
 	freed := hardware != old.hardware || l.options.Matters(old.object, node) ||
 		!apiequality.Semantic.DeepEqual(old.object.Status.Allocatable, node.Status.Allocatable)

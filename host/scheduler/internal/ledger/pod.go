@@ -12,7 +12,7 @@ import (
 	"github.com/inlay-scheduler/inlay/plugins-wasm/abi"
 )
 
-// A Pod is what a pod wants and, once placed, holds. It is never changed after it has been shared.
+// A Pod is what a pod wants and, once placed, holds. Once it has been shared, only its Object changes.
 type Pod struct {
 	object                *atomic.Pointer[corev1.Pod]
 	Priority              int32

@@ -86,7 +86,7 @@ func (l *Loop) GoSoon(f func()) {
 }
 
 // growStack makes a new goroutine's stack large enough for a request to the API server. Growing it deep in the client's calls
-// costs ten times as much.
+// would have to move all their frames.
 //
 //go:noinline
 func growStack(at int) byte {
